@@ -25,6 +25,7 @@ ID_PREFIX = "terrapin-sha256:"
 # In seconds. It ends a hang and measures nothing.
 TIME_LIMIT = int(os.environ.get("LAYERFS_PATIENCE", "60"))
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: ")
+OPTIONAL = " (optional)"
 
 
 def tool(name):
@@ -98,6 +99,22 @@ def need_program(name):
 def need_root():
     if os.geteuid() != 0:
         raise unittest.SkipTest("needs root")
+
+
+def skip_optional(reason):
+    """Skips for what no package provides, such as a CPU feature. CI allows only these skips."""
+    raise unittest.SkipTest(reason + OPTIONAL)
+
+
+def need_variable(name):
+    """For a test that runs only when it is asked for."""
+    if not os.environ.get(name):
+        skip_optional(f"{name} is not set")
+
+
+def need_plain_build():
+    if SANITIZED:
+        skip_optional("needs a build without sanitizers")
 
 
 def mount_status(mountpoint):
@@ -252,8 +269,9 @@ class Case(unittest.TestCase):
 
 
 def main():
-    """Exit status 77 says that all passed but something was skipped."""
+    """Exit status 77 says that all passed, but that something was skipped which is not optional."""
     result = unittest.main(exit=False, verbosity=2).result
     for test, reason in result.skipped:
         print(f"SKIPPED {test}: {reason}", file=sys.stderr)
-    sys.exit(1 if not result.wasSuccessful() else 77 if result.skipped else 0)
+    lacking = any(not reason.endswith(OPTIONAL) for _, reason in result.skipped)
+    sys.exit(1 if not result.wasSuccessful() else 77 if lacking else 0)

@@ -73,8 +73,11 @@ class AtEveryCall(Recovery, stores.WriterCase):
         restore = self.rehearse(arguments)
         calls = changes(self.clean.calls)
         self.assertIn("sync", [call.kind for call in calls])
+        checks = [self.assert_failed_safely]
         # Sanitizers are slow, and have nothing to say about a process that is killed.
-        checks = [self.assert_killed_safely] * (not harness.SANITIZED) + [self.assert_failed_safely]
+        with self.subTest("kills"):
+            harness.need_plain_build()
+            checks.append(self.assert_killed_safely)
         for number, call in enumerate(calls, 1):
             for check in checks:
                 with self.subTest(check.__name__, number=number, call=call):

@@ -72,6 +72,7 @@ class Format1(harness.Case):
     def test_later_kinds_of_records_are_passed_over_and_go_with_their_owners(self):
         later = [path.with_suffix(".later") for area in ("images", "signatures", "working-sets")
                  for path in (self.store / area).iterdir()]
+        self.assertEqual(len({path.parent for path in later}), 3)
         for path in later:
             path.write_bytes(path.with_suffix("").read_bytes()[::-1])
         self.layerfs("gc")

@@ -92,25 +92,26 @@ class Limits(Refusals):
         self.add_manifest("layerfs-snapshot 1\nfile 1 memory\n" + f"layer {'0' * 64}\n" * 65537, "deep")
         self.refused("more layers than the limit of 65536", "export", "deep/memory", "-", status=3)
 
-    if os.environ.get("LAYERFS_LONG"):
-        def test_delta_over_65536_layers(self):
-            self.command(harness.tool("fill_store"), "stack",
-                         self.file("pages", harness.noise(MIB) * 256), 65536)
-            before = self.tags()
-            self.layerfs("import", "--diff", self.sparse_file("diff", GIB, {GIB - 1: b"x"}), "more",
-                         "--parent", "stack", status=1, message="limit of 65536; flatten")
-            self.assertEqual((self.tags(), os.listdir(self.store / "tmp")), (before, []))
-            # This one hides a layer, and so takes its place.
-            self.snapshot("import", "--diff", self.sparse_file("diff", 256 * MIB, {0: b"x"}), "same",
-                          "--parent", "stack")
+    def test_delta_over_65536_layers(self):
+        harness.need_variable("LAYERFS_LONG")
+        self.command(harness.tool("fill_store"), "stack",
+                     self.file("pages", harness.noise(MIB) * 256), 65536)
+        before = self.tags()
+        self.layerfs("import", "--diff", self.sparse_file("diff", GIB, {GIB - 1: b"x"}), "more",
+                     "--parent", "stack", status=1, message="limit of 65536; flatten")
+        self.assertEqual((self.tags(), os.listdir(self.store / "tmp")), (before, []))
+        # This one hides a layer, and so takes its place.
+        self.snapshot("import", "--diff", self.sparse_file("diff", 256 * MIB, {0: b"x"}), "same",
+                      "--parent", "stack")
 
-        def test_snapshot_of_65536_entries(self):
-            tree = self.file("tree/0", b"").parent
-            for number in range(1, 65536):
-                os.mknod(f"{tree}/{number}")
-            self.snapshot("import", tree, "wide")
-            self.file("tree/one more", b"")
-            self.refused("at most 65536 files and directories", "import", tree, "wide")
+    def test_snapshot_of_65536_entries(self):
+        harness.need_variable("LAYERFS_LONG")
+        tree = self.file("tree/0", b"").parent
+        for number in range(1, 65536):
+            os.mknod(f"{tree}/{number}")
+        self.snapshot("import", tree, "wide")
+        self.file("tree/one more", b"")
+        self.refused("at most 65536 files and directories", "import", tree, "wide")
 
     def test_mount_of_256_snapshots_and_256_threads(self):
         only, threads = ["--only", "base"] * 256, ["-o", "threads=256"]

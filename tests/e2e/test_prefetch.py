@@ -85,10 +85,11 @@ class Recording(WorkingSets):
         self.assertEqual(self.prefetched("base", "-o", "noprefetch"), set())
 
     def test_the_readahead_of_huge_pages_is_not_recorded(self):
+        if not os.path.exists("/sys/kernel/mm/transparent_hugepage"):
+            harness.skip_optional("this kernel has no transparent huge pages")
         with self.mounted("--record"), private_map(self.path()) as mapping:
             mapping.madvise(mmap.MADV_WILLNEED, 0, MIB)
-            if os.path.exists("/sys/kernel/mm/transparent_hugepage"):
-                mapping.madvise(mmap.MADV_HUGEPAGE)
+            mapping.madvise(mmap.MADV_HUGEPAGE)
             self.touch(mapping, {5, 1300})
             self.assertEqual(self.status("failures"), 0)
         self.assertEqual(self.prefetched(), {5, 1300})

@@ -84,26 +84,26 @@ class Generations(QemuCase):
     def test_q35(self):
         self.run_generations("q35")
 
-    if os.environ.get("LAYERFS_LONG"):
-        def test_scattered_runs(self):
-            self.image = Image(mebibytes=2048)
-            with Guest.boot(self.image, self.dir / "ram") as guest:
-                guest.save_state(self.dir / "state")
-            self.command("cp", "--sparse=always", "ram", "striped")
-            with open(self.dir / "striped", "r+b") as striped:
-                for page in range(0, 400_000, 2):
-                    os.pwrite(striped.fileno(), b"stripe %d" % page, page * PAGE)
-            self.snapshot("import", "striped", "striped")
-            self.snapshot("import", "ram", "scattered", "--parent", "striped", "--add", "state=state")
-            self.assertGreater(len(map_lines(self.mnt, "scattered")), 200_000)
-            self.transcripts["scattered"] = []
-            guest = self.restore("scattered", prefix=COMPOSED, run=False)
-            guest.dump_memory(self.dir / "dump")
-            self.assertEqual(*self.layerfs("id", "ram", "dump").stdout.split()[::2])
-            guest.qmp("cont")
-            self.assert_goes_on(guest, 1)
-            self.capture(guest, "child")
-            self.assert_goes_on(self.restore("child"), 2)
+    def test_scattered_runs(self):
+        harness.need_variable("LAYERFS_LONG")
+        self.image = Image(mebibytes=2048)
+        with Guest.boot(self.image, self.dir / "ram") as guest:
+            guest.save_state(self.dir / "state")
+        self.command("cp", "--sparse=always", "ram", "striped")
+        with open(self.dir / "striped", "r+b") as striped:
+            for page in range(0, 400_000, 2):
+                os.pwrite(striped.fileno(), b"stripe %d" % page, page * PAGE)
+        self.snapshot("import", "striped", "striped")
+        self.snapshot("import", "ram", "scattered", "--parent", "striped", "--add", "state=state")
+        self.assertGreater(len(map_lines(self.mnt, "scattered")), 200_000)
+        self.transcripts["scattered"] = []
+        guest = self.restore("scattered", prefix=COMPOSED, run=False)
+        guest.dump_memory(self.dir / "dump")
+        self.assertEqual(*self.layerfs("id", "ram", "dump").stdout.split()[::2])
+        guest.qmp("cont")
+        self.assert_goes_on(guest, 1)
+        self.capture(guest, "child")
+        self.assert_goes_on(self.restore("child"), 2)
 
 
 class FromTemplate(QemuCase):

@@ -100,7 +100,8 @@ class Faults(RemoteCase):
                 _, ended, usage = os.wait4(pull.pid, 0)
                 self.assertEqual(os.waitstatus_to_exitcode(ended), status)
                 self.assertRegex(pull.stderr.read(), b"longer than" if status else b"fetched")
-                if not harness.SANITIZED:
+                with self.subTest("memory"):
+                    harness.need_plain_build()
                     self.assertLess(usage.ru_maxrss * KIB, 160 * MIB)
                 self.layerfs("verify", "--store", part)
 

@@ -116,8 +116,9 @@ class BucketTests:
         unused = self.front()
         self.assert_same_bytes(self.exported("base", env={"AWS_ENDPOINT_URL": unused.url}), BASE)
         self.assertEqual(unused.requests, [])
-        for path in self.store.glob("partial/*"):
-            self.assertNotRegex(path.read_bytes(), b"AKID|secret")
+        kept = b"".join(path.read_bytes() for path in self.store.glob("partial/*"))
+        self.assertIn(b"s3://", kept)
+        self.assertNotRegex(kept, b"AKID|secret")
 
     def test_a_wrong_key_is_named(self):
         self.make()
@@ -155,6 +156,7 @@ class WithStandIn(BucketTests, RemoteCase):
         elsewhere = self.front(self.dir / "s3")
         self.bucket.fault = lambda request, _: Reply(307, {"Location": elsewhere.url + request.path})
         self.assert_pulls(f"{self.remote}:base")
+        self.assertTrue(elsewhere.requests)
         for request in elsewhere.requests:
             self.assertNotRegex(str(request.headers), "secret|Authorization")
 

@@ -39,7 +39,8 @@ class Scale(stores.MemoryCase):
         self.assertEqual(readers.data_pages(path), readers.data_pages(source))
         with readers.by_mmap(path) as read:
             self.assertEqual(read(size - 2 * PAGE, 2 * PAGE), bytes(PAGE) + page)
-        if not harness.SANITIZED:
+        with self.subTest("memory"):
+            harness.need_plain_build()
             worker = harness.mount_status(mountpoint)["worker_pid"]
             self.assertLess(crowd.memory_bytes(worker, "VmHWM"), 64 * MIB)
 

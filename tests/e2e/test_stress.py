@@ -216,7 +216,8 @@ class Stress(stores.MemoryCase):
         self.assertEqual(daemon.wait(harness.TIME_LIMIT), 0)
         self.assertNotRegex((self.dir / "log").read_text(), harness.SANITIZER_REPORT)
         self.assertLessEqual(usage[-1][0], usage[0][0] + 32)
-        if not harness.SANITIZED:
+        with self.subTest("memory"):
+            harness.need_plain_build()
             self.assertLessEqual(usage[-1][1], usage[0][1] + 8 * MIB)
 
 

@@ -8,7 +8,7 @@ import harness
 from harness import GIB, ID_PREFIX, MIB
 
 BLOCK = 2 * MIB
-HASHERS = ({"LAYERFS_HASHER": ""}, {"LAYERFS_HASHER": "openssl", "LAYERFS_THREADS": "1"})
+PLAIN = {"LAYERFS_HASHER": "openssl", "LAYERFS_THREADS": "1"}
 VECTORS = Path(os.environ.get("LAYERFS_TERRAPIN_VECTORS")
                or harness.SOURCE.parent / "shared" / "terrapin-vectors.json")
 
@@ -33,7 +33,7 @@ class Terrapin(harness.Case):
         return self.gitoid(manifest.encode()).hex()
 
     def assert_id(self, source, expected, **options):
-        for env in HASHERS:
+        for env in {}, PLAIN:
             printed = self.layerfs("id", source, env=env, **options).stdout
             self.assertEqual(printed, f"{ID_PREFIX}{expected}  {source}\n", env)
 
@@ -51,17 +51,25 @@ class Terrapin(harness.Case):
         self.assert_id(self.sparse_file("sparse", length, {length - 3: b"end"}),
                        self.id_by_git(self.tree(leaves), length))
 
-    def test_the_environment_forces_the_plain_hasher(self):
-        self.assertIn("openssl", self.layerfs("--version", env=HASHERS[1]).stdout)
+    def test_avx512_is_used_unless_the_environment_forces_the_plain_hasher(self):
+        if os.environ.get("LAYERFS_HASHER") == "openssl":
+            harness.skip_optional("LAYERFS_HASHER turns AVX-512 off")
+        if "avx512bw" not in Path("/proc/cpuinfo").read_text().split():
+            harness.skip_optional("this CPU has no AVX-512")
+        if "IPSEC_MB_INCLUDE_DIR:PATH=/" not in (harness.BUILD / "CMakeCache.txt").read_text():
+            self.skipTest("libipsec-mb is not installed")
+        self.assertEqual(self.json("--version")["hasher"], "ipsec-mb-avx512")
+        self.assertEqual(self.json("--version", env=PLAIN)["hasher"], "openssl")
 
-    # The vectors belong to another project. The tests above cover the same ground without them.
-    if VECTORS.exists():
-        def test_the_published_vectors_pass(self):
-            vectors = json.loads(VECTORS.read_text())
-            for vector in vectors["input_vectors"]:
-                self.assert_id("-", vector["id"], input=vector["input"].encode())
-            for vector in vectors["zero_vectors"]:
-                self.assert_id(self.sparse_file(vector["name"], vector["length"]), vector["id"])
+    def test_the_published_vectors_pass(self):
+        # They belong to another project. The tests above cover the same ground without them.
+        if not VECTORS.exists():
+            harness.skip_optional("LAYERFS_TERRAPIN_VECTORS names no file")
+        vectors = json.loads(VECTORS.read_text())
+        for vector in vectors["input_vectors"]:
+            self.assert_id("-", vector["id"], input=vector["input"].encode())
+        for vector in vectors["zero_vectors"]:
+            self.assert_id(self.sparse_file(vector["name"], vector["length"]), vector["id"])
 
 
 if __name__ == "__main__":

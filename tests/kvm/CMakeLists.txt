@@ -1,5 +1,7 @@
 # These run the example guest on /dev/kvm, over a real mount.
 if(NOT LAYERFS_X86_64)
+  layerfs_test(kvm/all echo "SKIPPED kvm: the example guest is for x86-64 (optional)")
+  set_tests_properties(kvm/all PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)
   return()
 endif()
 

@@ -40,6 +40,8 @@ static void slot_zap_all_is_off_unless_a_reset_needs_it(void **state)
 		offered = vm_capability(vmm.vm, KVM_CAP_DISABLE_QUIRKS2) & QUIRK_SLOT_ZAP_ALL;
 		assert_int_equal(quirks_off, !fixed && vmm.vm->shadow_paging ? 0 : offered);
 		vmm_stop(&vmm);
+		if (!offered)
+			skip_optional("this kernel cannot turn the quirk off");
 	}
 }
 

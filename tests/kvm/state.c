@@ -143,6 +143,8 @@ static void assert_switch_resumes(struct vmm *vmm, const char *tag, const struct
 	/* Without hardware virtualisation a host may give guests its own TSC, whatever is set. */
 	if (before.tsc - before.host_tsc > __rdtsc() - before.host_tsc)
 		assert_true(after.tsc <= around[1].tsc + __rdtsc() - before.host_tsc);
+	else
+		note_skipped("the TSC's upper bound", "this host gives guests its own TSC");
 	assert_in_range(after.ns, around[0].ns, around[1].ns + now_ns() - before.host_ns);
 }
 

@@ -1,5 +1,6 @@
 """The tests of the S3 back end, against SeaweedFS."""
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,9 @@ from test_remote_s3 import BucketTests
 class Seaweed(BucketTests, RemoteCase):
     @classmethod
     def setUpClass(cls):
+        # Debian has none. e2e/test_remote_s3.py runs the same tests against a stand-in.
+        if not shutil.which("weed"):
+            harness.skip_optional("weed is not installed")
         folder = cls.enterClassContext(tempfile.TemporaryDirectory(prefix="seaweed-"))
         cls.seaweed = cls.enterClassContext(servers.Seaweed(Path(folder)))
 

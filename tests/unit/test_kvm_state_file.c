@@ -148,6 +148,11 @@ static void host_must_have_what_the_guest_could_use(void **state)
 	ours[VENDOR].ebx = 'B';
 	assert_refused(compare(), -ENOTSUP, &error, "by A, and this host's is by B");
 }
+#else
+static void host_must_have_what_the_guest_could_use(void **state)
+{
+	skip_optional("CPUID is x86's");
+}
 #endif
 
 int main(void)
@@ -156,9 +161,7 @@ int main(void)
 		cmocka_unit_test(records_come_back_and_skippable_ones_are_skipped),
 		cmocka_unit_test(bad_field_is_rejected_with_its_cause),
 		cmocka_unit_test(incomplete_file_is_rejected),
-#ifdef __x86_64__
 		cmocka_unit_test(host_must_have_what_the_guest_could_use),
-#endif
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -234,7 +234,7 @@ static void ksm_is_off_unless_asked_for_and_then_outlasts_a_capture(void **state
 					    &guest.memory, NULL),
 			 has_ksm ? 0 : -EOPNOTSUPP);
 	if (!has_ksm)
-		return;
+		skip_optional("this kernel has no KSM");
 	guest.ram = layerfs_memory_address(guest.memory);
 	guest_write(&guest, 5, 1);
 	guest_capture(&guest, "merged");

@@ -80,22 +80,36 @@ static void a_batch_equals_its_messages_one_by_one(void **state)
 	}
 }
 
-/* A batch that fell back to OpenSSL would pass the test above, so this one names the lanes. */
-static void the_lanes_equal_openssl(void **state)
+static void assert_lanes_equal_openssl(size_t len, size_t step)
 {
-	const size_t block = TERRAPIN_BLOCK_BYTES + 13;
-	struct messages *messages = messages_new(block, 1);
+	struct messages *messages = messages_new(len, 1);
 
-	for (size_t count = 1; count <= SHA256_LANES + 1; count++) {
-		bool hashed = lanes_hash(messages->starts, count, PAGE_BYTES, messages->digests);
-
-		assert_int_equal(hashed, lanes_available());
-		assert_true(!hashed || digests_equal_openssl(messages, count, PAGE_BYTES));
-		if (count % 8 <= 1 && lanes_hash(messages->starts, count, block, messages->digests))
-			assert_true(digests_equal_openssl(messages, count, block));
+	for (size_t count = 1; count <= SHA256_LANES + 1; count += step) {
+		assert_true(lanes_hash(messages->starts, count, len, messages->digests));
+		assert_true(digests_equal_openssl(messages, count, len));
 	}
 	messages_free(messages);
-	print_message("hasher: %s\n", sha256_hasher_name());
+}
+
+/* A batch that fell back to OpenSSL would pass the tests above, so these name the lanes. */
+static void the_lanes_equal_openssl(void **state)
+{
+	if (!lanes_available())
+		skip_optional("AVX-512 is not in use");
+	assert_lanes_equal_openssl(PAGE_BYTES, 1);
+}
+
+static void the_lanes_equal_openssl_on_whole_blocks(void **state)
+{
+	static uint8_t block[TERRAPIN_BLOCK_BYTES + 13];
+	uint8_t digest[1][SHA256_BYTES];
+
+	if (!lanes_available())
+		skip_optional("AVX-512 is not in use");
+	if (!lanes_hash((const uint8_t *[]){ block }, 1, sizeof(block), digest))
+		skip_optional("this version of libipsec-mb takes no long messages");
+	assert_lanes_equal_openssl(sizeof(block), 5);
+	assert_lanes_equal_openssl(sizeof(block), SHA256_LANES);
 }
 
 static void *hash_rounds(void *messages_pointer)
@@ -134,6 +148,7 @@ int main(void)
 		cmocka_unit_test(threads_do_not_disturb_each_other),
 		cmocka_unit_test(a_batch_equals_its_messages_one_by_one),
 		cmocka_unit_test(the_lanes_equal_openssl),
+		cmocka_unit_test(the_lanes_equal_openssl_on_whole_blocks),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

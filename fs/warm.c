@@ -4,7 +4,7 @@
 
 #include "fs/cache/ask.h"
 #include "fs/cache/page_list.h"
-#include "fs/tree/segment.h"
+#include "layers/read/piece.h"
 #include "layers/records/working_set.h"
 #include "support/io.h"
 #include "support/text.h"
@@ -77,12 +77,12 @@ static int warm_pages(struct warmer *warmer, const struct stack *stack, const st
 	int ret = 0;
 
 	for (size_t i = 0; ret == 0 && page < end && (!set || i < set->count); i++, page++) {
-		struct segment piece;
+		struct piece piece;
 
 		page = set ? set->pages[i] : stack_next_data(stack, page);
 		if (page == end)
 			break;
-		piece = segment_piece_at(stack, page);
+		piece = piece_at(stack, page);
 		if (!layer || piece.layer == layer)
 			ret = want_page(warmer, layer ? piece.source : page, err);
 	}

@@ -83,12 +83,12 @@ void purpose_release(struct purpose *purpose)
 
 bool purpose_locate(const struct purpose *purpose, uint64_t page, uint64_t *in_opened)
 {
-	struct segment piece;
+	struct piece piece;
 
 	*in_opened = page;
 	if (!purpose->layer)
 		return true;
-	piece = segment_piece_at(purpose->file->stack, page);
+	piece = piece_at(purpose->file->stack, page);
 	*in_opened = piece.source;
 	return piece.layer == purpose->layer && piece.view == purpose->view;
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "fs/tree/handles.h"
-#include "fs/tree/segment.h"
+#include "layers/read/piece.h"
 
 struct opener {
 	pid_t thread;

@@ -90,15 +90,15 @@ void record_read(struct open_file *file, uint64_t offset, size_t len)
 static void add_composed(const struct purpose *purpose, const page_list *touched, page_list *pages)
 {
 	const struct stack *stack = purpose->file->stack;
-	struct segment segment;
+	struct piece piece;
 
-	for (uint64_t page = 0; page < pages_in(stack->length); page += segment.count) {
-		segment = segment_at(stack, page);
-		if (segment.layer != purpose->layer || segment.view != purpose->view)
+	for (uint64_t page = 0; page < pages_in(stack->length); page += piece.count) {
+		piece = longest_piece_at(stack, page);
+		if (piece.layer != purpose->layer || piece.view != purpose->view)
 			continue;
-		for (size_t i = page_list_search(touched, segment.source);
-		     i < touched->count && touched->items[i] < segment.source + segment.count; i++)
-			if (array_push(pages, page + (touched->items[i] - segment.source)) < 0)
+		for (size_t i = page_list_search(touched, piece.source);
+		     i < touched->count && touched->items[i] < piece.source + piece.count; i++)
+			if (array_push(pages, page + (touched->items[i] - piece.source)) < 0)
 				return;
 	}
 }

@@ -1,9 +1,6 @@
 #include "fs/daemon/place.h"
 
 #include <sys/stat.h>
-#include <xxhash.h>
-
-#include "verify/sha256.h"
 
 struct place place_of(enum node_kind kind, const struct layerfs_id *id, uint32_t entry)
 {
@@ -26,26 +23,6 @@ struct place place_of_file(const struct manifest *manifest, uint32_t entry)
 		.key = key_of_stack(file->layers, file->layer_count, file->length),
 		.origin = { .kind = ORIGIN_SNAPSHOT, .entry = entry, .id = manifest->id },
 	};
-}
-
-struct node_key key_of_stack(const struct layerfs_id *layers, size_t count, uint64_t length)
-{
-	struct node_key key = { .kind = NODE_STACK, .detail = length };
-
-	if (count)
-		sha256(layers, count * sizeof(*layers), key.id.bytes);
-	return key;
-}
-
-int key_compare(const void *a, const void *b)
-{
-	return memcmp(a, b, sizeof(struct node_key));
-}
-
-uint64_t key_inode(const struct node_key *key)
-{
-	/* 1 is the root's by custom, and some programs hold the number in a signed type. */
-	return key->kind == NODE_ROOT ? 1 : XXH3_64bits(key, sizeof(*key)) >> 1 | 2;
 }
 
 mode_t key_file_type(const struct node_key *key)

@@ -1,47 +1,7 @@
 /* Names for the things in the mount tree, which mean the same to every worker. */
 #pragma once
 
-#include "layers/store/manifest.h"
-
-enum node_kind {
-	NODE_ROOT,
-	NODE_STATUS,
-	NODE_TAGS,
-	NODE_SNAPSHOTS,
-	NODE_LAYERS,
-	NODE_IMAGES,
-
-	/* The key's ID is a snapshot's. */
-	NODE_TAG,
-	NODE_MANIFEST,
-	NODE_FILES,	 /* snapshots/HEX, or a directory of the snapshot */
-	NODE_LINKS,	 /* LAYERS, or a directory below it */
-	NODE_LAYER_LINK, /* the key's detail is the position in the stack */
-	NODE_MAPS,	 /* MAPS, or a directory below it */
-	NODE_MAP,
-
-	/* The key's ID is a layer's. */
-	NODE_LAYER,
-	NODE_INFO,
-	NODE_EXTENTS,
-	NODE_PAGES,
-	NODE_FLAT, /* of a layer with copy extents; that of any other is a NODE_STACK */
-
-	/* A flat file. The key's ID is a hash of its layers' IDs, and the detail is its length. */
-	NODE_STACK,
-	NODE_IMAGE, /* the key's ID is that of its bytes */
-};
-
-/* In place of a position in the manifest: the snapshot's own directory. */
-#define TOP_ENTRY UINT32_MAX
-
-/* Equal keys are one inode. It has no padding, and compares as bytes. */
-struct node_key {
-	uint32_t kind;	/* enum node_kind */
-	uint32_t entry; /* in the manifest */
-	uint64_t detail;
-	struct layerfs_id id;
-};
+#include "layers/store/node_key.h"
 
 enum origin_kind {
 	ORIGIN_NONE,
@@ -72,12 +32,6 @@ struct measures {
 struct place place_of(enum node_kind kind, const struct layerfs_id *id, uint32_t entry);
 /* The flat file of entry number @entry. */
 struct place place_of_file(const struct manifest *manifest, uint32_t entry);
-struct node_key key_of_stack(const struct layerfs_id *layers, size_t count, uint64_t length);
-
-/* Also a tsearch() comparison, of anything that begins with its key. */
-int key_compare(const void *a, const void *b);
-/* st_ino. It is the same in every mount. */
-uint64_t key_inode(const struct node_key *key);
 
 static inline bool key_has_many_origins(const struct node_key *key)
 {

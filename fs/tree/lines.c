@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "fs/tree/segment.h"
+#include "layers/read/piece.h"
 
 #define MARK_DISTANCE (8 * KIB)
 
@@ -10,21 +10,21 @@ static size_t next_map_line(const void *source, uint64_t *page, char line[MAX_LI
 {
 	const struct stack *stack = source;
 	char file[ID_HEX_DIGITS + 16] = "zero";
-	struct segment segment;
+	struct piece piece;
 	uint64_t offset;
 
 	if (*page >= pages_in(stack->length))
 		return 0;
-	segment = segment_at(stack, *page);
+	piece = longest_piece_at(stack, *page);
 	offset = *page * PAGE_BYTES;
-	*page += segment.count;
+	*page += piece.count;
 
-	if (segment.layer)
-		snprintf(file, sizeof(file), "layers/%s/%s", id_hex(&segment.layer->id).text,
-			 segment.view == LAYER_FLAT ? "flat" : "pages");
+	if (piece.layer)
+		snprintf(file, sizeof(file), "layers/%s/%s", id_hex(&piece.layer->id).text,
+			 piece.view == LAYER_FLAT ? "flat" : "pages");
 	return (size_t)snprintf(line, MAX_LINE_BYTES, "%" PRIu64 " %" PRIu64 " %s %" PRIu64 "\n",
 				offset, MIN(*page * PAGE_BYTES, stack->length) - offset, file,
-				segment.source * PAGE_BYTES);
+				piece.source * PAGE_BYTES);
 }
 
 static size_t next_extent_line(const void *source, uint64_t *number, char line[MAX_LINE_BYTES])

@@ -4,14 +4,15 @@
 #include "layers/read/stack.h"
 
 /* In pages. */
-struct segment {
+struct piece {
 	uint64_t count;
 	const struct layer *layer; /* NULL for zeros */
+	uint32_t depth;		   /* of that layer in the stack */
 	enum layer_view view;	   /* which of that layer's files */
 	uint64_t source;	   /* where in that file; 0 for zeros */
 };
 
 /* One that starts at @page, which must lie within the file, and ends with its run or hole. */
-struct segment segment_piece_at(const struct stack *stack, uint64_t page);
+struct piece piece_at(const struct stack *stack, uint64_t page);
 /* The longest one that starts at @page. */
-struct segment segment_at(const struct stack *stack, uint64_t page);
+struct piece longest_piece_at(const struct stack *stack, uint64_t page);

@@ -1,4 +1,4 @@
-#include "fs/tree/segment.h"
+#include "layers/read/piece.h"
 
 /*
  * A guest's memory has thousands of small holes. The bottom layer's flat file has them too, so they
@@ -7,11 +7,11 @@
 #define SMALL_HOLE_PAGES (2 * MIB / PAGE_BYTES)
 
 /* The hole that lies before run number @next. */
-static struct segment hole_at(const struct stack *stack, size_t next, uint64_t page)
+static struct piece hole_at(const struct stack *stack, size_t next, uint64_t page)
 {
 	uint64_t start = next ? stack->runs[next - 1].page + stack->runs[next - 1].count : 0;
 	uint64_t end = next < stack->run_count ? stack->runs[next].page : pages_in(stack->length);
-	struct segment hole = { .count = end - page };
+	struct piece hole = { .count = end - page };
 
 	if (stack->layer_count && end - start < SMALL_HOLE_PAGES &&
 	    end <= pages_in(stack->layers[0]->index.length)) {
@@ -22,11 +22,11 @@ static struct segment hole_at(const struct stack *stack, size_t next, uint64_t p
 	return hole;
 }
 
-struct segment segment_piece_at(const struct stack *stack, uint64_t page)
+struct piece piece_at(const struct stack *stack, uint64_t page)
 {
 	size_t number = stack_find(stack, page);
 	const struct stack_run *run;
-	struct segment piece = { 0 };
+	struct piece piece = { 0 };
 
 	if (number == stack->run_count || stack->runs[number].page > page)
 		return hole_at(stack, number, page);
@@ -35,7 +35,8 @@ struct segment segment_piece_at(const struct stack *stack, uint64_t page)
 	if (run->kind == EXTENT_ZERO)
 		return piece;
 
-	piece.layer = stack_run_source(stack, run);
+	piece.depth = run->kind == EXTENT_COPY ? 0 : run->layer;
+	piece.layer = stack->layers[piece.depth];
 	piece.view = piece.layer == stack->layers[0] ? LAYER_FLAT : LAYER_PACKED;
 	if (run->kind == EXTENT_COPY) {
 		const struct extent *copy = layer_find_extent(stack->layers[run->layer], page);
@@ -48,17 +49,17 @@ struct segment segment_piece_at(const struct stack *stack, uint64_t page)
 	return piece;
 }
 
-struct segment segment_at(const struct stack *stack, uint64_t page)
+struct piece longest_piece_at(const struct stack *stack, uint64_t page)
 {
-	struct segment segment = segment_piece_at(stack, page);
+	struct piece piece = piece_at(stack, page);
 
-	while (page + segment.count < pages_in(stack->length)) {
-		struct segment next = segment_piece_at(stack, page + segment.count);
+	while (page + piece.count < pages_in(stack->length)) {
+		struct piece next = piece_at(stack, page + piece.count);
 
-		if (next.layer != segment.layer ||
-		    (next.layer && next.source != segment.source + segment.count))
+		if (next.layer != piece.layer ||
+		    (next.layer && next.source != piece.source + piece.count))
 			break;
-		segment.count += next.count;
+		piece.count += next.count;
 	}
-	return segment;
+	return piece;
 }

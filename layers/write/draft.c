@@ -113,22 +113,41 @@ static const struct manifest_entry *parent_file(const struct draft *draft, const
 	return file && !file->is_directory ? file : NULL;
 }
 
+/* True if the step that gave @ret may succeed now. It must not be one that consumed an input. */
+static bool fetched_parent(const struct draft *draft, int ret, const char *path, uint64_t pages)
+{
+	const struct parent_fetcher *fetcher = draft->options.fetcher;
+
+	if (ret != -EREMOTE || !fetcher)
+		return false;
+	fetcher->fetch(fetcher, path, (struct page_range){ 0, pages });
+	return true;
+}
+
 int draft_parent_stack(struct draft *draft, const char *path, uint64_t length,
 		       const struct stack **stack, struct layerfs_error *err)
 {
 	const struct manifest_entry *file = parent_file(draft, path);
+	int ret;
 
 	*stack = NULL;
 	if (!file || length < file->length)
 		return 0;
-	return snapshot_stack(draft->options.parent, path, stack, err);
+	ret = snapshot_stack(draft->options.parent, path, stack, err);
+	if (fetched_parent(draft, ret, path, 0))
+		ret = snapshot_stack(draft->options.parent, path, stack, err);
+	return ret;
 }
 
-static int write_over(struct draft *draft, const struct stack *parent, struct page_source *source,
-		      struct stack **stack, struct layerfs_error *err)
+static int write_over(struct draft *draft, const char *path, const struct stack *parent,
+		      struct page_source *source, struct stack **stack, struct layerfs_error *err)
 {
-	const struct writer_options options = { parent, draft->options.compression,
-						draft->options.dedup, draft->store->progress };
+	const struct writer_options options = { .parent = parent,
+						.compression = draft->options.compression,
+						.dedup = draft->options.dedup,
+						.progress = draft->store->progress,
+						.fetcher = draft->options.fetcher,
+						.path = path };
 	CLEANUP(layer_unrefp) struct layer *layer = NULL;
 	int ret = writer_write(draft->staging, source, &options, &layer, err);
 
@@ -138,15 +157,25 @@ static int write_over(struct draft *draft, const struct stack *parent, struct pa
 			    err);
 }
 
-/* Only at its end does a stream turn out shorter than its parent, and so to start a new stack. */
-static int restart_stack(struct draft *draft, uint64_t length, struct stack **stack,
-			 struct layerfs_error *err)
+static int write_start_of(struct draft *draft, const struct stack *longer, uint64_t length,
+			  struct stack **stack, struct layerfs_error *err)
 {
-	CLEANUP(stack_freep) struct stack *longer = TAKE_PTR(*stack);
 	CLEANUP(source_freep) struct page_source *source = NULL;
 	int ret = stack_source_new(longer, length, NULL, &source, err);
 
-	return ret < 0 ? ret : write_over(draft, NULL, source, stack, err);
+	return ret < 0 ? ret : write_over(draft, NULL, NULL, source, stack, err);
+}
+
+/* Only at its end does a stream turn out shorter than its parent, and so to start a new stack. */
+static int restart_stack(struct draft *draft, const char *path, uint64_t length,
+			 struct stack **stack, struct layerfs_error *err)
+{
+	CLEANUP(stack_freep) struct stack *longer = TAKE_PTR(*stack);
+	int ret = write_start_of(draft, longer, length, stack, err);
+
+	if (fetched_parent(draft, ret, path, pages_in(length)))
+		ret = write_start_of(draft, longer, length, stack, err);
+	return ret;
 }
 
 static int describe(struct manifest_entry *file, const struct stack *stack,
@@ -178,9 +207,9 @@ int draft_add_source(struct draft *draft, const char *path, struct page_source *
 		ret = draft_parent_stack(
 			draft, path, source->is_stream ? UINT64_MAX : source->length, &parent, err);
 	if (ret == 0)
-		ret = write_over(draft, parent, source, &stack, err);
+		ret = write_over(draft, path, parent, source, &stack, err);
 	if (ret == 0 && stack->length > source->length)
-		ret = restart_stack(draft, source->length, &stack, err);
+		ret = restart_stack(draft, path, source->length, &stack, err);
 	if (ret != 0)
 		return ret;
 	file = &draft->entries.items[draft->entries.count - 1];

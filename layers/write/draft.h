@@ -7,10 +7,12 @@
 
 struct draft;
 struct input;
+struct parent_fetcher;
 
 struct draft_options {
 	/* Each file is a delta against this one's file of that name. It must outlive the draft. */
 	struct layerfs_snapshot *parent;
+	const struct parent_fetcher *fetcher; /* may be NULL */
 	/* Whose working sets the files get, if not the parent's. It too must outlive the draft. */
 	struct layerfs_snapshot *original;
 	struct layerfs_compression compression;

@@ -94,6 +94,18 @@ static void hash_pages(const struct writer *writer, struct job *job)
 		       SHA256_BYTES);
 }
 
+static int parent_hashes(const struct writer_options *options, const struct source_run *run,
+			 uint8_t (*hashes)[SHA256_BYTES], struct layerfs_error *err)
+{
+	int ret = stack_page_hashes(options->parent, run->page, run->count, hashes, err);
+
+	if (ret != -EREMOTE || !options->fetcher)
+		return ret;
+	options->fetcher->fetch(options->fetcher, options->path,
+				(struct page_range){ run->page, run->count });
+	return stack_page_hashes(options->parent, run->page, run->count, hashes, err);
+}
+
 static int examine(void *context, unsigned number, unsigned thread, struct layerfs_error *err)
 {
 	struct writer *writer = context;
@@ -109,8 +121,7 @@ static int examine(void *context, unsigned number, unsigned thread, struct layer
 
 		if (run->zero)
 			continue;
-		ret = stack_page_hashes(writer->options.parent, run->page, run->count,
-					&job->parent_hashes[at], err);
+		ret = parent_hashes(&writer->options, run, &job->parent_hashes[at], err);
 		at += run->count;
 	}
 	return ret;

@@ -5,11 +5,19 @@
 #include "layers/store/staging.h"
 #include "layers/write/source.h"
 
+/* For a store that cannot fetch by itself: has pages of the parent's file @path fetched into it. */
+struct parent_fetcher {
+	void (*fetch)(const struct parent_fetcher *fetcher, const char *path,
+		      struct page_range pages);
+};
+
 struct writer_options {
 	const struct stack *parent; /* NULL for a base */
 	struct layerfs_compression compression;
 	bool dedup;
 	struct progress *progress;
+	const struct parent_fetcher *fetcher; /* may be NULL */
+	const char *path;		      /* for @fetcher */
 };
 
 /*

@@ -1,6 +1,7 @@
 #include "vmm-glue/process/commit.h"
 
 #include "layers/write/draft.h"
+#include "layers/write/writer.h"
 #include "support/error.h"
 #include "vmm-glue/process/pages.h"
 
@@ -39,15 +40,43 @@ static int load_pages(struct page_source *source, struct page_batch *batch, unsi
 	return ret;
 }
 
-static int write_draft(struct layerfs_store *store, const struct commit *commit,
-		       struct layerfs_snapshot *parent, struct layerfs_snapshot **snapshot,
-		       struct layerfs_error *err)
+struct mount_fetcher {
+	struct parent_fetcher fetcher;
+	const struct snapshot_file *parent;
+};
+
+/* The mount keeps in the store what it fetches. The page cache would keep a read from it. */
+static void read_through_mount(const struct parent_fetcher *fetcher, const char *path,
+			       struct page_range pages)
 {
-	const struct draft_options options = { .parent = parent,
-					       .compression = commit->compression };
+	CLEANUP(closep)
+	int fd = snapshot_file_open_beside(
+		CONTAINER_OF(fetcher, struct mount_fetcher, fetcher)->parent, path, NULL);
+	_Alignas(PAGE_BYTES) uint8_t page[PAGE_BYTES];
+
+	if (fd < 0)
+		return;
+	fcntl(fd, F_SETFL, O_DIRECT);
+	for (uint64_t at = pages.page; at < range_end(&pages); at++)
+		if (pread(fd, page, sizeof(page), (off_t)(at * PAGE_BYTES)) <= 0)
+			return;
+}
+
+int commit_write(struct layerfs_store *store, const struct commit *commit,
+		 struct layerfs_snapshot **snapshot, struct layerfs_error *err)
+{
+	const struct mount_fetcher mount = { { read_through_mount }, commit->parent };
+	struct draft_options options = { .compression = commit->compression };
 	struct guest_source source = { .commit = commit };
+	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *parent = NULL;
 	CLEANUP(draft_freep) struct draft *draft = NULL;
-	int ret = draft_begin(store, &options, &draft, err);
+	int ret = commit->parent ? snapshot_open_id(store, &commit->parent->id, &parent, err) : 0;
+
+	options.parent = parent;
+	if (commit->parent && commit->parent->mount)
+		options.fetcher = &mount.fetcher;
+	if (ret == 0)
+		ret = draft_begin(store, &options, &draft, err);
 
 	runs_source_init(&source.runs, commit->length, commit->runs, commit->run_count,
 			 commit->packed);
@@ -62,54 +91,4 @@ static int write_draft(struct layerfs_store *store, const struct commit *commit,
 	if (ret == 0)
 		ret = draft_add_source(draft, commit->name, &source.runs.source, err);
 	return ret < 0 ? ret : draft_commit(draft, commit->tag, snapshot, err);
-}
-
-/* Reads every @stride'th page of @runs from the parent's file, past the page cache. */
-static void read_through_mount(const struct snapshot_file *parent, const char *name,
-			       const struct source_run *runs, size_t count, uint64_t stride)
-{
-	CLEANUP(closep) int fd = snapshot_file_open_beside(parent, name, NULL);
-	_Alignas(PAGE_BYTES) uint8_t page[PAGE_BYTES];
-
-	if (fd < 0)
-		return;
-	fcntl(fd, F_SETFL, O_DIRECT);
-	for (size_t i = 0; i < count; i++)
-		for (uint64_t at = 0; at < runs[i].count; at += stride)
-			if (pread(fd, page, sizeof(page),
-				  (off_t)((runs[i].page + at) * PAGE_BYTES)) <= 0)
-				return;
-}
-
-/* The mount keeps in the store what it fetches, and it needs a page's hash to serve the page. */
-static void fetch_hashes(const struct commit *commit, uint64_t stride)
-{
-	const struct source_run all = { .count = pages_in(MAX_FILE_BYTES) };
-
-	read_through_mount(commit->parent, commit->name, commit->runs, commit->run_count, stride);
-	for (size_t i = 0; i < commit->file_count; i++)
-		read_through_mount(commit->parent, commit->files[i].name, &all, 1, stride);
-	for (size_t i = 0; i < commit->added_count; i++)
-		read_through_mount(commit->parent, commit->added[i].name, &all, 1, stride);
-}
-
-int commit_write(struct layerfs_store *store, const struct commit *commit,
-		 struct layerfs_snapshot **snapshot, struct layerfs_error *err)
-{
-	/* Hashes arrive in blocks, so a sample of the pages nearly always does. */
-	static const uint64_t strides[] = { 256, 1 };
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *parent = NULL;
-	int ret;
-
-	if (!commit->parent)
-		return write_draft(store, commit, NULL, snapshot, err);
-	ret = snapshot_open_id(store, &commit->parent->id, &parent, err);
-	if (ret < 0)
-		return ret;
-	ret = write_draft(store, commit, parent, snapshot, err);
-	for (size_t i = 0; ret == -EREMOTE && i < ARRAY_SIZE(strides); i++) {
-		fetch_hashes(commit, strides[i]);
-		ret = write_draft(store, commit, parent, snapshot, err);
-	}
-	return ret;
 }

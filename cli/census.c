@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "support/io.h"
+#include "support/mount_table.h"
 #include "support/proc.h"
 #include "vmm-glue/process/ranges.h"
 
@@ -23,12 +24,11 @@ static int read_status(struct census *census, int root, struct layerfs_error *er
 	for (char *rest = census->status_text, *value; (value = strsep(&rest, "\n"));) {
 		struct counter_value counter = { .key = strsep(&value, " ") };
 
-		if (value && strcmp(counter.key, "store") == 0)
-			census->store = value;
-		else if (value && decimal_parse(value, strlen(value), &counter.value) &&
-			 array_push(&census->counters, counter) < 0)
+		if (value && decimal_parse(value, strlen(value), &counter.value) &&
+		    array_push(&census->counters, counter) < 0)
 			return error_no_memory(err);
 	}
+	mount_table_store(census->device, &census->store);
 	census->answers = true;
 	return 0;
 }
@@ -101,15 +101,6 @@ static struct layerfs_id snapshot_of(struct walk *walk, const struct mapped_rang
 	return walk->last_id = unknown_id;
 }
 
-static void read_program_name(struct mapper *mapper)
-{
-	CLEANUP(freep) char *name = NULL;
-
-	if (proc_read(mapper->pid, "comm", &name, NULL) == 0)
-		snprintf(mapper->program, sizeof(mapper->program), "%.*s", (int)strcspn(name, "\n"),
-			 name);
-}
-
 /* The ranges of one process come one after the other. */
 static int add_range(void *context, pid_t pid, const struct mapped_range *range,
 		     struct layerfs_error *err)
@@ -130,7 +121,7 @@ static int add_range(void *context, pid_t pid, const struct mapped_range *range,
 			return 0;
 		}
 	}
-	read_program_name(&mapper);
+	snprintf(mapper.program, sizeof(mapper.program), "%s", process_name(pid).text);
 	return array_push(&census->mappers, mapper) < 0 ? error_no_memory(err) : 0;
 }
 
@@ -249,6 +240,7 @@ void census_free(struct census *census)
 	tag_list_free(&census->tags);
 	free(census->counters.items);
 	free(census->status_text);
+	free(census->store);
 }
 
 const struct counter_value *census_counter(const struct census *census, const char *key)

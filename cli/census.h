@@ -36,7 +36,7 @@ struct census {
 	bool answers; /* if not, at most its mappers are known */
 
 	char *status_text;
-	const char *store;
+	char *store;
 	ARRAY(struct counter_value) counters;
 	tag_list tags;
 	ARRAY(struct mapper) mappers;

@@ -9,6 +9,7 @@
 #include "fs/daemon/service.h"
 #include "fs/tree/access.h"
 #include "layers/remote/lazy.h"
+#include "layers/store/lease.h"
 #include "support/io.h"
 
 /* So many workers in a row may fail at once before the next has to wait. */
@@ -111,6 +112,8 @@ int supervisor_run(const struct served_store *served, struct layerfs_error *err)
 	if (chdir("/") < 0)
 		return error_errno(err, "cannot change to the root directory");
 	served->store->warn = log_warning;
+	if (lease_announce_mount(state->lease_fd, state->device, err) < 0)
+		return -ENOLCK;
 	state->supervisor_pid = getpid();
 	end_old_worker(state);
 

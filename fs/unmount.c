@@ -60,10 +60,7 @@ static bool holds_device(pid_t pid, dev_t device)
 
 static bool has_name_of_asker(pid_t pid)
 {
-	CLEANUP(freep) char *name = NULL;
-
-	proc_read(pid, "comm", &name, NULL);
-	return name && strcmp(name, ASKING_PROCESS_NAME "\n") == 0;
+	return strcmp(process_name(pid).text, ASKING_PROCESS_NAME) == 0;
 }
 
 static bool is_asking(pid_t pid, dev_t device)
@@ -78,16 +75,12 @@ static bool holds_for_itself(pid_t pid, dev_t device)
 
 static void add_user(struct users *users, pid_t pid)
 {
-	CLEANUP(freep) char *name = NULL;
 	size_t used = strlen(users->names);
 
 	if (users->count++ >= USERS_NAMED)
 		return;
-	proc_read(pid, "comm", &name, NULL);
-	if (name)
-		name[strcspn(name, "\n")] = '\0';
-	snprintf(users->names + used, sizeof(users->names) - used, "%s%.16s (pid %d)",
-		 used ? ", " : "", name ? name : "?", pid);
+	snprintf(users->names + used, sizeof(users->names) - used, "%s%s (pid %d)",
+		 used ? ", " : "", process_name(pid).text, pid);
 }
 
 /* Fails, naming them, if there are processes that @uses the mount. */

@@ -4,8 +4,11 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
-#include "support/macros.h"
+#include "support/cleanup.h"
+#include "support/error.h"
 #include "support/proc.h"
+
+#define LAYERFS_TYPE " - fuse.layerfs "
 
 int mount_table_read(pid_t pid, char **table)
 {
@@ -29,10 +32,10 @@ static char *unescape(char *text)
 	return text;
 }
 
-/* A line reads "ID PARENT MAJOR:MINOR ROOT PATH ... - TYPE ...". */
+/* A line reads "ID PARENT MAJOR:MINOR ROOT PATH ... - TYPE SOURCE ...". */
 bool mount_table_next(char **rest, struct mount_entry *entry)
 {
-	char *line = strsep(rest, "\n"), *fields[5], *minor;
+	char *line = strsep(rest, "\n"), *fields[5], *minor, *source;
 	unsigned long major;
 
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
@@ -43,6 +46,27 @@ bool mount_table_next(char **rest, struct mount_entry *entry)
 	entry->device = makedev((unsigned)major, (unsigned)strtoul(minor + 1, NULL, 10));
 	entry->root = unescape(fields[3]);
 	entry->path = unescape(fields[4]);
-	entry->is_layerfs = strstr(line, " - fuse.layerfs ");
+	source = strstr(line, LAYERFS_TYPE);
+	entry->is_layerfs = source;
+	entry->store = NULL;
+	if (source) {
+		source += strlen(LAYERFS_TYPE);
+		entry->store = unescape(strsep(&source, " "));
+	}
 	return true;
+}
+
+int mount_table_store(dev_t device, char **store)
+{
+	CLEANUP(freep) char *table = NULL;
+	struct mount_entry entry;
+	int ret = mount_table_read(0, &table);
+
+	for (char *rest = table; ret == 0 && mount_table_next(&rest, &entry);) {
+		if (entry.is_layerfs && entry.device == device) {
+			*store = strdup(entry.store);
+			return *store ? 0 : -ENOMEM;
+		}
+	}
+	return ret ?: -ENOENT;
 }

@@ -11,15 +11,51 @@
 /* Not /proc/self, which is empty once the first thread has ended. */
 #define SELF "/proc/thread-self"
 
-struct proc_path proc_path(pid_t pid, const char *name)
+static struct proc_path path_of_thread(pid_t thread, const char *name)
 {
 	struct proc_path path;
 
-	if (pid == 0)
+	if (thread == 0)
 		snprintf(path.text, sizeof(path.text), SELF "/%s", name);
 	else
-		snprintf(path.text, sizeof(path.text), "/proc/%d/%s", pid, name);
+		snprintf(path.text, sizeof(path.text), "/proc/%d/%s", thread, name);
 	return path;
+}
+
+static bool has_memory(pid_t thread)
+{
+	char byte;
+
+	return readlink(path_of_thread(thread, "exe").text, &byte, 1) > 0;
+}
+
+pid_t process_live_thread(pid_t pid)
+{
+	CLEANUP(closedirp) DIR *threads = NULL;
+	pid_t thread;
+
+	if (pid == 0 || has_memory(pid))
+		return pid;
+	threads = open_directory(AT_FDCWD, path_of_thread(pid, "task").text);
+	while (threads && next_process(threads, &thread) > 0)
+		if (has_memory(thread))
+			return thread;
+	return pid;
+}
+
+struct proc_path proc_path(pid_t pid, const char *name)
+{
+	return path_of_thread(process_live_thread(pid), name);
+}
+
+struct process_name process_name(pid_t pid)
+{
+	CLEANUP(freep) char *line = NULL;
+	struct process_name name = { "?" };
+
+	if (read_whole_file(AT_FDCWD, path_of_thread(pid, "comm").text, KIB, &line, NULL) == 0)
+		snprintf(name.text, sizeof(name.text), "%.*s", (int)strcspn(line, "\n"), line);
+	return name;
 }
 
 int proc_open(pid_t pid, const char *name, struct layerfs_error *err)

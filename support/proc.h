@@ -11,13 +11,22 @@ struct proc_path {
 	char text[64];
 };
 
-/* /proc/PID/@name */
+/* @pid; or, once that thread has ended and shows no memory and no files, another of its process. */
+pid_t process_live_thread(pid_t pid);
+/* /proc/PID/@name, of that thread. */
 struct proc_path proc_path(pid_t pid, const char *name);
 /* Returns a read-only descriptor of that file. */
 int proc_open(pid_t pid, const char *name, struct layerfs_error *err);
 /* All of that file, as read_to_end() gives it. */
 int proc_read(pid_t pid, const char *name, char **text, size_t *len);
-/* Returns 1 and the next process that the open folder @proc lists, or 0 at the end. */
+
+struct process_name {
+	char text[16];
+};
+
+/* "?" if it cannot be read. */
+struct process_name process_name(pid_t pid);
+/* Returns 1 and the next process or thread that the open folder @proc lists, or 0 at the end. */
 int next_process(DIR *proc, pid_t *pid);
 
 /* A path that leads to what @fd has open. */

@@ -151,7 +151,7 @@ static void print_counters(const struct census *mount)
 {
 	uint64_t timed = count_of(mount, LATENCY_COUNT);
 
-	printf("store:    %s\nworker:   pid %" PRIu64 ", %s\n", mount->store ?: "?",
+	printf("store:    %s\nworker:   pid %" PRIu64 ", %s\n", printable(mount->store ?: "?").text,
 	       count_of(mount, "worker_pid"), counted(count_of(mount, "restarts"), "restart").text);
 	printf("faults:   %s for %s, %s verified, %" PRIu64 " prefetched\n",
 	       counted(count_of(mount, "reads"), "read").text,

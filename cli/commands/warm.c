@@ -69,11 +69,10 @@ static int warm_path(const struct invocation *call, struct warming *warming,
 
 static bool shows_snapshot(const struct mount_entry *mount, const struct layerfs_snapshot *snapshot)
 {
-	CLEANUP(freep) char *directory = NULL, *store = NULL;
+	CLEANUP(freep) char *directory = NULL;
 
 	if (!mount->is_layerfs || strcmp(mount->root, "/") != 0 ||
-	    mount_store_path(mount->path, &store, NULL) < 0 ||
-	    strcmp(store, snapshot_store(snapshot)->path) != 0)
+	    strcmp(mount->store, snapshot_store(snapshot)->path) != 0)
 		return false;
 	directory = path_in_mount(mount->path, "snapshots", layerfs_snapshot_id(snapshot), NULL);
 	return directory && access(directory, F_OK) == 0;

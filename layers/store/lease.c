@@ -7,6 +7,9 @@
 
 /* The locks lie on the format file, which every store has, also a read-only one. */
 #define GC_BYTE 0
+/* Past the bytes of the IDs, each device number has one. */
+#define FIRST_DEVICE_BYTE (GC_BYTE + 1 + ((off_t)1 << 62))
+#define DEVICE_BYTES ((off_t)1 << 32)
 
 static off_t byte_of(const struct layerfs_id *id)
 {
@@ -88,4 +91,36 @@ bool lease_is_held(int collector, const struct layerfs_id *id)
 bool lease_try_seize(int collector, const struct layerfs_id *id)
 {
 	return lock_byte(collector, F_OFD_SETLK, F_WRLCK, byte_of(id)) == 0;
+}
+
+int lease_announce_mount(int holder, dev_t device, struct layerfs_error *err)
+{
+	int ret = lock_byte(holder, F_OFD_SETLK, F_RDLCK, FIRST_DEVICE_BYTE + (off_t)device);
+
+	return ret < 0 ? error_cause(err, ret, "cannot tell the store that it is mounted") : 0;
+}
+
+/* The kernel names one lock of a span, and not always the first. Each mount holds one byte. */
+int lease_list_mounts(const char *store_path, device_list *devices)
+{
+	CLEANUP(closep) int store = open(store_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	CLEANUP(closep) int fd = open_regular(store, FORMAT_FILE, O_RDONLY, NULL);
+
+	for (off_t start = 0, end = DEVICE_BYTES; fd >= 0 && start < DEVICE_BYTES;) {
+		struct flock lock = { .l_type = F_WRLCK,
+				      .l_start = FIRST_DEVICE_BYTE + start,
+				      .l_len = end - start };
+
+		if (start < end && fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) {
+			if (lock.l_len != 1)
+				break;
+			end = lock.l_start - FIRST_DEVICE_BYTE;
+			continue;
+		}
+		if (end < DEVICE_BYTES && array_push(devices, (dev_t)end) < 0)
+			return -ENOMEM;
+		start = end + 1;
+		end = DEVICE_BYTES;
+	}
+	return 0;
 }

@@ -24,5 +24,13 @@ bool lease_is_held(int collector, const struct layerfs_id *id);
 /* Keeps new leases waiting until lease_release(). False if there is one already. */
 bool lease_try_seize(int collector, const struct layerfs_id *id);
 
+/* Says that the store is served as @device. That outlasts the mount's name, as its users do. */
+int lease_announce_mount(int holder, dev_t device, struct layerfs_error *err);
+
+typedef ARRAY(dev_t) device_list;
+
+/* Adds the devices that serve a store: none, if it cannot be read. Returns 0 or -ENOMEM. */
+int lease_list_mounts(const char *store_path, device_list *devices);
+
 /* For CLEANUP() on the descriptor of lease_exclude_gc() or lease_begin_gc(). */
 void lease_end_turnp(const int *fd);

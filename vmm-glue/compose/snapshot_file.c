@@ -3,12 +3,13 @@
 #include <fcntl.h>
 #include <limits.h>
 
+#include "layers/store/node_key.h"
 #include "support/error.h"
 #include "support/io.h"
+#include "support/mount_table.h"
 #include "support/proc.h"
 
 #define SNAPSHOT_PREFIX_BYTES (strlen(SNAPSHOTS_FOLDER) + ID_HEX_DIGITS + 1)
-#define MAX_STATUS_BYTES MIB
 
 const char *path_find_id(const char *path, const char *folder, struct layerfs_id *id)
 {
@@ -129,19 +130,12 @@ int snapshot_file_open_beside(const struct snapshot_file *file, const char *name
 
 int mount_store_path(const char *mount, char **store, struct layerfs_error *err)
 {
-	static const char key[] = "store ";
-	CLEANUP(closep) int fd = mount_open(mount, "status", O_NONBLOCK);
-	CLEANUP(freep) char *status = NULL;
-	int ret = fd < 0 ? fd : read_to_end(fd, MAX_STATUS_BYTES, &status, NULL);
+	struct stat st;
+	int ret = stat(mount, &st) < 0 ? negative_errno() : 0;
 
+	if (ret == 0)
+		ret = st.st_ino == ROOT_INODE ? mount_table_store(st.st_dev, store) : -ENOENT;
 	if (ret < 0)
-		return error_cause(err, ret, "is %s a layerfs mount? Cannot read its status",
-				   mount);
-	for (char *rest = status, *line; (line = strsep(&rest, "\n"));) {
-		if (strncmp(line, key, strlen(key)) == 0) {
-			*store = strdup(line + strlen(key));
-			return *store ? 0 : error_no_memory(err);
-		}
-	}
-	return error_set(err, -EINVAL, "%s/status names no store", mount);
+		return error_cause(err, ret, "is %s a layerfs mount? Cannot find its store", mount);
+	return 0;
 }

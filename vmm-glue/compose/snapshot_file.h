@@ -40,5 +40,5 @@ const char *path_find_id(const char *path, const char *folder, struct layerfs_id
 
 /* Returns a read-only descriptor of @path below @mount, or a negative errno. */
 int mount_open(const char *mount, const char *path, int flags);
-/* The store that @mount serves, from its status file. The caller frees @store. */
+/* The store that @mount serves. The caller frees @store. */
 int mount_store_path(const char *mount, char **store, struct layerfs_error *err);

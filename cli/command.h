@@ -43,6 +43,13 @@ enum command_group {
 #define ANY_NUMBER UINT_MAX
 #define COMPLETED_OPERANDS 2
 
+/* What a command does where there is no store. */
+enum missing_store {
+	MISSING_STORE_FAILS,
+	MISSING_STORE_IS_EMPTY,
+	MISSING_STORE_IS_CREATED,
+};
+
 struct invocation;
 
 struct command {
@@ -59,6 +66,7 @@ struct command {
 	/* For the first operand and the second. With ANY_NUMBER, the first goes for all. */
 	enum completion completes[COMPLETED_OPERANDS];
 	bool runs_program; /* all from the first operand on is passed untouched */
+	enum missing_store missing_store;
 
 	/*
 	 * Returns 0 or a negative errno, whose message main() prints unless it is empty. The exit

@@ -4,10 +4,24 @@
 #include "layers/store/tag.h"
 #include "support/guess.h"
 
+int find_store(const char *path, enum missing_store missing, struct layerfs_store **store,
+	       struct layerfs_error *err)
+{
+	int ret = store_open(path, missing == MISSING_STORE_IS_CREATED, store, err);
+
+	if (ret == 0 && (*store)->is_new && missing == MISSING_STORE_FAILS)
+		return error_set(
+			err, -ENOENT,
+			"there is no store at %s; 'layerfs import' or 'layerfs pull' makes "
+			"one, and --store names another",
+			(*store)->path);
+	return ret == -EDESTADDRREQ ? BAD_USAGE : ret;
+}
+
 int open_store(const struct invocation *call, struct layerfs_store **store,
 	       struct layerfs_error *err)
 {
-	int ret = layerfs_store_open(call->store, store, err);
+	int ret = find_store(call->store, call->command->missing_store, store, err);
 
 	if (ret < 0)
 		return ret;
@@ -23,12 +37,6 @@ int open_fetching_store(const struct invocation *call, struct layerfs_store **st
 	int ret = open_store(call, store, err);
 
 	return ret < 0 ? ret : lazy_attach(*store, &options, lazy, err);
-}
-
-void note_if_new(const struct invocation *call, const struct layerfs_store *store)
-{
-	if (store->is_new)
-		print_note(call, "there was no store at %s; made an empty one", store->path);
 }
 
 void suggest_tag(struct layerfs_store *store, const char *name, struct layerfs_error *err)

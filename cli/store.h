@@ -5,6 +5,9 @@
 #include "layers/read/snapshot.h"
 #include "layers/remote/lazy.h"
 
+/* The store at @path, or the default one. Close it also after a failure. */
+int find_store(const char *path, enum missing_store missing, struct layerfs_store **store,
+	       struct layerfs_error *err);
 /* The store of @call, with warnings printed and work_begin()'s progress bar and Ctrl-C. */
 int open_store(const struct invocation *call, struct layerfs_store **store,
 	       struct layerfs_error *err);
@@ -21,7 +24,5 @@ int resolve_snapshot(struct layerfs_store *store, const char *name, struct layer
 		     struct layerfs_error *err);
 int open_snapshot(struct layerfs_store *store, const char *name, struct layerfs_snapshot **snapshot,
 		  struct layerfs_error *err);
-/* For a command that would find nothing amiss in an empty store at a mistyped path. */
-void note_if_new(const struct invocation *call, const struct layerfs_store *store);
 /* Adds that guess, or other advice, to the message of a failure to find @name. */
 void suggest_tag(struct layerfs_store *store, const char *name, struct layerfs_error *err);

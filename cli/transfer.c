@@ -7,9 +7,18 @@
 #include "cli/values.h"
 #include "cli/work.h"
 #include "layers/remote/lazy.h"
+#include "support/address.h"
 
 int parse_remote(const char *text, struct remote_name *name, struct layerfs_error *err)
 {
+	const bool is_url = string_starts(text + strcspn(text, ": \t/"), "://");
+	struct address meant;
+
+	if (!is_url && address_is_likely(text, &meant))
+		return usage_error(err,
+				   "that remote would be a local directory; did you mean %s? For "
+				   "a directory, put ./ before its name",
+				   meant.url);
 	return remote_name_parse(text, strlen(text), name, err) < 0 ? BAD_USAGE : 0;
 }
 

@@ -178,7 +178,8 @@ static int sweep_name(void *context, const char *name, struct layerfs_error *err
 
 	if (!store_name_owner(name, &owner) || !is_garbage(gc, &owner))
 		return 0;
-	if (!lease_try_seize(gc->collector, &owner))
+	if (gc->dry_run ? lease_is_held(gc->collector, &owner)
+			: !lease_try_seize(gc->collector, &owner))
 		return gc->area == AREA_SNAPSHOTS ? keep_leased(gc, &owner, err) : 0;
 	ret = delete_object(gc, name, err);
 	lease_release(gc->collector, &owner);
@@ -221,7 +222,8 @@ int layerfs_gc(struct layerfs_store *store, const struct layerfs_gc_options *opt
 	if (options && (options->flags & ~(uint64_t)LAYERFS_GC_DRY_RUN ||
 			!bytes_are_zero(options->reserved, sizeof(options->reserved))))
 		return error_set(err, -EINVAL, "an option of gc needs a newer layerfs");
-	gc.collector = lease_begin_gc(store, err);
+	/* A dry run takes only a reader's lock, which a read-only store grants too. */
+	gc.collector = gc.dry_run ? lease_exclude_gc(store, err) : lease_begin_gc(store, err);
 	ret = gc.collector < 0 ? gc.collector : collect(&gc, err);
 	if (report)
 		*report = gc.report;

@@ -197,5 +197,6 @@ const struct command capture_command = {
 	.min_operands = 1,
 	.max_operands = 1,
 	.completes = { COMPLETE_TAG },
+	.missing_store = MISSING_STORE_IS_CREATED,
 	.run = run,
 };

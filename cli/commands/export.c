@@ -1,5 +1,6 @@
 #include "layers/export.h"
 #include "cli/store.h"
+#include "support/address.h"
 
 static const char *only_file(const struct layerfs_snapshot *snapshot)
 {
@@ -41,11 +42,17 @@ static int run_export(const struct invocation *call, struct layerfs_error *err)
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
 	const char *destination = call->operands[1];
 	CLEANUP(freep) char *name = strdup(call->operands[0]);
+	struct address remote;
 	const char *file;
 	int ret;
 
 	if (!name)
 		return error_no_memory(err);
+	if (address_has_scheme(destination, &remote))
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
+		return usage_error(err,
+				   "export writes local files; did you mean 'layerfs push' to %s?",
+				   remote.url);
 	file = split_source(name);
 	ret = open_fetching_store(call, &store, &lazy, err);
 	if (ret == 0)

@@ -54,7 +54,9 @@ static int run_gc(const struct invocation *call, struct layerfs_error *err)
 
 	if (ret == 0)
 		ret = open_store(call, &store, err);
-	if (ret == 0)
+	if (ret == 0 && store->is_new)
+		print_note(call, "there is no store at %s", store->path);
+	else if (ret == 0)
 		ret = layerfs_gc(store, &options, &outcome.deleted, err);
 	if (ret == 0 && outcome.evicts)
 		ret = lazy_evict(store, keep_bytes, outcome.dry_run, &outcome.evicted, err);
@@ -90,5 +92,6 @@ const struct command gc_command = {
 		"it must keep.",
 	.example = "layerfs gc --dry-run\nlayerfs gc --keep-fetched 20G",
 	.options = gc_options,
+	.missing_store = MISSING_STORE_IS_EMPTY,
 	.run = run_gc,
 };

@@ -93,5 +93,6 @@ const struct command import_command = {
 	.min_operands = 2,
 	.max_operands = 2,
 	.completes = { COMPLETE_FILE, COMPLETE_TAG },
+	.missing_store = MISSING_STORE_IS_CREATED,
 	.run = run_import,
 };

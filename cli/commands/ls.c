@@ -84,7 +84,8 @@ static int print_text(const struct invocation *call, const struct layerfs_store 
 	int ret = 0;
 
 	if (catalog->snapshot_ids.count == 0 && catalog->tags.count == 0) {
-		print_note(call, "no snapshots in %s; 'layerfs import' stores one", store->path);
+		print_note(call, "%s %s; 'layerfs import' stores a snapshot",
+			   store->is_new ? "there is no store at" : "no snapshots in", store->path);
 		return 0;
 	}
 	if (option_given(call, "tree"))
@@ -154,5 +155,6 @@ const struct command ls_command = {
 		"snapshots that end with it.",
 	.example = "layerfs ls --tree",
 	.options = ls_options,
+	.missing_store = MISSING_STORE_IS_EMPTY,
 	.run = run_ls,
 };

@@ -1,4 +1,5 @@
 #include "fs/mount.h"
+#include "cli/output.h"
 #include "cli/store.h"
 
 /* These are mount options too, for fstab. */
@@ -31,9 +32,12 @@ static int run_mount(const struct invocation *call, struct layerfs_error *err)
 	int ret = gather_options(call, &options, err);
 
 	if (ret == 0)
-		ret = layerfs_store_open(call->store, &store, err);
-	if (ret == 0)
-		note_if_new(call, store);
+		ret = find_store(call->store,
+				 options.only_count ? MISSING_STORE_FAILS
+						    : MISSING_STORE_IS_CREATED,
+				 &store, err);
+	if (ret == 0 && store->is_new)
+		print_note(call, "there was no store at %s; made an empty one", store->path);
 	/* For the guess at a mistyped one. */
 	for (size_t i = 0; ret == 0 && i < options.only_count; i++)
 		ret = resolve_snapshot(store, options.only[i].name, &options.only[i].id, err);

@@ -99,5 +99,6 @@ const struct command pull_command = {
 	.min_operands = 2,
 	.max_operands = 2,
 	.completes = { COMPLETE_DIRECTORY, COMPLETE_TAG },
+	.missing_store = MISSING_STORE_IS_CREATED,
 	.run = run_pull,
 };

@@ -90,7 +90,9 @@ static int run_verify(const struct invocation *call, struct layerfs_error *err)
 
 	if (ret == 0)
 		ret = resolve_all(call, store, &ids, err);
-	if (ret == 0)
+	if (ret == 0 && store->is_new)
+		print_note(call, "there is no store at %s", store->path);
+	else if (ret == 0)
 		ret = audit_store(store, ids.count ? &ids : NULL, &report, err);
 	if (ret == 0 && report.findings.count > 0)
 		ret = catalog_read(store, &catalog, err);
@@ -98,10 +100,9 @@ static int run_verify(const struct invocation *call, struct layerfs_error *err)
 		return ret;
 
 	work_end();
-	note_if_new(call, store);
 	if (call->json)
 		print_json(&report, &catalog);
-	else
+	else if (!store->is_new)
 		print_text(call, &report, &catalog);
 	if (report.findings.count == 0)
 		return 0;
@@ -123,5 +124,6 @@ const struct command verify_command = {
 	.example = "layerfs verify base warm",
 	.max_operands = ANY_NUMBER,
 	.completes = { COMPLETE_TAG },
+	.missing_store = MISSING_STORE_IS_EMPTY,
 	.run = run_verify,
 };

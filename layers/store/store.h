@@ -50,6 +50,13 @@ struct layerfs_store {
 
 DEFINE_CLEANUP(struct layerfs_store *, layerfs_store_close)
 
+/*
+ * Unless it is to @create one, a store that is not there opens as new: it lists as empty, and is
+ * good for nothing else. -EDESTADDRREQ if @path is a remote's address.
+ */
+int store_open(const char *path, bool create, struct layerfs_store **store,
+	       struct layerfs_error *err);
+
 const char *store_area_name(enum store_area area);
 void store_warn(const struct layerfs_store *store, const char *format, ...) PRINTF_LIKE(2, 3);
 

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 
 #include "layers/store/store.h"
+#include "support/address.h"
 #include "support/io.h"
 
 #define NEW_FORMAT_FILE FORMAT_FILE ".new"
@@ -27,15 +28,27 @@ static int default_path(char **path, struct layerfs_error *err)
 	return *path ? 0 : error_no_memory(err);
 }
 
-static int open_root(struct layerfs_store *store, const char *path, struct layerfs_error *err)
+/* Leaves store->fd at -1 if there is no such directory and none is to be made. */
+static int open_root(struct layerfs_store *store, const char *path, bool create,
+		     struct layerfs_error *err)
 {
+	struct address meant;
+
+	if (address_is_likely(path, &meant))
+		return error_set(
+			err, -EDESTADDRREQ,
+			"a store is a local directory, not a remote; did you mean 'layerfs "
+			"pull %s TAG'? For a directory, put ./ before its name",
+			meant.url);
 	store->path = realpath(path, NULL);
 	if (!store->path && errno == ENOENT && *path) {
-		int ret = make_directories(path, 0700);
+		int ret = create ? make_directories(path, 0700) : 0;
 
 		if (ret < 0)
 			return error_cause(err, ret, "store %s: cannot create it", path);
-		store->path = realpath(path, NULL);
+		store->path = create ? realpath(path, NULL) : path_absolute(path);
+		if (store->path && !create)
+			return 0;
 	}
 	if (store->path)
 		store->fd = open(store->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -90,8 +103,8 @@ static int write_format(const struct layerfs_store *store)
 	return 0;
 }
 
-/* Call with the directory locked. */
-static int create_store(const struct layerfs_store *store, struct layerfs_error *err)
+/* Call with the directory locked. -ENOENT if it is no store, and is not to become one. */
+static int settle_format(const struct layerfs_store *store, bool create, struct layerfs_error *err)
 {
 	int ret = check_format(store, err);
 
@@ -105,6 +118,8 @@ static int create_store(const struct layerfs_store *store, struct layerfs_error 
 				"%s is not a layerfs store: it holds '%s' but no file '" FORMAT_FILE
 				"'; choose a new or empty directory",
 				store->path, store_area_name(area));
+	if (!create)
+		return -ENOENT;
 	ret = write_format(store);
 	if (ret < 0) {
 		unlinkat(store->fd, NEW_FORMAT_FILE, 0);
@@ -135,7 +150,25 @@ static int open_area(struct layerfs_store *store, enum store_area area, struct l
 	return 0;
 }
 
-int layerfs_store_open(const char *path, struct layerfs_store **out, struct layerfs_error *err)
+static int open_contents(struct layerfs_store *store, bool create, struct layerfs_error *err)
+{
+	int ret = store->fd < 0 ? -ENOENT : check_format(store, err);
+
+	store->is_new = ret == -ENOENT;
+	if (store->is_new && store->fd >= 0) {
+		while (flock(store->fd, LOCK_EX) < 0 && errno == EINTR)
+			;
+		ret = settle_format(store, create, err);
+		flock(store->fd, LOCK_UN);
+	}
+	if (ret == -ENOENT && !create)
+		return 0;
+	for (enum store_area area = 0; ret == 0 && area < AREA_COUNT; area++)
+		ret = open_area(store, area, err);
+	return ret;
+}
+
+int store_open(const char *path, bool create, struct layerfs_store **out, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = calloc(1, sizeof(*store));
 	CLEANUP(freep) char *chosen = NULL;
@@ -150,22 +183,17 @@ int layerfs_store_open(const char *path, struct layerfs_store **out, struct laye
 	ret = path ? 0 : default_path(&chosen, err);
 	if (ret == 0)
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
-		ret = open_root(store, path ? path : chosen, err);
-	if (ret < 0)
-		return ret;
-	ret = check_format(store, err);
-	store->is_new = ret == -ENOENT;
-	if (store->is_new) {
-		while (flock(store->fd, LOCK_EX) < 0 && errno == EINTR)
-			;
-		ret = create_store(store, err);
-		flock(store->fd, LOCK_UN);
-	}
-	for (enum store_area area = 0; ret == 0 && area < AREA_COUNT; area++)
-		ret = open_area(store, area, err);
+		ret = open_root(store, path ? path : chosen, create, err);
+	if (ret == 0)
+		ret = open_contents(store, create, err);
 	if (ret == 0)
 		*out = TAKE_PTR(store);
 	return ret;
+}
+
+int layerfs_store_open(const char *path, struct layerfs_store **store, struct layerfs_error *err)
+{
+	return store_open(path, true, store, err);
 }
 
 void layerfs_store_close(struct layerfs_store *store)

@@ -50,7 +50,7 @@ class Parsing(harness.Case):
         self.assertFalse(self.store.exists())
 
     def test_a_mistyped_store_or_tenant_is_pointed_out(self):
-        self.layerfs("verify", message="there was no store at .*store; made an empty one")
+        self.layerfs("verify", message="there is no store at .*store")
         self.import_bytes(b"x", "warm")
         self.assertEqual(self.layerfs("verify").stderr, "")
         self.layerfs("mount", "--only", "wram", self.dir, status=1, message="did you mean 'warm'")

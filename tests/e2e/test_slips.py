@@ -1,0 +1,80 @@
+"""A slip on the command line destroys nothing, and creates nothing in the wrong place."""
+
+import os
+
+import harness
+from harness import PAGE, prose, tree_state
+
+DATA = prose(9 * PAGE)
+
+
+class Addresses(harness.Case):
+    def setUp(self):
+        super().setUp()
+        self.web = self.import_bytes(DATA, "web")
+
+    def test_a_remote_without_its_scheme_is_refused_with_what_was_meant(self):
+        before = tree_state(self.dir)
+        for typed, meant in (("127.0.0.1:5000/v/web:v1", "oci://127.0.0.1:5000/v/web:v1"),
+                             ("localhost/web", "oci://localhost/web"),
+                             ("localhost:5000", "oci://localhost:5000"),
+                             ("[::1]:5000/web", r"oci://\[::1\]:5000/web"),
+                             ("registry:5000/web", "oci://registry:5000/web"),
+                             ("registry.example/vms/web:v1", "oci://registry.example/vms/web:v1"),
+                             ("me:secret@registry.example/web", "oci://registry.example/web"),
+                             ("oci:/localhost/web", "oci://localhost/web"),
+                             ("oci:localhost/web", "oci://localhost/web"),
+                             ("S3//bucket/web", "s3://bucket/web"),
+                             (" http://localhost/store?secret", "http://localhost/store")):
+            for line in (("push", "web", typed), ("pull", typed, "web"),
+                         ("pull", "--mirror", typed, "./store", "web")):
+                done = self.layerfs(*line, status=2, message=rf"did you mean {meant}\?.*\./")
+                self.assertNotIn("secret", done.stderr)
+        self.assertEqual(tree_state(self.dir), before)
+
+    def test_a_directory_is_still_a_remote(self):
+        (self.dir / "backup.old").mkdir()
+        for name in ("plain", "two/deep", "web.store", "v1.2/web", ".hidden/web", "backup.old/web",
+                     "a:b/", "s3", "./127.0.0.1:5000/v/web", f"{self.dir}/registry.example/web"):
+            self.layerfs("push", "web", f"{name}:7")
+            self.assertEqual(self.snapshot("pull", f"{name}:7", "back"), self.web)
+            self.assertTrue((self.dir / name / "tags/7").exists())
+
+    def test_a_store_or_an_export_named_like_a_remote_is_refused(self):
+        before = tree_state(self.dir)
+        for line in ("ls", "gc", "verify", "import imported.bin t", "pull ./store web", "mount mnt",
+                     "push web ./out", "show web"):
+            for store in ("oci://localhost/web", "s3:/bucket", "127.0.0.1:5000/web"):
+                refusal = {"status": 2, "message": "local directory.*layerfs pull (oci|s3)://"}
+                self.layerfs("--store", store, *line.split(), **refusal)
+                self.layerfs(*line.split(), env={"LAYERFS_STORE": store}, **refusal)
+        self.layerfs("export", "web", "s3://bucket/web", status=2, message="layerfs push")
+        self.assertEqual(tree_state(self.dir), before)
+
+
+class Reading(harness.Case):
+    def test_only_a_command_that_adds_snapshots_creates_a_store(self):
+        for before in ([], ["store"]):
+            self.assertEqual(self.json("ls")["snapshots"], [])
+            self.assertEqual(self.layerfs("ls", "--tags").stdout, "")
+            for line in ("ls", "ls --tree", "verify", "gc --dry-run", "gc --keep-fetched 0"):
+                self.layerfs(*line.split(), message="no store at .*store")
+            for line in ("show a", "diff a b", "export a out", "push a ./out", "warm a",
+                         "tag a b", "rm a", "flatten a b", "compress a none", "mount --only a ."):
+                self.layerfs(*line.split(), status=1, message="no store at .*store")
+            self.assertEqual(list(tree_state(self.dir)), before)
+            self.store.mkdir(exist_ok=True)
+
+    def test_a_dry_run_of_gc_counts_the_same_in_a_read_only_store(self):
+        harness.need_root()
+        self.import_bytes(DATA, "old")
+        self.import_bytes(DATA[::-1], "old")
+        line = 'mount --bind -o ro "$1" "$1" && ! touch "$1/x" && "$0" gc --dry-run'
+        counted = self.command("unshare", "-m", "sh", "-c", line, harness.LAYERFS, self.store).stdout
+        self.assertRegex(counted, "would delete 1 snapshot, 1 layer")
+        self.assertEqual(len(os.listdir(self.store / "layers")), 2)
+        self.assertEqual(self.layerfs("gc").stdout, counted.replace("would delete", "deleted"))
+
+
+if __name__ == "__main__":
+    harness.main()

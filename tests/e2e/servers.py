@@ -21,7 +21,9 @@ def client_environment(folder):
     """The process's own, but with no credentials, endpoints or proxies of whoever runs the test."""
     kept = {name: value for name, value in os.environ.items()
             if not name.startswith(("AWS_", "SSL_CERT_")) and name.lower() not in PROXY_VARIABLES}
-    return {**kept, "DOCKER_CONFIG": str(folder / "docker")}
+    return {**kept, "DOCKER_CONFIG": str(folder / "docker"),
+            "AWS_CONFIG_FILE": str(folder / "aws/config"),
+            "AWS_SHARED_CREDENTIALS_FILE": str(folder / "aws/credentials")}
 
 
 def free_ports(count):
@@ -113,12 +115,13 @@ class Registry(Server):
 
 
 class Nginx(Server):
-    """Serves the folder `root`."""
+    """Serves the folder `root`. With `http2`, its log has the protocol of each request."""
 
-    def __init__(self, folder, root, tls=None):
+    def __init__(self, folder, root, tls=None, http2=False):
         super().__init__(folder, *free_ports(1))
         self.url = f"{'https' if tls else 'http'}://{self.host}"
         secure = f" ssl; ssl_certificate {tls[0]}; ssl_certificate_key {tls[1]}" if tls else ""
+        log = f"{folder}/log brief" if http2 else "off"
         scratch = "".join(f"{kind}_temp_path {folder}; "
                           for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         (folder / "nginx.conf").write_text(f"""
@@ -126,8 +129,8 @@ class Nginx(Server):
             user {pwd.getpwuid(os.geteuid()).pw_name};
             events {{}}
             http {{
-                access_log off; sendfile on; {scratch}
-                server {{ listen {self.host}{secure}; root {root}; }}
+                log_format brief $server_protocol; access_log {log}; sendfile on; {scratch}
+                server {{ listen {self.host}{" http2" * http2}{secure}; root {root}; }}
             }}""")
         self.argv = [harness.need_program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
 

@@ -118,7 +118,6 @@ static int fetch_token(struct oci *oci, const struct challenge *challenge,
 	CLEANUP(freep) char *basic = string_format("Authorization: Basic %s", login->basic ?: "");
 	CLEANUP(freep) char *url = NULL;
 	struct http_request request = { .limit = MAX_TOKEN_ANSWER_BYTES };
-	struct http_body body = { .bytes = form };
 	int ret;
 
 	if (!form || !basic)
@@ -126,12 +125,8 @@ static int fetch_token(struct oci *oci, const struct challenge *challenge,
 	if (!challenge->realm[0] || !realm || !realm_is_safe(oci, realm))
 		return error_set(err, -EPROTO, "the registry names none that has TLS");
 	if (login->identity_token) {
-		body.size = strlen(form);
-		body.secret = true;
-		request.method = "POST";
 		request.url = realm;
-		request.headers[0] = "Content-Type: application/x-www-form-urlencoded";
-		request.body = &body;
+		request.form = form;
 	} else {
 		url = string_format("%s%c%s", realm, strchr(realm, '?') ? '&' : '?', form);
 		request.url = url;

@@ -12,47 +12,94 @@
 #define MAX_HEADER_BYTES (256 * KIB)
 #define MAX_IGNORED_BODY_BYTES (16 * KIB)
 #define POLL_MS 50
-/* Bytes that move stop the clocks, but a trickle below about 8 KiB/s does not. */
-#define CREDIT_NS_PER_BYTE ((uint64_t)125000)
-/* How fast a server is expected to go through an upload that it commits. */
-#define WORK_BYTES_PER_MS (10 * KIB)
-
-struct connection {
-	CURLM *multi; /* holds the sockets, and lets a wait be cut short */
-	CURL *easy;
-};
+/* So much of a body is progress, from which the next try can go on. */
+#define HELD_BYTES (4 * KIB)
 
 struct exchange {
+	struct connection connection;
+	CURLM *multi; /* holds the socket, and lets a wait be cut short */
 	CURL *easy;
+
+	/* Only during a call. */
 	const struct http_request *request;
-	struct http_response *response;
+	struct layerfs_error *err;
+
 	struct curl_slist *headers;
 	size_t header_bytes;
-	uint64_t sent;	/* of the body */
-	uint64_t moved; /* either way, since the clocks were last looked at */
-	int verdict;	/* why a callback ended the transfer */
-	struct layerfs_error *err;
+	struct progress *progress; /* of the body */
+	uint64_t sent;		   /* of the body */
+	int verdict;		   /* why a callback ended the transfer */
 	char detail[CURL_ERROR_SIZE];
 };
 
+static struct exchange *exchange_of(struct connection *connection)
+{
+	return CONTAINER_OF(connection, struct exchange, connection);
+}
+
+static struct exchange *enter(struct connection *connection, const struct http_request *request,
+			      struct layerfs_error *err)
+{
+	struct exchange *exchange = exchange_of(connection);
+
+	exchange->request = request;
+	exchange->err = err;
+	return exchange;
+}
+
+static void set_sent(struct exchange *exchange, uint64_t sent)
+{
+	if (exchange->progress)
+		exchange->progress->done += sent - exchange->sent; /* wraps around to count down */
+	exchange->sent = sent;
+}
+
+static void end_transfer(struct exchange *exchange, bool accepted)
+{
+	libcurl.multi_remove_handle(exchange->multi, exchange->easy);
+	libcurl.slist_free_all(TAKE_PTR(exchange->headers));
+	if (!accepted)
+		set_sent(exchange, 0);
+	exchange->progress = NULL;
+}
+
 struct connection *connection_new(void)
 {
-	struct connection *connection = malloc(sizeof(*connection));
+	struct exchange *exchange = malloc(sizeof(*exchange));
 
-	if (!connection)
+	if (!exchange)
 		return NULL;
-	*connection = (struct connection){ libcurl.multi_init(), libcurl.easy_init() };
-	if (connection->multi && connection->easy)
-		return connection;
-	connection_free(connection);
+	*exchange = (struct exchange){ .connection.opened_ns = now_ns(),
+				       .multi = libcurl.multi_init(),
+				       .easy = libcurl.easy_init() };
+	if (exchange->multi && exchange->easy)
+		return &exchange->connection;
+	connection_free(&exchange->connection);
 	return NULL;
 }
 
 void connection_free(struct connection *connection)
 {
-	libcurl.easy_cleanup(connection->easy);
-	libcurl.multi_cleanup(connection->multi);
-	free(connection);
+	struct exchange *exchange;
+
+	if (!connection)
+		return;
+	exchange = enter(connection, NULL, NULL);
+	exchange->verdict = -ECANCELED; /* libcurl may call back with what it has buffered */
+	end_transfer(exchange, false);
+	libcurl.easy_cleanup(exchange->easy);
+	libcurl.multi_cleanup(exchange->multi);
+	http_response_free(&connection->response);
+	free(exchange);
+}
+
+void http_response_free(struct http_response *response)
+{
+	for (size_t i = 0; i < HTTP_FIELD_COUNT; i++)
+		free(response->fields[i]);
+	free(response->url);
+	free(response->body.items);
+	*response = (struct http_response){ 0 };
 }
 
 /* Joins the values of a repeated field with commas, as HTTP defines. */
@@ -91,7 +138,7 @@ static int read_head(struct exchange *exchange)
 		[HTTP_LINK] = "Link",
 		[HTTP_WARNING] = "Warning",
 	};
-	struct http_response *response = exchange->response;
+	struct http_response *response = &exchange->connection.response;
 	curl_off_t length = -1;
 	int ret = 0;
 
@@ -105,26 +152,55 @@ static int read_head(struct exchange *exchange)
 	return ret;
 }
 
+int connection_deliver(struct connection *connection, const struct http_request *request,
+		       struct layerfs_error *err)
+{
+	struct http_response *response = &connection->response;
+
+	if (!request->receive || !status_is_success(response->status) || !response->body.count)
+		return 0;
+	return request->receive(request->context, response, (const uint8_t *)response->body.items,
+				TAKE_VALUE(response->body.count, 0), err);
+}
+
+static int append(byte_list *body, const char *bytes, size_t len, struct layerfs_error *err)
+{
+	if (array_reserve(body, len + 1) < 0)
+		return error_no_memory(err);
+	memcpy(body->items + body->count, bytes, len);
+	body->count += len;
+	return 0;
+}
+
+static int pass_on(struct exchange *exchange, const char *bytes, size_t len)
+{
+	const struct http_request *request = exchange->request;
+	struct connection *connection = &exchange->connection;
+	struct http_response *response = &connection->response;
+
+	if (!connection->is_delivering && response->body.count + len < HELD_BYTES)
+		return append(&response->body, bytes, len, exchange->err);
+	connection->is_delivering = true;
+	return connection_deliver(connection, request, exchange->err)
+		       ?: request->receive(request->context, response, (const uint8_t *)bytes, len,
+					   exchange->err);
+}
+
 static int take_body(struct exchange *exchange, const char *bytes, size_t len)
 {
 	const struct http_request *request = exchange->request;
-	struct http_response *response = exchange->response;
+	struct http_response *response = &exchange->connection.response;
 	bool success = status_is_success(response->status), wanted = success && request->limit;
 	size_t limit = wanted ? request->limit : MAX_IGNORED_BODY_BYTES;
 
 	if (success && request->receive)
-		return request->receive(request->context, response, (const uint8_t *)bytes, len,
-					exchange->err);
+		return pass_on(exchange, bytes, len);
 	if (response->body.count + len > limit && !wanted)
 		return HTTP_ENOUGH;
 	if (response->body.count + len > limit)
 		return error_set(exchange->err, -EFBIG, "the answer is longer than the limit of %s",
 				 size_text(limit).text);
-	if (array_reserve(&response->body, len + 1) < 0)
-		return error_no_memory(exchange->err);
-	memcpy(response->body.items + response->body.count, bytes, len);
-	response->body.count += len;
-	return 0;
+	return append(&response->body, bytes, len, exchange->err);
 }
 
 static size_t on_body(char *bytes, size_t one, size_t len, void *context)
@@ -132,7 +208,7 @@ static size_t on_body(char *bytes, size_t one, size_t len, void *context)
 	struct exchange *exchange = context;
 
 	(void)one;
-	exchange->moved += len;
+	exchange->connection.moved += len;
 	if (!exchange->verdict)
 		exchange->verdict = read_head(exchange);
 	if (!exchange->verdict && len)
@@ -164,15 +240,6 @@ int http_body_read(const struct http_body *body, void *buf, size_t len, uint64_t
 	return ret < 0 ? error_cause(err, ret, "cannot read what to send") : 0;
 }
 
-static void set_sent(struct exchange *exchange, uint64_t sent)
-{
-	struct progress *progress = exchange->request->body->progress;
-
-	if (progress)
-		progress->done += sent - exchange->sent; /* wraps around to count down */
-	exchange->sent = sent;
-}
-
 static size_t on_upload(char *buf, size_t one, size_t room, void *context)
 {
 	struct exchange *exchange = context;
@@ -184,7 +251,7 @@ static size_t on_upload(char *buf, size_t one, size_t room, void *context)
 		exchange->verdict = http_body_read(body, buf, len, exchange->sent, exchange->err);
 	if (exchange->verdict)
 		return CURL_READFUNC_ABORT;
-	exchange->moved += len;
+	exchange->connection.moved += len;
 	set_sent(exchange, exchange->sent + len);
 	return len;
 }
@@ -212,11 +279,12 @@ static bool set_transport(struct exchange *exchange, const char *ca_file)
 {
 	bool failed = false;
 
-	SET(CURLOPT_URL, exchange->response->url);
+	SET(CURLOPT_URL, exchange->connection.response.url);
 	SET(CURLOPT_PROTOCOLS_STR, "http,https");
 	SET(CURLOPT_DISALLOW_USERNAME_IN_URL, 1L);
 	SET(CURLOPT_USERAGENT, "layerfs");
 	SET(CURLOPT_NOSIGNAL, 1L);
+	SET(CURLOPT_QUICK_EXIT, 1L); /* or hanging up waits for a name server */
 	SET(CURLOPT_TCP_KEEPALIVE, 1L);
 	SET(CURLOPT_SOCKOPTFUNCTION, on_socket);
 	SET(CURLOPT_ERRORBUFFER, exchange->detail);
@@ -242,6 +310,8 @@ static bool set_method(struct exchange *exchange)
 		SET(CURLOPT_NOBODY, 1L);
 	else
 		SET(CURLOPT_CUSTOMREQUEST, request->method);
+	if (request->form)
+		SET(CURLOPT_COPYPOSTFIELDS, request->form);
 	if (request->body) {
 		SET(CURLOPT_UPLOAD, 1L);
 		SET(CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body->size);
@@ -272,7 +342,8 @@ static bool set_headers(struct exchange *exchange)
 
 	for (size_t i = 0; i < ARRAY_SIZE(request->headers) && request->headers[i]; i++)
 		failed |= !add_header(exchange, request->headers[i]);
-	if (credentials->origin && url_same_origin(credentials->origin, exchange->response->url)) {
+	if (credentials->origin &&
+	    url_same_origin(credentials->origin, exchange->connection.response.url)) {
 		if (credentials->header)
 			failed |= !add_header(exchange, credentials->header);
 		if (credentials->sigv4) {
@@ -325,38 +396,27 @@ static int explain(const struct exchange *exchange, CURLcode code)
 	return error_set(err, REMOTE_AWAY, "%s", text);
 }
 
-/* Drives the transfer to its end, or until it has been silent for too long. */
-static int run(CURLM *multi, struct exchange *exchange, struct patience *patience)
+int connection_start(struct connection *connection, const char *ca_file,
+		     const struct http_request *request, struct layerfs_error *err)
 {
-	const struct http_request *request = exchange->request;
-	uint64_t silent_since = now_ns();
-	const CURLMsg *message;
-	int running = 1, left;
+	struct exchange *exchange = enter(connection, request, err);
 
-	while (libcurl.multi_perform(multi, &running) == CURLM_OK) {
-		uint64_t now = now_ns();
-		uint64_t credit = MIN(exchange->moved * CREDIT_NS_PER_BYTE, now - silent_since);
-		uint64_t grace_ms =
-			request->work_bytes / WORK_BYTES_PER_MS +
-			(status_is_success(exchange->response->status) ? request->success_ms : 0);
-		uint64_t stall_ms = patience_stall_ms(patience) + grace_ms;
-		int ret;
+	libcurl.easy_reset(exchange->easy);
+	connection->is_delivering = false;
+	exchange->header_bytes = exchange->sent = 0;
+	exchange->progress = request->body ? request->body->progress : NULL;
+	exchange->verdict = 0;
+	if (set_transport(exchange, ca_file) && set_method(exchange) && set_headers(exchange) &&
+	    libcurl.multi_add_handle(exchange->multi, exchange->easy) == CURLM_OK)
+		return 0;
+	return error_set(err, -ENOMEM, "libcurl could not set up a request");
+}
 
-		exchange->moved = 0;
-		silent_since += credit;
-		patience->since_ns += credit;
-		if (!running)
-			break;
-		ret = patience_check(patience, grace_ms, exchange->err);
-		if (ret < 0)
-			return ret;
-		if ((now - silent_since) / NS_PER_MS > stall_ms)
-			return error_set(exchange->err, REMOTE_AWAY, "no answer for %g s",
-					 (double)stall_ms / 1000);
-		if (libcurl.multi_poll(multi, NULL, 0, POLL_MS, NULL) != CURLM_OK)
-			break;
-	}
-	message = libcurl.multi_info_read(multi, &left);
+static int outcome(struct exchange *exchange)
+{
+	int left;
+	const CURLMsg *message = libcurl.multi_info_read(exchange->multi, &left);
+
 	if (exchange->verdict)
 		return MIN(exchange->verdict, 0);
 	if (!message)
@@ -366,24 +426,21 @@ static int run(CURLM *multi, struct exchange *exchange, struct patience *patienc
 	return read_head(exchange);
 }
 
-int connection_exchange(struct connection *connection, const char *ca_file,
-			const struct http_request *request, struct http_response *response,
-			struct patience *patience, struct layerfs_error *err)
+int connection_step(struct connection *connection, const struct http_request *request,
+		    struct layerfs_error *err)
 {
-	struct exchange exchange = { connection->easy, request, response, .err = err };
-	int ret;
+	struct exchange *exchange = enter(connection, request, err);
+	int running = 0, ret;
 
-	if (set_transport(&exchange, ca_file) && set_method(&exchange) && set_headers(&exchange) &&
-	    libcurl.multi_add_handle(connection->multi, connection->easy) == CURLM_OK) {
-		patience->traffic->requests++;
-		ret = run(connection->multi, &exchange, patience);
-		libcurl.multi_remove_handle(connection->multi, connection->easy);
-	} else {
-		ret = error_set(err, -ENOMEM, "libcurl could not set up a request");
-	}
-	libcurl.easy_reset(connection->easy);
-	libcurl.slist_free_all(exchange.headers);
-	if (request->body && (ret < 0 || !status_is_success(response->status)))
-		set_sent(&exchange, 0);
+	if (libcurl.multi_perform(exchange->multi, &running) == CURLM_OK && running)
+		return CONNECTION_BUSY;
+	ret = outcome(exchange);
+	end_transfer(exchange, ret == 0 && status_is_success(connection->response.status));
 	return ret;
+}
+
+void connection_wait(struct connection *connection)
+{
+	if (libcurl.multi_poll(exchange_of(connection)->multi, NULL, 0, POLL_MS, NULL) != CURLM_OK)
+		pause_ns(POLL_MS * NS_PER_MS);
 }

@@ -1,76 +1,41 @@
 #include "layers/remote/http/http.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "layers/remote/http/exchange.h"
-#include "layers/remote/http/libcurl.h"
+#include "layers/remote/http/pool.h"
 #include "layers/remote/http/url.h"
 #include "support/cleanup.h"
 #include "support/io.h"
 
-#define MAX_IDLE_CONNECTIONS 16
 #define MAX_REDIRECTS 10
-/* Guests are waiting, so no server may send us away for longer. */
-#define MAX_RETRY_AFTER_SECONDS 60
+/* Bytes that move stop the clocks, but a trickle below about 8 KiB/s does not. */
+#define CREDIT_NS_PER_BYTE ((uint64_t)125000)
+/* How fast a server is expected to go through an upload that it commits. */
+#define WORK_BYTES_PER_MS (10 * KIB)
 
-struct http_client {
-	const char *ca_file;
-	pthread_mutex_t lock;
-	struct connection *idle[MAX_IDLE_CONNECTIONS];
-	size_t idle_count;
+/*
+ * A dead connection and a cache that is busy filling are silent alike. The one needs a new request
+ * and the other needs time, so each new request runs beside two earlier ones of these ages at most.
+ */
+#define EARLIER 2
+#define NEWEST EARLIER
+static const uint64_t max_age_ms[EARLIER] = { 600000, 60000 };
+
+/* One call of http_send(). */
+struct attempt {
+	struct http_client *client;
+	const struct http_request *request;
+	struct patience *patience;
+	struct connection *open[EARLIER + 1]; /* by age. Each may be NULL. */
+	size_t leader;			      /* the one that last moved, or has ended */
+	uint64_t silent_since_ns;
 };
 
-int http_client_new(const char *ca_file, struct http_client **out, struct layerfs_error *err)
+static bool status_is_busy(long status)
 {
-	struct http_client *client;
-	int ret = libcurl_load(err);
-
-	if (ret < 0)
-		return ret;
-	client = malloc(sizeof(*client));
-	if (!client)
-		return error_no_memory(err);
-	*client = (struct http_client){
-		.ca_file = ca_file ? ca_file : environment("SSL_CERT_FILE"),
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-	};
-	*out = client;
-	return 0;
-}
-
-void http_client_free(struct http_client *client)
-{
-	if (!client)
-		return;
-	for (size_t i = 0; i < client->idle_count; i++)
-		connection_free(client->idle[i]);
-	free(client);
-}
-
-static struct connection *borrow(struct http_client *client)
-{
-	LOCK_SCOPE(&client->lock);
-
-	return client->idle_count ? client->idle[--client->idle_count] : connection_new();
-}
-
-static void give_back(struct http_client *client, struct connection *connection)
-{
-	LOCK_SCOPE(&client->lock);
-
-	if (client->idle_count < MAX_IDLE_CONNECTIONS)
-		client->idle[client->idle_count++] = connection;
-	else
-		connection_free(connection);
-}
-
-void http_response_free(struct http_response *response)
-{
-	for (size_t i = 0; i < HTTP_FIELD_COUNT; i++)
-		free(response->fields[i]);
-	free(response->url);
-	free(response->body.items);
-	*response = (struct http_response){ 0 };
+	return status == 408 || status == 429 || (status >= 500 && status != 501 && status != 507);
 }
 
 /* Only 307 and 308 ask for a body to be sent again. */
@@ -78,7 +43,7 @@ static bool is_redirect(const struct http_request *request, const struct http_re
 {
 	long status = response->status;
 
-	if (!response->fields[HTTP_LOCATION] || (request->body && request->body->secret))
+	if (!response->fields[HTTP_LOCATION] || request->form)
 		return false;
 	return status == 307 || status == 308 || (!request->body && status >= 301 && status <= 303);
 }
@@ -99,50 +64,191 @@ static int follow(struct http_response *response, struct layerfs_error *err)
 	return 0;
 }
 
-static void heed_retry_after(const struct http_response *response, struct patience *patience)
+static int start(struct attempt *attempt, struct connection *connection, struct layerfs_error *err)
 {
-	const char *text = response->fields[HTTP_RETRY_AFTER];
-	uint64_t seconds = text ? retry_after_parse(text, strlen(text), time(NULL)) : 0;
-
-	if (seconds)
-		patience->not_before_ns =
-			now_ns() + MIN(seconds, MAX_RETRY_AFTER_SECONDS) * 1000 * NS_PER_MS;
+	attempt->patience->traffic->requests++;
+	attempt->silent_since_ns = now_ns();
+	return connection_start(connection, pool_ca_file(attempt->client), attempt->request, err);
 }
 
-static int send_over(struct connection *connection, const char *ca_file,
-		     const struct http_request *request, struct http_response *response,
-		     struct patience *patience, struct layerfs_error *err)
+static int start_newest(struct attempt *attempt, struct layerfs_error *err)
 {
-	for (int hops = 0; hops <= MAX_REDIRECTS; hops++) {
-		int ret =
-			connection_exchange(connection, ca_file, request, response, patience, err);
+	struct connection *connection = pool_borrow(attempt->client, attempt->patience->failed_ns);
 
-		if (ret < 0)
+	attempt->open[NEWEST] = connection;
+	if (!connection)
+		return error_no_memory(err);
+	connection->began_ns = now_ns();
+	connection->redirects = 0;
+	connection->response.url = strdup(attempt->request->url);
+	return connection->response.url ? start(attempt, connection, err) : error_no_memory(err);
+}
+
+/* connection_step(), which follows redirects. */
+static int step(struct attempt *attempt, struct connection *connection, struct layerfs_error *err)
+{
+	int ret = connection_step(connection, attempt->request, err);
+
+	if (ret != 0 || !is_redirect(attempt->request, &connection->response))
+		return ret;
+	if (connection->redirects++ == MAX_REDIRECTS)
+		return error_set(err, -ELOOP, "more than %d redirects", MAX_REDIRECTS);
+	return follow(&connection->response, err)
+		       ?: start(attempt, connection, err)
+		       ?: CONNECTION_BUSY;
+}
+
+static void close_others(struct attempt *attempt)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(attempt->open); i++)
+		if (i != attempt->leader)
+			connection_free(TAKE_PTR(attempt->open[i]));
+}
+
+static void credit_moved(struct attempt *attempt, struct connection *connection)
+{
+	uint64_t moved = TAKE_VALUE(connection->moved, 0), now = now_ns();
+	uint64_t credit = MIN(moved * CREDIT_NS_PER_BYTE, now - attempt->silent_since_ns);
+
+	attempt->silent_since_ns += credit;
+	attempt->patience->since_ns += credit;
+}
+
+/* Returns what the leader has come to. A passing failure of an earlier request is old news. */
+static int step_all(struct attempt *attempt, struct layerfs_error *err)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(attempt->open); i++) {
+		struct connection *connection = attempt->open[i];
+		int ret;
+
+		if (!connection)
+			continue;
+		ret = step(attempt, connection, err);
+		if (connection->moved || ret != CONNECTION_BUSY)
+			attempt->leader = i;
+		credit_moved(attempt, connection);
+		if (connection->is_delivering) {
+			attempt->leader = i;
+			close_others(attempt);
 			return ret;
-		if (!is_redirect(request, response)) {
-			heed_retry_after(response, patience);
-			return 0;
 		}
-		ret = follow(response, err);
+		if (ret == CONNECTION_BUSY)
+			continue;
+		if (i == NEWEST || (ret == 0 && !status_is_busy(connection->response.status)))
+			return ret;
+		connection_free(TAKE_PTR(attempt->open[i]));
+		attempt->leader = NEWEST;
+	}
+	return CONNECTION_BUSY;
+}
+
+/* True for an upload, and for a whole file of which the caller already has the start. */
+static bool would_start_over(const struct attempt *attempt)
+{
+	const struct connection *leader = attempt->open[attempt->leader];
+
+	return attempt->request->body || (leader->is_delivering && leader->response.status == 200 &&
+					  !leader->response.fields[HTTP_CONTENT_RANGE]);
+}
+
+/* Waits a moment, unless it has been silent for too long. */
+static int wait_for_answer(struct attempt *attempt, struct layerfs_error *err)
+{
+	const struct http_request *request = attempt->request;
+	struct patience *patience = attempt->patience;
+	struct connection *leader = attempt->open[attempt->leader];
+	bool starts_over = would_start_over(attempt);
+	uint64_t grace_ms = request->work_bytes / WORK_BYTES_PER_MS +
+			    (status_is_success(leader->response.status) ? request->success_ms : 0);
+	uint64_t stall_ms = grace_ms + (starts_over ? patience_restart_ms(patience)
+						    : patience_stall_ms(patience));
+	int ret = patience_check(patience, grace_ms, err);
+
+	if (ret < 0)
+		return ret;
+	if ((now_ns() - attempt->silent_since_ns) / NS_PER_MS > stall_ms) {
+		patience->restarts += starts_over;
+		return error_set(err, REMOTE_AWAY, "no answer for %g s", (double)stall_ms / 1000);
+	}
+	connection_wait(leader);
+	return 0;
+}
+
+/* Leaves the requests that may yet be answered to the next try. */
+static void keep_pending(struct attempt *attempt)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(attempt->open) && kept < EARLIER; i++) {
+		const struct connection *connection = attempt->open[i];
+
+		if (!connection || connection->is_delivering || attempt->request->body ||
+		    (now_ns() - connection->began_ns) / NS_PER_MS > max_age_ms[kept])
+			continue;
+		pool_keep_pending(attempt->client, attempt->request, TAKE_PTR(attempt->open[i]));
+		kept++;
+	}
+}
+
+static uint64_t retry_after_seconds(const struct http_response *response)
+{
+	const char *text = response->fields[HTTP_RETRY_AFTER];
+
+	return text ? retry_after_parse(text, strlen(text), time(NULL)) : 0;
+}
+
+/* The leader has ended with @ret. */
+static int finish(struct attempt *attempt, int ret, struct http_response *response,
+		  struct layerfs_error *err)
+{
+	struct connection *leader = TAKE_PTR(attempt->open[attempt->leader]);
+	uint64_t took_ns = now_ns() - leader->began_ns;
+	int taken = connection_deliver(leader, attempt->request, err);
+	bool is_final = ret == 0 && !status_is_busy(leader->response.status);
+
+	*response = TAKE_VALUE(leader->response, (struct http_response){ 0 });
+	if (ret == 0)
+		pool_give_back(attempt->client, leader);
+	else
+		connection_free(leader);
+	if (!is_final)
+		keep_pending(attempt);
+	if (is_final && took_ns / NS_PER_MS > patience_stall_ms(attempt->patience))
+		patience_excuse(attempt->patience, took_ns);
+	patience_defer(attempt->patience, retry_after_seconds(response));
+	return taken < 0 ? taken : ret;
+}
+
+static int run(struct attempt *attempt, struct http_response *response, struct layerfs_error *err)
+{
+	int ret;
+
+	while ((ret = step_all(attempt, err)) == CONNECTION_BUSY) {
+		ret = wait_for_answer(attempt, err);
+		if (ret == REMOTE_AWAY)
+			keep_pending(attempt);
 		if (ret < 0)
 			return ret;
 	}
-	return error_set(err, -ELOOP, "more than %d redirects", MAX_REDIRECTS);
+	return finish(attempt, ret, response, err);
 }
 
 int http_send(struct http_client *client, const struct http_request *request,
 	      struct http_response *response, struct patience *patience, struct layerfs_error *err)
 {
-	struct connection *connection;
+	struct attempt attempt = { client, request, patience, .leader = NEWEST };
 	int ret;
 
 	http_response_free(response);
-	response->url = request->url ? strdup(request->url) : NULL;
-	connection = response->url ? borrow(client) : NULL;
-	if (!connection)
+	if (!request->url)
 		return error_no_memory(err);
-	ret = send_over(connection, client->ca_file, request, response, patience, err);
-	give_back(client, connection);
+	for (size_t i = 0; i < EARLIER && !request->body; i++)
+		attempt.open[i] = pool_take_pending(client, request);
+	ret = start_newest(&attempt, err) ?: run(&attempt, response, err);
+	for (size_t i = 0; i < ARRAY_SIZE(attempt.open); i++)
+		connection_free(attempt.open[i]);
+	if (ret == REMOTE_AWAY || ret == -ETIMEDOUT)
+		pool_distrust(client);
 	return ret;
 }
 
@@ -150,7 +256,7 @@ static int code_of_status(const struct http_response *response)
 {
 	long status = response->status;
 
-	if (status == 408 || status == 429 || (status >= 500 && status != 501 && status != 507))
+	if (status_is_busy(status))
 		return REMOTE_AWAY;
 	if (status == 404 || status == 410)
 		return -ENOENT;
@@ -161,14 +267,18 @@ static int code_of_status(const struct http_response *response)
 
 int http_check(const struct http_response *response, struct layerfs_error *err)
 {
+	uint64_t seconds = retry_after_seconds(response);
 	struct error_code code;
+	char wish[64] = "";
 
 	if (status_is_success(response->status))
 		return 0;
 	code = error_code_parse(response->body.items, response->body.count);
-	return error_set(err, code_of_status(response), "the server answered %ld%s%s%s",
+	if (seconds)
+		snprintf(wish, sizeof(wish), ", and asks to wait %" PRIu64 " s", seconds);
+	return error_set(err, code_of_status(response), "the server answered %ld%s%s%s%s",
 			 response->status, code.text[0] ? " " : "", code.text,
-			 response->redirected ? " after a redirect" : "");
+			 response->redirected ? " after a redirect" : "", wish);
 }
 
 bool http_link_expired(const struct http_response *response)

@@ -18,7 +18,6 @@ struct http_body {
 	int fd;
 	uint64_t offset, size;
 	struct progress *progress; /* counts them while they are sent, and for good once accepted */
-	bool secret;		   /* follows no redirect */
 };
 
 /* Copies @len of its bytes, from its byte number @at. */
@@ -65,6 +64,7 @@ struct http_request {
 	const char *headers[4]; /* up to the first NULL */
 	const char *range;	/* "0-9,20-29" */
 	struct http_credentials credentials;
+	const char *form; /* to POST instead of a body. It is secret, and follows no redirect. */
 	const struct http_body *body;
 	uint64_t work_bytes; /* that the server must go through before it answers */
 	uint64_t success_ms; /* for which the body of a success may be a mere trickle */
@@ -84,6 +84,9 @@ void http_client_free(struct http_client *client);
  * Returns 0 once a server has given a final answer, whatever its status. A failure that may pass is
  * REMOTE_AWAY; a bad certificate is -EKEYREJECTED, and no TLS where it is due -EPROTOTYPE.
  * @response must be zeroed or used before; free it in either case.
+ *
+ * Silence is REMOTE_AWAY after a few seconds, but a request without a body stays open. Sending the
+ * same again takes whichever answer comes first.
  */
 int http_send(struct http_client *client, const struct http_request *request,
 	      struct http_response *response, struct patience *patience, struct layerfs_error *err);

@@ -7,16 +7,19 @@
 
 #define FIRST_PAUSE_MS ((uint64_t)40)
 #define LONGEST_PAUSE_MS ((uint64_t)4000)
-#define FIRST_STALL_MS ((uint64_t)5000)
+#define STALL_MS ((uint64_t)3000)
+#define FIRST_RESTART_MS ((uint64_t)5000)
+#define MAX_RETRY_AFTER_SECONDS 60
+#define EXCUSED_TIMEOUTS 2
 #define STOP_POLL_NS (20 * NS_PER_MS)
 
 struct patience patience_fresh(const struct patience *terms)
 {
 	struct patience fresh = *terms;
 
-	fresh.since_ns = now_ns();
-	fresh.not_before_ns = 0;
-	fresh.failures = 0;
+	fresh.since_ns = fresh.tried_ns = now_ns();
+	fresh.not_before_ns = fresh.excused_ns = 0;
+	fresh.failures = fresh.restarts = 0;
 	return fresh;
 }
 
@@ -44,13 +47,44 @@ int patience_check(const struct patience *patience, uint64_t grace_ms, struct la
 	return 0;
 }
 
+/* Leaves time to ask a mirror. */
+static uint64_t within_timeout(const struct patience *patience, uint64_t ms)
+{
+	return patience->timeout_ms ? MIN(ms, patience->timeout_ms / 2) : ms;
+}
+
 uint64_t patience_stall_ms(const struct patience *patience)
 {
-	/* Leave time to ask a mirror. */
-	uint64_t first = patience->timeout_ms ? MIN(FIRST_STALL_MS, patience->timeout_ms / 2)
-					      : FIRST_STALL_MS;
+	return within_timeout(patience, STALL_MS);
+}
 
-	return first << MIN(patience->failures, 3);
+uint64_t patience_restart_ms(const struct patience *patience)
+{
+	return within_timeout(patience, FIRST_RESTART_MS) << 2 * MIN(patience->restarts, 3);
+}
+
+static uint64_t excusable_ns(const struct patience *patience, uint64_t ns)
+{
+	return MIN(ns, EXCUSED_TIMEOUTS * patience->timeout_ms * NS_PER_MS - patience->excused_ns);
+}
+
+void patience_excuse(struct patience *patience, uint64_t ns)
+{
+	uint64_t counted = now_ns() - patience->since_ns;
+	uint64_t excused = excusable_ns(patience, MIN(ns, counted));
+
+	patience->since_ns += excused;
+	patience->excused_ns += excused;
+}
+
+void patience_defer(struct patience *patience, uint64_t seconds)
+{
+	uint64_t ms = MIN(seconds, MAX_RETRY_AFTER_SECONDS) * 1000;
+
+	if (ms)
+		patience->not_before_ns =
+			now_ns() +
+			(patience->stubborn ? MIN(ms, LONGEST_PAUSE_MS) : ms) * NS_PER_MS;
 }
 
 void pause_ns(uint64_t ns)
@@ -73,12 +107,16 @@ static uint64_t next_pause_ns(const struct patience *patience)
 
 bool patience_retry(struct patience *patience, int *ret, struct layerfs_error *err)
 {
-	uint64_t until;
+	uint64_t until, asked_ns = 0;
 
 	if (*ret != REMOTE_AWAY)
 		return false;
-	until = now_ns() + next_pause_ns(patience);
+	patience->failed_ns = now_ns();
+	/* A try that was slow to fail has been a pause itself. */
+	until = patience->tried_ns + next_pause_ns(patience);
 	until = MAX(until, patience->not_before_ns);
+	if (!patience->stubborn && patience->not_before_ns > patience->failed_ns)
+		asked_ns = excusable_ns(patience, patience->not_before_ns - patience->failed_ns);
 	patience->failures++;
 
 	for (uint64_t now = now_ns();; now = now_ns()) {
@@ -86,7 +124,7 @@ bool patience_retry(struct patience *patience, int *ret, struct layerfs_error *e
 			*ret = error_set(err, -ECANCELED, "interrupted");
 			return false;
 		}
-		if (is_over(patience, 0)) {
+		if (is_over(patience, asked_ns / NS_PER_MS)) {
 			*ret = error_context(err, -ETIMEDOUT, "gave up after %g s",
 					     (double)patience->timeout_ms / 1000);
 			return false;
@@ -95,6 +133,8 @@ bool patience_retry(struct patience *patience, int *ret, struct layerfs_error *e
 			break;
 		pause_ns(MIN(until - now, STOP_POLL_NS));
 	}
+	patience_excuse(patience, asked_ns);
+	patience->tried_ns = now_ns();
 	patience->traffic->retries++;
 	return true;
 }

@@ -31,7 +31,10 @@ struct patience {
 
 	uint64_t since_ns;	/* the timeout counts from here */
 	uint64_t not_before_ns; /* as a server asked with Retry-After */
-	unsigned failures;
+	uint64_t excused_ns;	/* of waiting that the timeout has not counted */
+	uint64_t tried_ns;	/* when this try began */
+	uint64_t failed_ns;	/* when the last one failed. What is older is not used again. */
+	unsigned failures, restarts;
 };
 
 /* The same terms, with the clock started anew. */
@@ -40,8 +43,15 @@ struct patience patience_fresh(const struct patience *terms);
 /* -ECANCELED once stopped, or -ETIMEDOUT once the timeout and @grace_ms are over. */
 int patience_check(const struct patience *patience, uint64_t grace_ms, struct layerfs_error *err);
 
-/* How long one request may be silent before another is tried. It grows with each failure. */
+/* How long a request may be silent before another is tried. */
 uint64_t patience_stall_ms(const struct patience *patience);
+/* The same for one that must then start over. It grows with patience->restarts. */
+uint64_t patience_restart_ms(const struct patience *patience);
+
+/* The last @ns were spent on a slow answer. The timeout forgives twice its length in all. */
+void patience_excuse(struct patience *patience, uint64_t ns);
+/* Lengthens the next pause as a server asks, which is forgiven likewise. Guests wait less. */
+void patience_defer(struct patience *patience, uint64_t seconds);
 
 /*
  * For `do ret = ...; while (patience_retry(patience, &ret, err));`. After REMOTE_AWAY it pauses,

@@ -38,6 +38,18 @@ static int read_part_range(struct range_decoder *decoder, const char *text, size
 	return range_read_check_size(decoder->read, total, err);
 }
 
+/* Some proxies send a part with the status of a whole file. Others add the field to a whole file.
+ */
+static bool is_part(const struct http_response *response, const char *range)
+{
+	struct section part;
+	uint64_t total;
+
+	return response->status == 206 ||
+	       (content_range_parse(range, strlen(range), &part, &total) &&
+		(response->length == UNKNOWN_SIZE || response->length == part.size));
+}
+
 static int start_answer(struct range_decoder *decoder, const struct http_response *response,
 			struct layerfs_error *err)
 {
@@ -46,12 +58,11 @@ static int start_answer(struct range_decoder *decoder, const struct http_respons
 	struct range_read *read = decoder->read;
 
 	decoder->started = true;
-	decoder->multipart = response->status == 206 &&
-			     strncasecmp(type, MULTIPART_TYPE, strlen(MULTIPART_TYPE)) == 0;
+	decoder->multipart = strncasecmp(type, MULTIPART_TYPE, strlen(MULTIPART_TYPE)) == 0;
 	decoder->in_part = !decoder->multipart;
 	if (decoder->multipart)
 		return 0;
-	if (response->status == 206)
+	if (is_part(response, range))
 		return read_part_range(decoder, range, strlen(range), err);
 
 	/* Such a server may still honour one range at a time, as S3 does. */

@@ -107,41 +107,56 @@ static int read_tag_page(struct oci *oci, char **url, json_t **page, struct pati
 	return 0;
 }
 
-/* -ENOENT if none of them names the snapshot. */
-static int try_tags(struct oci *oci, const json_t *tags, const struct layerfs_id *id,
-		    size_t *searched, struct inventory *inventory, struct patience *patience,
-		    struct layerfs_error *err)
+struct search {
+	struct snapshot_visitor visitor;
+	struct inventory *inventory; /* of the snapshot that was visited last */
+	bool skips_id_tags;
+	size_t tags_tried;
+};
+
+static int try_tag(struct oci *oci, const char *tag, struct search *search,
+		   struct patience *patience, struct layerfs_error *err)
 {
-	for (size_t i = 0; i < json_array_size(tags) && *searched < MAX_SEARCHED_TAGS; i++) {
+	int ret = read_artifact(oci, tag, search->inventory, patience, err);
+
+	if (ret < 0)
+		return ret == REMOTE_AWAY || patience_has_ended(ret) ? ret : -ENOENT;
+	return search->visitor.visit(search->visitor.context, search->inventory, err);
+}
+
+static int try_tags(struct oci *oci, const json_t *tags, struct search *search,
+		    struct patience *patience, struct layerfs_error *err)
+{
+	for (size_t i = 0; i < json_array_size(tags) && search->tags_tried < MAX_SEARCHED_TAGS;
+	     i++) {
 		const char *tag = json_string_value(json_array_get(tags, i)) ?: "";
 		struct remote_name name = { .kind = REMOTE_OCI };
 		int ret;
 
-		if (string_starts(tag, ID_TAG_PREFIX) || remote_name_set_tag(&name, tag, NULL) < 0)
+		if ((search->skips_id_tags && string_starts(tag, ID_TAG_PREFIX)) ||
+		    remote_name_set_tag(&name, tag, NULL) < 0)
 			continue;
-		++*searched;
-		ret = read_artifact(oci, tag, inventory, patience, err);
-		if (ret == REMOTE_AWAY || patience_has_ended(ret) ||
-		    (ret == 0 && id_equal(&inventory->snapshot, id)))
+		search->tags_tried++;
+		ret = try_tag(oci, tag, search, patience, err);
+		if (ret != -ENOENT)
 			return ret;
 	}
 	return -ENOENT;
 }
 
-/* Another tool may have copied the artifact under its own tag alone. */
-static int search_tags(struct oci *oci, const struct layerfs_id *id, struct inventory *inventory,
-		       struct patience *patience, struct layerfs_error *err)
+static int search_tags(struct oci *oci, struct search *search, struct patience *patience,
+		       struct layerfs_error *err)
 {
 	CLEANUP(freep) char *url = strdup("tags/list");
-	size_t searched = 0;
 
 	if (!url)
 		return error_no_memory(err);
-	for (size_t i = 0; url && i < MAX_TAG_PAGES && searched < MAX_SEARCHED_TAGS; i++) {
+	for (size_t i = 0; url && i < MAX_TAG_PAGES && search->tags_tried < MAX_SEARCHED_TAGS;
+	     i++) {
 		json_auto_t *page = NULL;
 		int ret = read_tag_page(oci, &url, &page, patience, err)
-				  ?: try_tags(oci, json_object_get(page, "tags"), id, &searched,
-					      inventory, patience, err);
+				  ?: try_tags(oci, json_object_get(page, "tags"), search, patience,
+					      err);
 
 		if (ret != -ENOENT)
 			return ret;
@@ -149,15 +164,36 @@ static int search_tags(struct oci *oci, const struct layerfs_id *id, struct inve
 	return error_set(err, -ENOENT, "there is no such snapshot");
 }
 
+static int oci_search(struct remote *remote, const id_list *likely, struct snapshot_visitor visitor,
+		      struct patience *patience, struct layerfs_error *err)
+{
+	CLEANUP(inventory_free) struct inventory inventory = { 0 };
+	struct search search = { visitor, .inventory = &inventory };
+	int ret = -ENOENT;
+
+	for (size_t i = 0; ret == -ENOENT && i < likely->count; i++)
+		ret = try_tag(oci_of(remote), id_tag(&likely->items[i]).text, &search, patience,
+			      err);
+	return ret == -ENOENT ? search_tags(oci_of(remote), &search, patience, err) : ret;
+}
+
+static int has_id(void *id, const struct inventory *inventory, struct layerfs_error *err)
+{
+	(void)err;
+	return id_equal(&inventory->snapshot, id) ? 0 : -ENOENT;
+}
+
 static int oci_resolve(struct remote *remote, const char *tag, const struct layerfs_id *pin,
 		       struct inventory *inventory, struct patience *patience,
 		       struct layerfs_error *err)
 {
 	struct oci *oci = oci_of(remote);
+	struct search search = { { has_id, (void *)pin }, inventory, .skips_id_tags = true };
 	int ret = read_artifact(oci, *tag ? tag : id_tag(pin).text, inventory, patience, err);
 
+	/* Another tool may have copied the artifact under its own tag alone. */
 	if (ret == -ENOENT && !*tag && !oci->pushing)
-		return search_tags(oci, pin, inventory, patience, err);
+		return search_tags(oci, &search, patience, err);
 	return ret;
 }
 
@@ -184,6 +220,16 @@ static void set_link(struct oci *oci, const struct digest *digest, const char *u
 		link = &oci->links[oci->next_link++ % OCI_LINKS];
 	free(link->url);
 	*link = (struct oci_link){ *digest, url ? strdup(url) : NULL };
+}
+
+/* A link may lead to a page that has taken the blob's place. */
+static void oci_forget(struct remote *remote)
+{
+	struct oci *oci = oci_of(remote);
+	LOCK_SCOPE(&oci->lock);
+
+	for (size_t i = 0; i < OCI_LINKS; i++)
+		free(TAKE_PTR(oci->links[i].url));
 }
 
 static int oci_request(struct remote *remote, const struct remote_object *object,
@@ -264,6 +310,8 @@ const struct remote_ops oci_ops = {
 	.open = oci_open,
 	.close = oci_close,
 	.resolve = oci_resolve,
+	.search = oci_search,
+	.forget = oci_forget,
 	.ping = oci_ping,
 	.get = web_get,
 	.read = web_read,

@@ -19,6 +19,12 @@ struct upload {
 /* From put(): nothing had to be sent. */
 #define ALREADY_THERE 1
 
+/* Is shown one snapshot on a remote after another, for as long as it returns -ENOENT. */
+struct snapshot_visitor {
+	int (*visit)(void *context, const struct inventory *inventory, struct layerfs_error *err);
+	void *context;
+};
+
 /*
  * One for each back end. All are thread-safe. Those that read make one try, so that the caller can
  * turn to a mirror after REMOTE_AWAY. Those that write try until their patience ends.
@@ -32,6 +38,11 @@ struct remote_ops {
 	int (*resolve)(struct remote *remote, const char *tag, const struct layerfs_id *pin,
 		       struct inventory *inventory, struct patience *patience,
 		       struct layerfs_error *err);
+	/* Goes through its snapshots, the @likely ones first. NULL where paths find all objects. */
+	int (*search)(struct remote *remote, const id_list *likely, struct snapshot_visitor visitor,
+		      struct patience *patience, struct layerfs_error *err);
+	/* May be NULL. After a failure: drops what it has cached, since that may be to blame. */
+	void (*forget)(struct remote *remote);
 	/* 0 if a store or a registry answers there at all. */
 	int (*ping)(struct remote *remote, struct patience *patience, struct layerfs_error *err);
 	/* A whole object, into the empty @bytes. -ENOENT, or -EFBIG past @limit. */

@@ -1,6 +1,7 @@
 #include "layers/export.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 
 #include "layers/write/source_stack.h"
 #include "support/io.h"
@@ -62,6 +63,34 @@ static int write_batch(void *context, const struct page_batch *batch, struct lay
 	return 0;
 }
 
+/* Whatever the umask, or the mode of a file that was opened for us. Not everyone may change it. */
+static int make_private(int fd)
+{
+	struct stat st;
+
+	if (fstat(fd, &st) < 0)
+		return negative_errno();
+	if (S_ISREG(st.st_mode) && fchmod(fd, 0600) < 0 && errno != EPERM && errno != EOPNOTSUPP &&
+	    errno != ENOSYS)
+		return negative_errno();
+	return 0;
+}
+
+/* What was exported may be the only copy a moment later. A pipe has nothing to sync. */
+static int sync_output(int fd)
+{
+	return fsync(fd) < 0 && errno != EINVAL && errno != EROFS ? negative_errno() : 0;
+}
+
+/* One that may be written to but not read cannot be opened for this. */
+static int sync_directory_of(const char *path, struct layerfs_error *err)
+{
+	CLEANUP(closep) int fd = open(dirname(strdupa(path)), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int ret = fd >= 0 ? sync_output(fd) : errno == EACCES ? 0 : negative_errno();
+
+	return ret < 0 ? error_cause(err, ret, "cannot sync the directory of %s", path) : 0;
+}
+
 /* Seeking leaves zeros only at the end of a regular file. */
 static bool can_leave_holes(int fd)
 {
@@ -86,14 +115,19 @@ static int write_file(struct layerfs_snapshot *snapshot, const char *file, int f
 		ret = stack_source_new(stack, stack->length, NULL, &source, err);
 	if (ret < 0)
 		return ret;
+	ret = make_private(fd);
+	if (ret < 0)
+		return write_failure(&out, ret, err);
 	out.length = stack->length;
 	progress_expect(out.progress, out.length);
 	ret = source_drain(source, out.progress, write_batch, &out, err);
 	if (ret == 0)
 		ret = skip_to(&out, out.length, err);
-	if (ret == 0 && out.sparse && ftruncate(fd, lseek(fd, 0, SEEK_CUR)) < 0)
-		return write_failure(&out, negative_errno(), err);
-	return ret;
+	if (ret < 0)
+		return ret;
+	ret = out.sparse && ftruncate(fd, lseek(fd, 0, SEEK_CUR)) < 0 ? negative_errno()
+								      : sync_output(fd);
+	return ret < 0 ? write_failure(&out, ret, err) : 0;
 }
 
 int export_to_fd(struct layerfs_snapshot *snapshot, const char *file, int fd,
@@ -104,7 +138,7 @@ int export_to_fd(struct layerfs_snapshot *snapshot, const char *file, int fd,
 
 /* Writes beside @path and renames, so that no partial file ever has that name. */
 static int write_and_rename(struct layerfs_snapshot *snapshot, const char *file, const char *path,
-			    const struct stat *replaced, struct layerfs_error *err)
+			    struct layerfs_error *err)
 {
 	const char *slash = strrchr(path, '/');
 	CLEANUP(freep) char *temporary = NULL;
@@ -115,18 +149,15 @@ static int write_and_rename(struct layerfs_snapshot *snapshot, const char *file,
 		temporary = NULL;
 		return error_no_memory(err);
 	}
-	fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-		  replaced ? replaced->st_mode & 0777 : 0666);
+	fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return error_errno(err, "cannot create %s", path);
 	ret = write_file(snapshot, file, fd, path, err);
-	if (ret == 0 && replaced && fsync(fd) < 0)
-		ret = error_errno(err, "cannot write %s", path);
 	if ((close(fd) < 0 && ret == 0) || (ret == 0 && rename(temporary, path) < 0))
 		ret = error_errno(err, "cannot write %s", path);
 	if (ret < 0)
 		unlink(temporary);
-	return ret;
+	return ret < 0 ? ret : sync_directory_of(path, err);
 }
 
 static char *join(const char *directory, const char *name)
@@ -155,7 +186,7 @@ int export_file(struct layerfs_snapshot *snapshot, const char *file, const char 
 	struct stat st;
 
 	if (stat(destination, &st) < 0)
-		return write_and_rename(snapshot, file, destination, NULL, err);
+		return write_and_rename(snapshot, file, destination, err);
 	if (S_ISDIR(st.st_mode)) {
 		path = join(destination, strrchr(file, '/') ? strrchr(file, '/') + 1 : file);
 		if (path && stat(path, &st) == 0 && S_ISDIR(st.st_mode))
@@ -165,11 +196,28 @@ int export_file(struct layerfs_snapshot *snapshot, const char *file, const char 
 	if (S_ISREG(st.st_mode) && !names_descriptor(destination))
 		path = realpath(destination, NULL);
 	if (path)
-		return write_and_rename(snapshot, file, path, &st, err);
+		return write_and_rename(snapshot, file, path, err);
 	fd = open(destination, O_WRONLY | O_TRUNC | O_NOCTTY | O_CLOEXEC);
 	if (fd < 0)
 		return error_errno(err, "cannot open %s", destination);
 	return write_file(snapshot, file, fd, destination, err);
+}
+
+/* Makes those above it too. */
+static int make_private_directory(const char *path, struct layerfs_error *err)
+{
+	const char *parent = dirname(strdupa(path));
+	int ret = 0;
+
+	if (strcmp(parent, path) != 0 && access(parent, F_OK) < 0 && errno == ENOENT)
+		ret = make_private_directory(parent, err);
+	if (ret < 0)
+		return ret;
+	/* A name like new/. or new/../new is there by now. */
+	if (mkdir(path, 0700) < 0)
+		return errno == EEXIST ? 0 : error_errno(err, "cannot create %s", path);
+	chmod(path, 0700); /* only gives back what the umask took */
+	return sync_directory_of(path, err);
 }
 
 /* Returns 1 if it made the directory, and 0 if it found it empty. */
@@ -179,17 +227,16 @@ static int prepare_directory(const char *directory, struct layerfs_error *err)
 	struct dirent *entry;
 	int ret;
 
-	if (dir)
-		ret = next_entry(dir, &entry);
-	else
-		ret = errno == ENOENT ? make_directories(directory, 0777) : negative_errno();
+	if (!dir && errno == ENOENT && *directory)
+		return make_private_directory(directory, err) ?: 1;
+	ret = dir ? next_entry(dir, &entry) : negative_errno();
 	if (ret > 0)
 		return error_set(
 			err, -ENOTEMPTY,
 			"%s is not empty, and old files must not mix with a snapshot's; export "
 			"to a new or empty directory",
 			directory);
-	return ret < 0 ? error_cause(err, ret, "cannot export to %s", directory) : !dir;
+	return ret < 0 ? error_cause(err, ret, "cannot export to %s", directory) : 0;
 }
 
 static int export_entry(struct layerfs_snapshot *snapshot, const struct manifest_entry *entry,
@@ -200,8 +247,8 @@ static int export_entry(struct layerfs_snapshot *snapshot, const struct manifest
 	if (!path)
 		return error_no_memory(err);
 	if (!entry->is_directory)
-		return write_and_rename(snapshot, entry->path, path, NULL, err);
-	return mkdir(path, 0777) < 0 ? error_errno(err, "cannot create %s", path) : 0;
+		return write_and_rename(snapshot, entry->path, path, err);
+	return make_private_directory(path, err);
 }
 
 int export_tree(struct layerfs_snapshot *snapshot, const char *directory, struct layerfs_error *err)

@@ -76,7 +76,9 @@ const struct command export_command = {
 		"Writes all files of SNAPSHOT into DIR, which must be new or empty, or one FILE to "
 		"DEST, where - is standard output. Every page is checked before it is written, and "
 		"zero pages become holes where the destination can have them.\n"
-		"A file at DEST is replaced only once the new one is whole.",
+		"Guest memory holds secrets, so files get mode 0600 and new directories 0700. A "
+		"file at "
+		"DEST is replaced only once the new one is whole.",
 	.example = "layerfs export warm restored/\n"
 		   "layerfs export warm/memory - | zstd >warm.mem.zst",
 	.min_operands = 2,

@@ -1,12 +1,15 @@
 #include "fs/operations.h"
 
+#include <xxhash.h>
+
 #include "fs/cache/prefetch.h"
 #include "fs/daemon/connection.h"
 #include "fs/daemon/libfuse.h"
 #include "fs/open.h"
 #include "fs/report.h"
 
-#define FOR_EVER (365.0 * 24 * 60 * 60)
+#define YEAR ((uint64_t)365 * 24 * 60 * 60)
+#define FOR_EVER ((double)YEAR)
 #define READDIR_BYTES (8 * KIB)
 /* What the kernel takes for "not known" in a directory entry. */
 #define UNKNOWN_INODE 0xffffffff
@@ -21,12 +24,24 @@ static void reply_failure(fuse_req_t req, int code, const struct layerfs_error *
 	fuse_reply_err(req, -worker_fail(worker_of(req), code, err));
 }
 
+/*
+ * Tools like rsync take files of one size and one time, in whole seconds, for equal. So the time
+ * follows from the content alone: some second of the 40 years from 1981 on, which any archive
+ * holds.
+ */
+static time_t time_of(const struct mount_state *state, const struct node_key *key)
+{
+	if (key->kind < NODE_TAG)
+		return state->mounted_at;
+	return (time_t)(11 * YEAR + XXH3_64bits(key, sizeof(*key)) % (40 * YEAR));
+}
+
 /* Nothing in it ever changes but the blocks of a repaired stack: a new size would cut the cache. */
 static struct stat attributes_of(struct worker *worker, fuse_ino_t ino)
 {
 	const struct node_key *key = nodes_key(&worker->nodes, ino);
 	struct measures measures = nodes_measures(&worker->nodes, ino);
-	struct timespec time = { .tv_sec = worker->state->mounted_at };
+	struct timespec time = { .tv_sec = time_of(worker->state, key) };
 	mode_t type = key_file_type(key);
 
 	if (measures.blocks == BLOCKS_UNKNOWN)

@@ -1,6 +1,7 @@
-"""A slip on the command line destroys nothing, and creates nothing in the wrong place."""
+"""A slip on the command line destroys nothing, shows nothing and leaves nothing astray."""
 
 import os
+import time
 
 import harness
 from harness import PAGE, prose, tree_state
@@ -74,6 +75,39 @@ class Reading(harness.Case):
         self.assertRegex(counted, "would delete 1 snapshot, 1 layer")
         self.assertEqual(len(os.listdir(self.store / "layers")), 2)
         self.assertEqual(self.layerfs("gc").stdout, counted.replace("would delete", "deleted"))
+
+
+class Copies(harness.Case):
+    def test_size_and_time_tell_any_two_files_apart_in_every_mount(self):
+        def seen(mnt):
+            found = os.stat(mnt / "tags/cur/memory")
+            self.assertLess(found.st_mtime, time.time())
+            return found.st_size, int(found.st_mtime)
+
+        ids = [self.import_bytes(prose(PAGE, seed), f"t{seed}") for seed in range(4)]
+        rounds = []
+        for _ in range(2):
+            with self.mounted() as mnt:
+                rounds.append([self.layerfs("tag", name, "cur") and seen(mnt) for name in ids])
+        self.assertEqual(len(set(rounds[0])), len(ids))
+        self.assertEqual(rounds[0], rounds[1])
+
+    def test_exports_are_private_whatever_the_umask(self):
+        self.import_bytes(DATA, "vm", "--add", "disks/root=imported.bin")
+        for umask in (0, 0o277):
+            out = self.dir / f"out{umask}"
+            self.layerfs("export", "vm", out / "deep/er", umask=umask)
+            for name in ("old", "redirected", "descriptor"):
+                self.file(out / name, b"old").chmod(0o666)
+            for name in ("new", "old", "."):
+                self.layerfs("export", "vm/memory", out / name, umask=umask)
+            for name, destination in (("redirected", "-"), ("descriptor", "/dev/stdout")):
+                with open(out / name, "wb") as file:
+                    self.layerfs("export", "vm/memory", destination, stdout=file)
+            paths = [out, *out.rglob("*")]
+            self.assertEqual([path.read_bytes() for path in paths if path.is_file()], [DATA] * 7)
+            for path in paths:
+                self.assertEqual(path.stat().st_mode & 0o777, 0o700 if path.is_dir() else 0o600, path)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@
 #include "support/proc.h"
 
 #define KNOWN_FLAGS                                                                                \
-	(LAYERFS_IMPORT_DIFF | LAYERFS_IMPORT_DEDUP | LAYERFS_IMPORT_RAW | LAYERFS_IMPORT_IMAGE)
+	(LAYERFS_IMPORT_DIFF | LAYERFS_IMPORT_DEDUP | LAYERFS_IMPORT_RAW | LAYERFS_IMPORT_IMAGE |  \
+	 LAYERFS_IMPORT_RESIZE)
 
 /* A file or a directory of the imported tree, before it was read. */
 struct sighting {
@@ -49,6 +50,7 @@ static int add_source_file(const struct import *import, struct layerfs_error *er
 	struct input input = input_for(import, path, import->source_fd, import->source);
 
 	input.decompress = !(import->options->flags & LAYERFS_IMPORT_RAW);
+	input.trusts_holes = import->options->flags & LAYERFS_IMPORT_RAW;
 	if (import->options->flags & LAYERFS_IMPORT_DIFF) {
 		int ret = snapshot_stack(import->parent, path, &input.diff_parent, err);
 
@@ -273,6 +275,7 @@ int layerfs_import(struct layerfs_store *store, const char *source, const char *
 		&(struct draft_options){ .parent = import.parent,
 					 .compression = options->compression,
 					 .dedup = options->flags & LAYERFS_IMPORT_DEDUP,
+					 .resize = options->flags & LAYERFS_IMPORT_RESIZE,
 					 .images = options->flags & LAYERFS_IMPORT_IMAGE },
 		&import.draft, err);
 	/* The small files first, so that a mistake in one shows at once. */

@@ -18,6 +18,7 @@ static int parse_options(const struct invocation *call, added_files *files,
 		.flags = (option_given(call, "diff") ? LAYERFS_IMPORT_DIFF : 0) |
 			 (option_given(call, "dedup") ? LAYERFS_IMPORT_DEDUP : 0) |
 			 (option_given(call, "image") ? LAYERFS_IMPORT_IMAGE : 0) |
+			 (option_given(call, "resize") ? LAYERFS_IMPORT_RESIZE : 0) |
 			 (option_given(call, "raw") ? LAYERFS_IMPORT_RAW : 0),
 	};
 	if (options->name && manifest_check_path(options->name, err) < 0)
@@ -62,6 +63,9 @@ static const struct command_option import_options[] = {
 	{ .name = "diff",
 	  .help = "SOURCE is a sparse diff: its holes inherit from the parent, and its written "
 		  "bytes, zeros too, replace" },
+	{ .name = "resize",
+	  .help = "allow a pipe that is shorter than the parent's file, or a diff of another "
+		  "length" },
 	{ .name = "dedup",
 	  .help = "store no changed page that exists anywhere in the parent's bottom layer" },
 	COMPRESS_OPTION,
@@ -84,8 +88,11 @@ const struct command import_command = {
 		"durable by then; after a failure no tag has moved, and nothing is left that gc "
 		"would not clear.\n"
 		"SOURCE is a file, a block device, a directory tree, or - for standard input. A "
-		"zstd-compressed image is decompressed. Other compressed files, QEMU migration "
-		"streams and ELF cores are refused as memory, since no VMM can map them.\n"
+		"zstd-compressed image is decompressed. Other compressed files, archives, disk "
+		"images like qcow2, "
+		"migration streams and cores are refused as memory, since no VMM can map them.\n"
+		"A pipe that is empty, or shorter than the parent's file, is refused: its writer "
+		"may have died.\n"
 		"Importing the good bytes again, over the same parent, repairs a damaged layer.",
 	.example = "layerfs import guest.mem base --add state=guest.state\n"
 		   "layerfs import later.mem warm --parent base --add state=later.state",

@@ -166,7 +166,7 @@ static int write_start_of(struct draft *draft, const struct stack *longer, uint6
 	return ret < 0 ? ret : write_over(draft, NULL, NULL, source, stack, err);
 }
 
-/* Only at its end does a stream turn out shorter than its parent, and so to start a new stack. */
+/* A shorter file starts a new stack. A stream shows that late, and a diff needs its parent. */
 static int restart_stack(struct draft *draft, const char *path, uint64_t length,
 			 struct stack **stack, struct layerfs_error *err)
 {
@@ -204,8 +204,10 @@ int draft_add_source(struct draft *draft, const char *path, struct page_source *
 	int ret = add_path(draft, path, false, err);
 
 	if (ret == 0)
-		ret = draft_parent_stack(
-			draft, path, source->is_stream ? UINT64_MAX : source->length, &parent, err);
+		ret = draft_parent_stack(draft, path,
+					 source->is_stream || source->is_diff ? UINT64_MAX
+									      : source->length,
+					 &parent, err);
 	if (ret == 0)
 		ret = write_over(draft, path, parent, source, &stack, err);
 	if (ret == 0 && stack->length > source->length)
@@ -240,8 +242,13 @@ int draft_add_input(struct draft *draft, const char *path, const struct input *i
 		    struct layerfs_error *err)
 {
 	CLEANUP(source_freep) struct page_source *source = NULL;
-	int ret = input_open(input, &source, err);
+	const struct manifest_entry *parent = parent_file(draft, path);
+	struct input over_parent = *input;
+	int ret;
 
+	over_parent.parent_length = parent ? parent->length : 0;
+	over_parent.may_resize = draft->options.resize;
+	ret = input_open(&over_parent, &source, err);
 	return ret < 0 ? ret : draft_add_source(draft, path, source, err);
 }
 

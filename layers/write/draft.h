@@ -17,6 +17,7 @@ struct draft_options {
 	struct layerfs_snapshot *original;
 	struct layerfs_compression compression;
 	bool dedup;
+	bool resize; /* see LAYERFS_IMPORT_RESIZE */
 	bool images; /* record each file's Terrapin tree */
 };
 

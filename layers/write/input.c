@@ -62,28 +62,29 @@ int input_check_unchanged(const struct input *input, const struct stat *before,
 }
 
 /* Only some file systems keep a written page as data and an unwritten one as a hole. */
-static void warn_of_doubtful_holes(const struct input *input, const struct stat *st)
+static int check_holes_are_exact(const struct input *input, const struct stat *st,
+				 struct layerfs_error *err)
 {
+	const char *flaw = NULL;
 	struct statfs fs;
 	bool is_tmpfs;
 
 	if (fstatfs(input->fd, &fs) < 0)
-		return;
+		return error_errno(err, "cannot read %s", input->name);
 	is_tmpfs = fs.f_type == TMPFS_MAGIC;
 	if (fs.f_type != EXT4_SUPER_MAGIC && fs.f_type != XFS_SUPER_MAGIC && !is_tmpfs &&
 	    fs.f_type != BTRFS_SUPER_MAGIC && fs.f_type != F2FS_SUPER_MAGIC &&
 	    fs.f_type != OVERLAYFS_SUPER_MAGIC)
-		store_warn(
-			input->store,
-			"%s is on a file system that may turn written zeros into holes, or fill "
-			"holes, and either would corrupt a diff; write diffs to ext4, XFS or tmpfs",
-			input->name);
+		flaw = "that may turn written zeros into holes, or fill holes";
 	else if ((size_t)(is_tmpfs ? st->st_blksize : fs.f_bsize) > PAGE_BYTES)
-		store_warn(
-			input->store,
-			"%s is on a file system whose blocks are larger than a page, so holes next "
-			"to written pages read as written zeros, which would corrupt a diff",
-			input->name);
+		flaw = "whose blocks are larger than a page, so that holes read as written zeros";
+	if (!flaw)
+		return 0;
+	return error_set(
+		err, -EINVAL,
+		"the diff %s is on a file system %s; have the VMM write it to ext4, XFS or "
+		"tmpfs, or pass --raw if you know its holes to be exact",
+		input->name, flaw);
 }
 
 static bool has_unwritten_extents(int fd)
@@ -143,12 +144,14 @@ static int open_diff(const struct input *input, const struct stat *st, uint64_t 
 			input->name);
 	if (input->is_memory && sniff_check_memory(head, (size_t)len, input->name, err) < 0)
 		return -EINVAL;
-	if (length < input->diff_parent->length)
+	if (length != input->parent_length && !input->may_resize)
 		return error_set(err, -EINVAL,
-				 "the diff %s is shorter than its parent (%" PRIu64
+				 "the diff %s is %s than its parent (%" PRIu64
 				 " bytes against %" PRIu64
-				 "); it was cut, or belongs to another parent",
-				 input->name, length, input->diff_parent->length);
+				 "), so it was cut or belongs to another; if the guest's memory "
+				 "was resized, pass --resize",
+				 input->name, length < input->parent_length ? "shorter" : "longer",
+				 length, input->parent_length);
 	if (length > 0 && start == 0 && end == length)
 		return error_set(
 			err, -EINVAL,
@@ -156,7 +159,8 @@ static int open_diff(const struct input *input, const struct stat *st, uint64_t 
 			"holes, or it is a full image; import the original, or a full image "
 			"without --diff",
 			input->name);
-	warn_of_doubtful_holes(input, st);
+	if (!input->trusts_holes && check_holes_are_exact(input, st, err) < 0)
+		return -EINVAL;
 	return file_source_new(input, st, length, source, err);
 }
 

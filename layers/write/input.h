@@ -5,12 +5,15 @@
 #include "layers/write/source.h"
 
 struct input {
-	int fd;				   /* the caller's, and open as long as the source */
-	const char *name;		   /* for messages */
-	bool decompress;		   /* if it is zstd */
-	bool is_memory;			   /* refuse what is plainly something else */
-	const struct stack *diff_parent;   /* if it is a sparse diff */
-	const struct layerfs_store *store; /* for warnings and cancellation */
+	int fd;				 /* the caller's, and open as long as the source */
+	const char *name;		 /* for messages */
+	bool decompress;		 /* if it is zstd */
+	bool is_memory;			 /* refuse what is plainly something else */
+	const struct stack *diff_parent; /* if it is a sparse diff */
+	bool trusts_holes;		 /* of a diff, on any file system */
+	uint64_t parent_length;		 /* 0 without a parent */
+	bool may_resize; /* else a pipe is not shorter than that, and a diff just as long */
+	const struct layerfs_store *store; /* for cancellation */
 };
 
 /* Returns a descriptor of @path, or of standard input for "-". */

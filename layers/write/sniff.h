@@ -3,7 +3,8 @@
 
 #include <layerfs/common.h>
 
-#define SNIFF_BYTES ((size_t)32)
+#define SNIFF_BYTES ((size_t)512)
+#define LARGEST_WINDOW_LOG 31 /* as zstd --long can write */
 
 bool sniff_is_zstd(const uint8_t *head, size_t len);
 /* -EINVAL, with what the file called @name is and what to do about it. */

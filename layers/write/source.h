@@ -49,6 +49,7 @@ struct page_source {
 
 	uint64_t length; /* of the file in bytes */
 	bool is_stream;	 /* then @length is known only at the end */
+	bool is_diff;	 /* it needs its parent, also one that is longer */
 };
 
 /*

@@ -173,6 +173,7 @@ int file_source_new(const struct input *input, const struct stat *st, uint64_t l
 	file->source = (struct page_source){
 		.next = next, .load = load, .finish = finish, .free = release, .length = length
 	};
+	file->source.is_diff = input->diff_parent;
 	file->input = *input;
 	file->before = *st;
 	file->may_have_writer = may_have_writer(input->fd);

@@ -18,7 +18,8 @@ static int load(struct page_source *source, struct page_batch *batch, unsigned t
 	struct stack_source *from = CONTAINER_OF(source, struct stack_source, list.source);
 	struct reader **reader = &from->readers[thread];
 	uint64_t pages[BATCH_PAGES];
-	size_t count = 0;
+	size_t count = 0, excess = from->end * PAGE_BYTES - source->length;
+	int ret;
 
 	if (!*reader && reader_new(BLOB_WAIT, reader, err) < 0)
 		return -ENOMEM;
@@ -27,7 +28,11 @@ static int load(struct page_source *source, struct page_batch *batch, unsigned t
 	for (size_t i = 0; i < batch->run_count; i++)
 		for (uint64_t n = 0; n < batch->runs[i].count; n++)
 			pages[count++] = batch->runs[i].page + n;
-	return reader_gather(*reader, from->stack, batch->buffer, pages, count, err);
+	ret = reader_gather(*reader, from->stack, batch->buffer, pages, count, err);
+	/* A source that is shorter than its stack may end within a page. */
+	if (count > 0 && pages[count - 1] + 1 == from->end)
+		memset(batch->buffer + count * PAGE_BYTES - excess, 0, excess);
+	return ret;
 }
 
 static void release(struct page_source *source)

@@ -1,13 +1,16 @@
 /* Bytes that can be read only once and in order: a pipe, or a zstd-compressed image. */
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "layers/write/input.h"
 #include "layers/write/sniff.h"
+#include "layers/write/zstd_patch.h"
 
 #define CANCEL_POLL_MS 100
-#define LARGEST_WINDOW_LOG 31 /* as zstd --long can write */
+#define AS_THEY_ARE "or pass --raw to store these bytes as they are"
 
 struct stream_source {
 	struct page_source source;
@@ -19,6 +22,10 @@ struct stream_source {
 	bool inside_frame;
 	ZSTD_inBuffer pending; /* of @bytes */
 	uint8_t bytes[256 * KIB];
+
+	/* The start of what refill() has read, to find out why it does not decompress. */
+	uint64_t refilled;
+	uint8_t start[4 * MIB];
 };
 
 static struct stream_source *stream_of(struct page_source *source)
@@ -53,9 +60,13 @@ static int refill(struct stream_source *stream, size_t len, struct layerfs_error
 {
 	ssize_t got = read_input(stream, stream->bytes, len, err);
 
-	stream->pending =
-		(ZSTD_inBuffer){ .src = stream->bytes, .size = got > 0 ? (size_t)got : 0 };
-	return got < 0 ? (int)got : 0;
+	if (got < 0)
+		return (int)got;
+	stream->pending = (ZSTD_inBuffer){ .src = stream->bytes, .size = (size_t)got };
+	if (stream->refilled + (size_t)got <= sizeof(stream->start))
+		memcpy(stream->start + stream->refilled, stream->bytes, (size_t)got);
+	stream->refilled += (size_t)got;
+	return 0;
 }
 
 static ssize_t read_plain(struct stream_source *stream, uint8_t *buf, size_t len,
@@ -66,6 +77,33 @@ static ssize_t read_plain(struct stream_source *stream, uint8_t *buf, size_t len
 
 	memcpy(buf, stream->bytes, sniffed);
 	return got < 0 ? got : got + (ssize_t)sniffed;
+}
+
+static int refuse_zstd(const struct stream_source *stream, size_t code, struct layerfs_error *err)
+{
+	const bool may_be_patch = ZSTD_getErrorCode(code) == ZSTD_error_corruption_detected;
+	const bool can_tell = stream->refilled <= sizeof(stream->start);
+	const char *name = stream->input.name;
+
+	if (ZSTD_getErrorCode(code) == ZSTD_error_dictionary_wrong)
+		return error_set(
+			err, -EINVAL,
+			"%s is compressed with a zstd dictionary; decompress it into a pipe: "
+			"zstd -dc -D DICTIONARY FILE | layerfs import - TAG, " AS_THEY_ARE,
+			name);
+	if (may_be_patch && can_tell && zstd_is_patch(stream->start, stream->refilled))
+		return error_set(
+			err, -EINVAL,
+			"%s is a zstd patch, which needs the file that it was made from; apply "
+			"it: zstd -dc --long=31 --patch-from=OLD FILE | layerfs import - "
+			"TAG, " AS_THEY_ARE,
+			name);
+	return error_set(
+		err, -EINVAL,
+		"%s looks compressed with zstd, but it is %s%s (%s); fetch it again, " AS_THEY_ARE,
+		name, may_be_patch && !can_tell ? "a patch of --patch-from, or " : "",
+		ZSTD_isError(code) ? "damaged" : "truncated",
+		ZSTD_isError(code) ? ZSTD_getErrorName(code) : "it ends inside a frame");
 }
 
 static ssize_t read_compressed(struct stream_source *stream, uint8_t *buf, size_t len,
@@ -84,13 +122,7 @@ static ssize_t read_compressed(struct stream_source *stream, uint8_t *buf, size_
 			break;
 		left = ZSTD_decompressStream(stream->zstd, &out, in);
 		if (ZSTD_isError(left) || (in->size == 0 && left > 0 && out.pos == before))
-			return error_set(
-				err, -EINVAL,
-				"%s looks compressed with zstd, but it is %s (%s); fetch it "
-				"again, or pass --raw to store these bytes as they are",
-				stream->input.name, ZSTD_isError(left) ? "damaged" : "truncated",
-				ZSTD_isError(left) ? ZSTD_getErrorName(left)
-						   : "it ends inside a frame");
+			return refuse_zstd(stream, left, err);
 		stream->inside_frame = left > 0;
 	}
 	return (ssize_t)out.pos;
@@ -114,10 +146,32 @@ static int next(struct page_source *source, struct page_batch *batch, struct lay
 	return 0;
 }
 
+/* A pipe ends in the same way whether its writer has finished or died. */
+static int check_not_cut(const struct input *input, uint64_t length, struct layerfs_error *err)
+{
+	/* Ctrl-C ends the writer too. */
+	if (progress_advance(input->store->progress, 0, err) < 0)
+		return -ECANCELED;
+	if (length == 0)
+		return error_set(err, -EINVAL,
+				 "%s is empty; did the program that writes it fail? To store no "
+				 "bytes, name an empty file",
+				 input->name);
+	if (length < input->parent_length && !input->may_resize)
+		return error_set(
+			err, -EINVAL,
+			"%s is shorter than its parent's file (%" PRIu64 " bytes against %" PRIu64
+			"); did the program that writes it fail? If it is whole, pass --resize",
+			input->name, length, input->parent_length);
+	return 0;
+}
+
 static int finish(struct page_source *source, struct layerfs_error *err)
 {
 	struct stream_source *stream = stream_of(source);
 
+	if (!S_ISREG(stream->before.st_mode) && !S_ISBLK(stream->before.st_mode))
+		return check_not_cut(&stream->input, source->length, err);
 	return input_check_unchanged(&stream->input, &stream->before, err);
 }
 

@@ -6,6 +6,7 @@ import io
 import lzma
 import os
 import struct
+import tarfile
 import zipfile
 
 import harness
@@ -94,7 +95,9 @@ class SameResult(ImportCase):
             self.assert_same("-", input=form)
 
     def test_any_length(self):
-        for length in (0, 1, 3, PAGE - 1, PAGE + 1, MIB, MIB + 1):
+        self.import_bytes(b"", "empty")
+        self.assertEqual(self.exported("empty"), b"")
+        for length in (1, 3, PAGE - 1, PAGE + 1, MIB, MIB + 1):
             data = prose(length, length)
             self.assertEqual(self.import_bytes(data, "file"),
                              self.snapshot("import", "-", "pipe", input=data))
@@ -163,6 +166,80 @@ class Refused(ImportCase):
                 self.assert_refused("-", "t", input=data, message=f"{cause}.*--raw")
                 self.import_bytes(data, "raw", "--raw")
                 self.assert_same_bytes(self.exported("raw"), data)
+
+    def test_disk_images_and_archives_as_memory(self):
+        cases = [("cpio", b"070701" + b"0" * 600)]
+        for form in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+            with tarfile.open(self.dir / "odd", "w", format=form) as archive:
+                archive.add(self.file("state", b"registers"), "state")
+            cases.append(("tar", (self.dir / "odd").read_bytes()))
+        cases.append(("tar", self.command("tar", "--format=v7", "-c", "state", binary=True).stdout))
+        cases += [("qcow2", b"QFI\xfb\0\0\0\x03" + bytes(PAGE)), ("VMDK", b"KDMV" + bytes(PAGE)),
+                  ("VHDX", b"vhdxfile" + bytes(PAGE)), ("VHD", b"conectix" + bytes(PAGE)),
+                  ("VDI", b"<<< VM Disk Image >>>".ljust(64, b"\0") + b"\x7f\x10\xda\xbe")]
+        for cause, data in cases:
+            with self.subTest(cause):
+                self.assert_refused(self.file("odd", data), "t", message=f"odd is.*{cause}.*--raw")
+                self.assert_refused("-", "t", input=self.zstd(data), message=f"{cause}.*--raw")
+                self.snapshot("import", "odd", "kept", "--raw", "--add", "disks/root=odd")
+                self.assert_same_bytes(self.exported("kept", "disks/root"), data)
+
+    def test_zstd_patch_is_called_a_patch(self):
+        for changes in ({PAGE: b"changed"}, {0: noise(MIB, 7)}):
+            later = self.file("later", patched(IMAGE, changes))
+            patch = self.zstd(b"", "--patch-from", self.clean, later)
+            self.assert_refused(self.file("odd", patch), "t", message="odd is a zstd patch.*OLD")
+            self.assert_refused("-", "t", input=patch, message="is a zstd patch")
+        self.assert_refused(self.file("odd", patched(self.zstd(IMAGE), {12: bytes(99)})), "t",
+                            message="it is damaged")
+
+    def through_a_pipe(self, data):
+        """Each way to name one, as (name, options of the command)."""
+        yield "-", {"input": data}
+        yield "/dev/stdin", {"input": data}
+        self.file("piped", data)
+        os.mkfifo(self.dir / "fifo")
+        self.spawn("sh", "-c", "cat piped >fifo")
+        yield "fifo", {}
+        os.unlink(self.dir / "fifo")
+        fd = self.spawn("cat", "piped").stdout.fileno()
+        yield f"/dev/fd/{fd}", {"pass_fds": [fd]}
+
+    def test_empty_pipe(self):
+        for name, options in self.through_a_pipe(b""):
+            self.assert_refused(name, "base", message="is empty", **options)
+        for name, options in self.through_a_pipe(b""):
+            self.assert_refused(self.clean, "base", f"--add=state={name}", "--resize",
+                                message="is empty", **options)
+        self.assert_refused("-", "base", input=self.zstd(b""), message="is empty")
+        self.assert_refused("-", "base", message="standard input is empty")
+
+    def test_pipe_shorter_than_its_parent_unless_resized(self):
+        self.snapshot("import", self.clean, "base", "--add", f"state={self.clean}")
+        over, short = ("base", "--parent", "base"), IMAGE[:-1]
+        for name, options in self.through_a_pipe(short):
+            self.assert_refused(name, *over, message="shorter.*--resize", **options)
+        self.assert_refused("-", *over, input=self.zstd(short), message="shorter")
+        self.assert_refused(self.clean, *over, "--add=state=-", input=short, message="shorter")
+
+        expected = self.import_bytes(short, "t", "--parent", "base")
+        self.assertEqual(self.import_bytes(self.zstd(short), "t", "--parent", "base"), expected)
+        self.assertEqual(self.snapshot("import", "-", *over, "--resize", input=short), expected)
+
+    def test_diff_of_another_length_unless_resized(self):
+        for length, word in ((SIZE + PAGE, "longer"), (3 * PAGE + 5, "shorter")):
+            line = (self.sparse_file("diff", length, {PAGE: bytes(PAGE)}), "t", "--diff",
+                    "--parent", "base")
+            self.assert_refused(*line, message=f"{word}.*--resize")
+            whole = patched(IMAGE.ljust(length, b"\0")[:length], {PAGE: bytes(PAGE)})
+            self.assertEqual(self.snapshot("import", *line, "--resize"),
+                             self.import_bytes(whole, "whole", "--parent", "base"))
+
+    def test_diff_on_a_file_system_that_makes_holes_of_zeros(self):
+        self.import_bytes(patched(bytes(SIZE), {0: b"x"}), "diff")
+        line = (self.mount() / "tags/diff/memory", "t", "--diff", "--parent", "base")
+        self.assert_refused(*line, message="written zeros into holes.*--raw")
+        self.snapshot("import", *line, "--raw")
 
     def test_raw_keeps_zstd_as_it_is(self):
         packed = self.zstd(IMAGE)

@@ -92,14 +92,15 @@ class Chains(stores.MemoryCase):
         """Imports flat as a file, a pipe and a diff, as far as each applies."""
         source = flat.save(self.dir / "full")
         ways = [([source], {})]
-        if flat.length <= SMALL:
+        if 0 < flat.length <= SMALL:
             ways.append((["-"], {"input": source.read_bytes()}))
-        if parent and flat.length >= parent.flat.length:
+        if parent:
             diff = flat.save_diff(self.dir / "diff")
             if len(readers.data_pages(diff)) < flat.page_count:
                 ways.append(([diff, "--diff"], {}))
         self.rng.shuffle(ways)
         common = ["--raw"] + (["--parent", parent.id] if parent else []) + ["--dedup"] * dedup
+        common += ["--resize"] * bool(parent and flat.length != parent.flat.length)
         ids = {self.snapshot("import", *arguments, "new", *common, *self.any_compression(), **options)
                for arguments, options in ways}
         self.assertEqual(len(ids), 1, "the same bytes over the same parent got several IDs")

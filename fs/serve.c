@@ -45,7 +45,9 @@ static int start(struct worker *worker, struct layerfs_error *err)
 	};
 	int ret = lazy_attach(worker->store, &remotes, &worker->lazy, err);
 
-	contents_init(&worker->tree.contents, worker->store);
+	if (ret == 0)
+		ret = contents_init(&worker->tree.contents, worker->store,
+				    access_tenant(worker->tree.access), err);
 	if (ret == 0)
 		ret = nodes_init(&worker->nodes, worker->state, err);
 	if (ret == 0)

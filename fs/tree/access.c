@@ -10,7 +10,7 @@
 struct access {
 	struct layerfs_store *store;
 	const struct mount_options *options;
-	id_list only_snapshots, only_layers;
+	struct tenant *tenant; /* NULL without --only */
 
 	struct trust trust;
 	pthread_mutex_t lock;
@@ -47,10 +47,12 @@ static int add_layers_of(const struct layerfs_store *store, const struct layerfs
 	return ret;
 }
 
-int access_new(struct layerfs_store *store, const struct mount_options *options, bool is_reload,
+int access_new(struct layerfs_store *store, const struct mount_state *state, bool is_reload,
 	       struct access **out, struct layerfs_error *err)
 {
 	CLEANUP(access_freep) struct access *access = calloc(1, sizeof(*access));
+	const struct mount_options *options = &state->options;
+	int ret;
 
 	if (!access)
 		return error_no_memory(err);
@@ -58,8 +60,7 @@ int access_new(struct layerfs_store *store, const struct mount_options *options,
 	access->options = options;
 	pthread_mutex_init(&access->lock, NULL);
 	if (options->trust[0]) {
-		int ret = trust_load(&access->trust, options->trust, err);
-
+		ret = trust_load(&access->trust, options->trust, err);
 		/* To refuse the reload would leave the last key trusted. */
 		if (ret == -ENOKEY && is_reload)
 			log_line(LOG_WARNING, "%s holds no key, so nothing is trusted",
@@ -67,49 +68,62 @@ int access_new(struct layerfs_store *store, const struct mount_options *options,
 		else if (ret < 0)
 			return ret;
 	}
-	for (size_t i = 0; i < options->only_count; i++) {
-		int ret = add_layers_of(store, &options->only[i].id, &access->only_layers, err);
-
-		if (ret < 0)
-			return ret;
-		if (array_push(&access->only_snapshots, options->only[i].id) < 0)
-			return error_no_memory(err);
-	}
-	id_list_sort(&access->only_snapshots);
-	id_list_sort(&access->only_layers);
-	*out = TAKE_PTR(access);
-	return 0;
+	ret = options->only_count ? tenant_new(store, state, &access->tenant, err) : 0;
+	if (ret == 0)
+		*out = TAKE_PTR(access);
+	return ret;
 }
 
 void access_free(struct access *access)
 {
 	if (!access)
 		return;
-	free(access->only_snapshots.items);
-	free(access->only_layers.items);
+	tenant_free(access->tenant);
 	free(access->signed_snapshots.items);
 	free(access->signed_layers.items);
 	trust_clear(&access->trust);
 	free(access);
 }
 
-static bool is_limited(const struct access *access)
+struct tenant *access_tenant(const struct access *access)
 {
-	return access->options->only_count > 0;
+	return access->tenant;
 }
 
-static bool hides_snapshot(const struct access *access, const struct layerfs_id *id)
+static int refresh(struct access *access, struct layerfs_error *err)
 {
-	return (is_limited(access) && !id_list_find(&access->only_snapshots, id)) ||
-	       !store_has(access->store, AREA_SNAPSHOTS, id);
+	return access->tenant ? tenant_refresh(access->tenant, err) : 0;
+}
+
+/* As of the last refresh(). */
+static bool hides(const struct access *access, enum store_area area, const struct layerfs_id *id)
+{
+	if (access->tenant && !tenant_has(access->tenant, area, id))
+		return true;
+	return !store_has(access->store, area, id) &&
+	       !(area == AREA_LAYERS && store_has(access->store, AREA_PARTIAL, id));
+}
+
+static int check_shown(struct access *access, enum store_area area, const struct layerfs_id *id,
+		       struct layerfs_error *err)
+{
+	int ret;
+
+	if (!hides(access, area, id))
+		return 0;
+	ret = refresh(access, err);
+	if (ret == 0 && hides(access, area, id))
+		return error_set(err, -ENOENT, "no %s %s",
+				 area == AREA_LAYERS ? "layer" : "snapshot", id_hex(id).text);
+	return ret;
 }
 
 int access_snapshot(struct access *access, const struct layerfs_id *id, struct layerfs_error *err)
 {
-	if (hides_snapshot(access, id))
-		return error_set(err, -ENOENT, "no snapshot %s", id_hex(id).text);
-	if (!access->options->trust[0])
-		return 0;
+	int ret = check_shown(access, AREA_SNAPSHOTS, id, err);
+
+	if (ret < 0 || !access->options->trust[0])
+		return ret;
 	return snapshot_check_trust(access->store, id, &access->trust, err);
 }
 
@@ -124,7 +138,8 @@ static int find_signed_layers(struct access *access, struct layerfs_error *err)
 		const struct layerfs_id *id = &candidates.items[i];
 		const id_list sorted = { .items = access->signed_snapshots.items, .count = known };
 
-		if (!id_list_find(&sorted, id) && access_snapshot(access, id, NULL) == 0 &&
+		if (!id_list_find(&sorted, id) && !hides(access, AREA_SNAPSHOTS, id) &&
+		    access_snapshot(access, id, NULL) == 0 &&
 		    add_layers_of(access->store, id, &access->signed_layers, NULL) == 0 &&
 		    array_push(&access->signed_snapshots, *id) < 0)
 			ret = error_no_memory(err);
@@ -149,12 +164,10 @@ static int check_layer_trust(struct access *access, const struct layerfs_id *id,
 
 int access_layer(struct access *access, const struct layerfs_id *id, struct layerfs_error *err)
 {
-	if ((is_limited(access) && !id_list_find(&access->only_layers, id)) ||
-	    !(store_has(access->store, AREA_LAYERS, id) ||
-	      store_has(access->store, AREA_PARTIAL, id)))
-		return error_set(err, -ENOENT, "no layer %s", id_hex(id).text);
-	if (!access->options->trust[0])
-		return 0;
+	int ret = check_shown(access, AREA_LAYERS, id, err);
+
+	if (ret < 0 || !access->options->trust[0])
+		return ret;
 	threads_will_block();
 	return check_layer_trust(access, id, err);
 }
@@ -167,14 +180,14 @@ int access_image(struct access *access, const struct layerfs_id *image, struct l
 	int ret;
 
 	threads_will_block();
-	ret = image_claims_list(access->store, image, &claims, err);
+	ret = refresh(access, err) ?: image_claims_list(access->store, image, &claims, err);
 	if (ret < 0)
 		return ret;
 	ret = error_set(err, -ENOENT, "no image %s", id_hex(image).text);
 	for (size_t i = 0; i < claims.count; i++) {
 		const struct layerfs_id *claimant = &claims.items[i].snapshot;
 
-		if (hides_snapshot(access, claimant))
+		if (hides(access, AREA_SNAPSHOTS, claimant))
 			continue;
 		ret = access_snapshot(access, claimant, err);
 		if (ret == 0 && array_push(&allowed, *claimant) < 0)
@@ -189,15 +202,8 @@ int access_image(struct access *access, const struct layerfs_id *image, struct l
 int access_tag(struct access *access, const char *name, struct layerfs_id *id,
 	       struct layerfs_error *err)
 {
-	if (!is_limited(access) && tag_check_name(name, NULL) == 0)
-		return tag_read(access->store, name, id, err);
-	for (size_t i = 0; i < access->options->only_count; i++) {
-		if (strcmp(access->options->only[i].name, name) == 0) {
-			*id = access->options->only[i].id;
-			return 0;
-		}
-	}
-	return error_set(err, -ENOENT, "no tag '%s'", name);
+	return access->tenant ? tenant_tag(access->tenant, name, id, err)
+			      : tag_read(access->store, name, id, err);
 }
 
 static int each_image(struct access *access,
@@ -208,8 +214,21 @@ static int each_image(struct access *access,
 	int ret = image_claims_list(access->store, NULL, &claims, err);
 
 	for (size_t i = 0; ret == 0 && i < claims.count; i++)
-		if (!hides_snapshot(access, &claims.items[i].snapshot))
+		if (!hides(access, AREA_SNAPSHOTS, &claims.items[i].snapshot))
 			ret = visit(context, id_hex(&claims.items[i].image).text, err);
+	return ret;
+}
+
+static int each_of_tenant(struct access *access, enum store_area area,
+			  int (*visit)(void *context, const char *name, struct layerfs_error *err),
+			  void *context, struct layerfs_error *err)
+{
+	CLEANUP(array_freep) id_list ids = { 0 };
+	int ret = tenant_list(access->tenant, area, &ids, err);
+
+	for (size_t i = 0; ret == 0 && i < ids.count; i++)
+		if (!hides(access, area, &ids.items[i]))
+			ret = visit(context, id_hex(&ids.items[i]).text, err);
 	return ret;
 }
 
@@ -217,24 +236,19 @@ int access_each(struct access *access, enum store_area area,
 		int (*visit)(void *context, const char *name, struct layerfs_error *err),
 		void *context, struct layerfs_error *err)
 {
-	const id_list *ids = area == AREA_LAYERS ? &access->only_layers : &access->only_snapshots;
-	int ret = 0;
+	int ret;
 
 	threads_will_block();
+	ret = refresh(access, err);
+	if (ret < 0)
+		return ret;
 	if (area == AREA_IMAGES)
 		return each_image(access, visit, context, err);
-	if (!is_limited(access)) {
-		if (area == AREA_LAYERS)
-			ret = store_each(access->store, AREA_PARTIAL, visit, context, err);
-		return ret < 0 ? ret : store_each(access->store, area, visit, context, err);
-	}
-	if (area == AREA_TAGS) {
-		for (size_t i = 0; ret == 0 && i < access->options->only_count; i++)
-			if (access->options->only[i].name[0])
-				ret = visit(context, access->options->only[i].name, err);
-		return ret;
-	}
-	for (size_t i = 0; ret == 0 && i < ids->count; i++)
-		ret = visit(context, id_hex(&ids->items[i]).text, err);
-	return ret;
+	if (access->tenant && area == AREA_TAGS)
+		return tenant_each_tag(access->tenant, visit, context, err);
+	if (access->tenant)
+		return each_of_tenant(access, area, visit, context, err);
+	if (area == AREA_LAYERS)
+		ret = store_each(access->store, AREA_PARTIAL, visit, context, err);
+	return ret < 0 ? ret : store_each(access->store, area, visit, context, err);
 }

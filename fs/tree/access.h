@@ -1,7 +1,7 @@
 /* What a mount may show: everything, or what --only names, or what --trust vouches for. */
 #pragma once
 
-#include "fs/daemon/state.h"
+#include "fs/tree/tenant.h"
 
 /* Thread-safe. */
 struct access;
@@ -11,10 +11,13 @@ int access_resolve_only(struct layerfs_store *store, struct mount_options *optio
 			struct layerfs_error *err);
 
 /* A file of trusted keys that holds none is refused, unless @is_reload. */
-int access_new(struct layerfs_store *store, const struct mount_options *options, bool is_reload,
+int access_new(struct layerfs_store *store, const struct mount_state *state, bool is_reload,
 	       struct access **access, struct layerfs_error *err);
 void access_free(struct access *access);
 DEFINE_CLEANUP(struct access *, access_free)
+
+/* NULL without --only. */
+struct tenant *access_tenant(const struct access *access);
 
 /* -ENOENT for what is hidden or not in the store, -EBADMSG for what is not trusted. */
 int access_snapshot(struct access *access, const struct layerfs_id *id, struct layerfs_error *err);
@@ -26,7 +29,8 @@ int access_tag(struct access *access, const char *name, struct layerfs_id *id,
 int access_image(struct access *access, const struct layerfs_id *image, struct layerfs_id *snapshot,
 		 struct layerfs_error *err);
 
-/* Like store_each(), for the tags, snapshots, layers or images in view. Some come twice. */
+/* Like store_each(), for the tags, snapshots, layers or images in view. Some come twice,
+ * and a tag may be one that access_tag() refuses. */
 int access_each(struct access *access, enum store_area area,
 		int (*visit)(void *context, const char *name, struct layerfs_error *err),
 		void *context, struct layerfs_error *err);

@@ -12,15 +12,18 @@
 #define MAX_IDLE_NS 5000000000ULL
 #define BLOCK_BYTES 512
 
-void contents_init(struct contents *contents, struct layerfs_store *store)
+int contents_init(struct contents *contents, struct layerfs_store *store, struct tenant *tenant,
+		  struct layerfs_error *err)
 {
 	*contents = (struct contents){
 		.store = store,
+		.masks = tenant ? masks_new(store, tenant) : NULL,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.load_ended = PTHREAD_COND_INITIALIZER,
 	};
 	TAILQ_INIT(&contents->loading);
 	TAILQ_INIT(&contents->idle);
+	return tenant && !contents->masks ? error_no_memory(err) : 0;
 }
 
 static void content_free(struct content *content)
@@ -133,7 +136,10 @@ static int load_from_layer(struct content *content, const struct origin *origin,
 		return ret;
 	if (content->key.kind == NODE_EXTENTS)
 		return lines_of_extents(content->layer, &content->lines, err);
-	return stack_of_layer(content->layer, view, &content->stack, err);
+	ret = stack_of_layer(content->layer, view, &content->stack, err);
+	if (ret < 0 || !key_mask(&content->key))
+		return ret;
+	return mask_apply(content->cache->masks, key_mask(&content->key), content->stack, err);
 }
 
 uint64_t content_seek(const struct content *content, uint64_t offset, bool hole)

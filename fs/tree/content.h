@@ -8,6 +8,7 @@
 
 #include "fs/daemon/place.h"
 #include "fs/tree/lines.h"
+#include "fs/tree/mask.h"
 #include "layers/records/image.h"
 
 /* Immutable and thread-safe. Its kind says which members are set. */
@@ -29,6 +30,7 @@ struct content {
 
 struct contents {
 	struct layerfs_store *store;
+	struct masks *masks; /* NULL unless the mount is a tenant's */
 	pthread_mutex_t lock;
 	void *by_key;
 	TAILQ_HEAD(, content) idle; /* oldest first */
@@ -37,7 +39,9 @@ struct contents {
 	pthread_cond_t load_ended;
 };
 
-void contents_init(struct contents *contents, struct layerfs_store *store);
+/* @tenant is NULL for a mount that shows everything. */
+int contents_init(struct contents *contents, struct layerfs_store *store, struct tenant *tenant,
+		  struct layerfs_error *err);
 /* Frees what has long been idle. Open layers pin descriptors, and deleted files' space. */
 void contents_expire(struct contents *contents);
 

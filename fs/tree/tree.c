@@ -42,18 +42,25 @@ static int get_layer(struct tree *tree, const struct layerfs_id *id, struct cont
 	return content_get(&tree->contents, &place, content, err);
 }
 
-/* A layer without copies reads the same as a stack of it alone, so the two are one inode. */
-static int flat_of_layer(struct tree *tree, const struct layerfs_id *id, struct place *flat,
-			 struct layerfs_error *err)
+/*
+ * A layer's NODE_FLAT or NODE_PAGES. Without copies and hidden pages, the first reads the same as a
+ * stack of the layer alone, so the two are one inode.
+ */
+static int data_of_layer(struct tree *tree, enum node_kind kind, const struct layerfs_id *id,
+			 struct place *data, struct layerfs_error *err)
 {
 	CLEANUP(content_putp) struct content *content = NULL;
 	int ret = get_layer(tree, id, &content, err);
+	uint32_t mask = 0;
 
+	if (ret == 0 && tree->contents.masks)
+		ret = mask_number(tree->contents.masks, content->layer, &mask, err);
 	if (ret < 0)
 		return ret;
-	*flat = place_of(NODE_FLAT, id, TOP_ENTRY);
-	if (content->layer->copy_pages == 0)
-		flat->key = key_of_stack(id, 1, content->layer->index.length);
+	*data = place_of(kind, id, TOP_ENTRY);
+	if (kind == NODE_FLAT && content->layer->copy_pages == 0)
+		data->key = key_of_stack(id, 1, content->layer->index.length);
+	data->key = key_with_mask(data->key, mask);
 	return 0;
 }
 
@@ -147,8 +154,8 @@ int tree_child(struct tree *tree, const struct node_key *directory, const char *
 
 		if (!holds_fixed(directory, fixed) || strcmp(name, fixed->name) != 0)
 			continue;
-		if (fixed->kind == NODE_FLAT)
-			return flat_of_layer(tree, &directory->id, child, err);
+		if (fixed->kind == NODE_FLAT || fixed->kind == NODE_PAGES)
+			return data_of_layer(tree, fixed->kind, &directory->id, child, err);
 		*child = place_of(fixed->kind, directory->kind == NODE_ROOT ? NULL : &directory->id,
 				  TOP_ENTRY);
 		return 0;
@@ -247,37 +254,42 @@ int tree_measure(struct tree *tree, const struct place *place, struct measures *
 	return 0;
 }
 
-static int flat_of_origin(struct tree *tree, const struct origin *origin, struct place *flat,
+/* What the origin of @place has now by the name that led to it. */
+static int data_of_origin(struct tree *tree, const struct place *place, struct place *data,
 			  struct layerfs_error *err)
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL;
+	const struct origin *origin = &place->origin;
 	int ret;
 
 	if (origin->kind == ORIGIN_LAYER)
-		return flat_of_layer(tree, &origin->id, flat, err);
+		return data_of_layer(tree, place->key.kind == NODE_PAGES ? NODE_PAGES : NODE_FLAT,
+				     &origin->id, data, err);
 	ret = content_get_manifest(&tree->contents, &origin->id, &snapshot, err);
 	if (ret == 0 && origin->entry < snapshot->manifest->entry_count)
-		*flat = place_of_file(snapshot->manifest, origin->entry);
+		*data = place_of_file(snapshot->manifest, origin->entry);
 	return ret;
 }
 
 int tree_check_origin(struct tree *tree, const struct place *place, struct layerfs_error *err)
 {
 	const struct origin *origin = &place->origin;
-	struct place flat = { 0 };
+	struct place data = { 0 };
 	int ret = 0;
 
 	if (origin->kind == ORIGIN_SNAPSHOT)
 		ret = access_snapshot(tree->access, &origin->id, err);
 	else if (origin->kind == ORIGIN_LAYER)
 		ret = access_layer(tree->access, &origin->id, err);
-	if (ret < 0 || place->key.kind != NODE_STACK)
+	if (ret < 0 || !key_takes_mask(&place->key))
 		return ret;
 
-	/* A worker may have died while it changed the origin of this node. */
-	ret = flat_of_origin(tree, origin, &flat, err);
-	if (ret == 0 && key_compare(&flat.key, &place->key) != 0)
-		return error_set(err, -ENOENT, "%s has no such file", id_hex(&origin->id).text);
+	/* A worker may have died while it changed the origin of this node, or its mask has changed.
+	 */
+	ret = data_of_origin(tree, place, &data, err);
+	if (ret == 0 && key_compare(&data.key, &place->key) != 0)
+		return error_set(err, key_has_many_origins(&place->key) ? -ENOENT : -ESTALE,
+				 "%s has no such file", id_hex(&origin->id).text);
 	return ret;
 }
 

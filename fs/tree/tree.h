@@ -26,7 +26,10 @@ int tree_link_target(struct tree *tree, const struct node_key *link, char target
 /* A path of a file with data, through its origin, as a new string; or NULL. */
 char *tree_path_of_data(struct tree *tree, const char *mountpoint, const struct place *place);
 
-/* -ENOENT unless the origin of @place is in the store now, and is one of its key. */
+/*
+ * -ENOENT unless the origin of @place is in the store now, and is one of its key. -ESTALE if the
+ * kernel has to look its name up again.
+ */
 int tree_check_origin(struct tree *tree, const struct place *place, struct layerfs_error *err);
 
 /* Calls @visit with every name that tree_child() may find in @directory, and perhaps others. */

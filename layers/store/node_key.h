@@ -38,12 +38,18 @@ enum node_kind {
 /* Equal keys are one inode. It has no padding, and compares as bytes. */
 struct node_key {
 	uint32_t kind;	/* enum node_kind */
-	uint32_t entry; /* in the manifest */
+	uint32_t entry; /* in the manifest; or see key_with_mask() */
 	uint64_t detail;
 	struct layerfs_id id;
 };
 
 struct node_key key_of_stack(const struct layerfs_id *layers, size_t count, uint64_t length);
+
+/* The flat or pages of a layer with some pages hidden. The number 0 stands for no mask. */
+#define MAX_MASK_NUMBER (TOP_ENTRY - 1)
+bool key_takes_mask(const struct node_key *key);
+struct node_key key_with_mask(struct node_key key, uint32_t number);
+uint32_t key_mask(const struct node_key *key);
 
 /* Also a tsearch() comparison, of anything that begins with its key. */
 int key_compare(const void *a, const void *b);
@@ -51,5 +57,5 @@ int key_compare(const void *a, const void *b);
 /* By custom. */
 #define ROOT_INODE 1
 
-/* st_ino. It is the same in every mount. */
+/* st_ino. It is the same in every mount, under any mask. */
 uint64_t key_inode(const struct node_key *key);

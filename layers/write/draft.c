@@ -306,6 +306,8 @@ int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot *
 			  manifest->text, manifest->text_len, err);
 	if (ret == 0 && draft->options.images)
 		ret = image_draft_stage(&draft->images, manifest, draft->staging, err);
+	if (ret == 0 && draft->options.grant.grantee)
+		ret = grant_stage(draft->staging, &manifest->id, &draft->options.grant, err);
 	if (ret == 0 && tag)
 		ret = staging_put_tag(draft->staging, tag, &manifest->id, err);
 	if (ret == 0)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "layers/read/snapshot.h"
-#include "layers/store/staging.h"
+#include "layers/records/grant.h"
 #include "layers/write/source.h"
 
 struct draft;
@@ -17,8 +17,9 @@ struct draft_options {
 	struct layerfs_snapshot *original;
 	struct layerfs_compression compression;
 	bool dedup;
-	bool resize; /* see LAYERFS_IMPORT_RESIZE */
-	bool images; /* record each file's Terrapin tree */
+	bool resize;	    /* see LAYERFS_IMPORT_RESIZE */
+	struct grant grant; /* unless its grantee is 0 */
+	bool images;	    /* record each file's Terrapin tree */
 };
 
 /* @options may be NULL. */

@@ -1,15 +1,19 @@
 """Who gets into a mount, and what they find there."""
 
+import mmap
 import os
 import shutil
+import signal
 import subprocess
 import stat
 import tempfile
 import unittest
+from pathlib import Path
 
 import harness
-from harness import PAGE, prose, wait_for
-from mapping import LIBC
+from harness import LAYERFS, PAGE, mount_status, noise, patched, prose, wait_for
+from mapping import LIBC, drop_cache, map_lines, private_map
+from stand_in import StandIn
 
 OWNER, STRANGER = 65534, 61002  # fusermount3 needs the owner to have a name
 CLONE_NEWNS = 0x20000
@@ -53,6 +57,98 @@ class Only(harness.Case):
         for _ in range(2):
             self.assertEqual((mnt / "tags/mine/memory").read_bytes(), DATA + b"mine")
             self.layerfs("gc")
+
+
+def pages_of(data):
+    return {data[at:at + PAGE].ljust(PAGE, b"\0") for at in range(0, len(data), PAGE)}
+
+
+class TenantCase(harness.Case):
+    """'wiped' hides pages of its base and of its first delta, and moves one of the base's."""
+
+    BASE = prose(200 * PAGE + 9, 1)
+    WARM = patched(BASE, {60 * PAGE: noise(10 * PAGE, 2)})
+    WIPED = patched(WARM, {3 * PAGE: bytes(2 * PAGE), 62 * PAGE: noise(3 * PAGE, 3),
+                           130 * PAGE: BASE[4 * PAGE:5 * PAGE], 200 * PAGE: b"x" * 9})
+
+    def setUp(self):
+        super().setUp()
+        self.import_bytes(self.BASE, "base")
+        self.import_bytes(self.WARM, "warm", "--parent", "base")
+        self.wiped = self.import_bytes(self.WIPED, "wiped", "--parent", "warm", "--dedup", "--image")
+
+    def assert_gives_just(self, mnt, *shown):
+        """By any path, and through the cache or past it."""
+        expected = set().union(*map(pages_of, shown)) | {bytes(PAGE)}
+        paths = [*mnt.glob("layers/*/flat"), *mnt.glob("layers/*/pages"), *mnt.glob("images/*"),
+                 *mnt.glob("snapshots/*/LAYERS/memory/*/flat"), *mnt.glob("snapshots/*/memory")]
+        found = set()
+        for path in paths:
+            for mode in ("rb", "r+b"):
+                with open(path, mode, buffering=0) as file:
+                    found |= pages_of(file.readall())
+        self.assertEqual((len(found - expected), len(expected - found)), (0, 0))
+
+    def composed(self, mnt, tag, expected):
+        """A process that maps the files of the layers, and the address at which it does."""
+        vm = StandIn(self, [LAYERFS, "run", "--"])
+        address = vm.map_file(str(mnt / "tags" / tag / "memory"))
+        self.addCleanup(harness.stop, vm.process)
+        self.assertIn(f"{mnt}/layers/", Path(f"/proc/{vm.pid}/maps").read_text())
+        self.assert_same_bytes(vm.read(address, len(expected)), expected)
+        return vm, address
+
+    def replace_worker(self, mnt, number=signal.SIGKILL):
+        before = mount_status(mnt)
+        os.kill(before["supervisor_pid" if number == signal.SIGHUP else "worker_pid"], number)
+        wait_for(lambda: mount_status(mnt)["worker_pid"] != before["worker_pid"], "a new worker")
+
+
+class OverwrittenPages(TenantCase):
+    def test_no_path_gives_a_page_that_no_snapshot_shows(self):
+        with self.mounted("--record") as mnt:
+            for tag in ("base", "warm"):
+                (mnt / "tags" / tag / "memory").read_bytes()
+        with self.mounted("--only", "wiped") as mnt:
+            self.layerfs("warm", "--composed", "wiped")
+            self.assertGreater(mount_status(mnt)["pages_prefetched"], 0)
+            self.assert_gives_just(mnt, self.WIPED)
+        with self.mounted("--only", "wiped", "--only", "warm") as mnt:
+            self.assert_gives_just(mnt, self.WIPED, self.WARM)
+        with self.mounted() as mnt:
+            self.assert_gives_just(mnt, self.WIPED, self.WARM, self.BASE)
+
+    def test_composed_siblings_share_their_base_and_outlast_the_worker(self):
+        sibling = patched(self.BASE, {3 * PAGE: noise(PAGE, 4), 100 * PAGE: noise(PAGE, 5)})
+        self.import_bytes(sibling, "sibling", "--parent", "base")
+        mnt = self.mount("--only", "wiped", "--only", "sibling")
+        vms = [(*self.composed(mnt, "wiped", self.WIPED), self.WIPED)]
+        before = mount_status(mnt)["bytes_read"]
+        vms.append((*self.composed(mnt, "sibling", sibling), sibling))
+        self.assertLess(mount_status(mnt)["bytes_read"] - before, len(sibling) / 4)
+
+        self.replace_worker(mnt)
+        for vm, address, data in vms:
+            vm.libc("madvise", address, len(data), mmap.MADV_DONTNEED)
+        for path in mnt.glob("layers/*/[fp]*"):
+            drop_cache(path)
+        for vm, address, data in vms:
+            self.assert_same_bytes(vm.read(address, len(data)), data)
+        self.assert_gives_just(mnt, self.WIPED, sibling)
+
+    def test_a_repaired_snapshot_gets_no_zeros_that_were_cached_meanwhile(self):
+        before = set(self.store.glob("layers/*"))
+        sibling = patched(self.BASE, {100 * PAGE: noise(PAGE, 5)})
+        self.import_bytes(sibling, "sibling", "--parent", "base")
+        delta, = set(self.store.glob("layers/*")) - before
+        delta.rename(self.dir / "delta")
+        mnt = self.mount("--only", "wiped", "--only", "sibling")
+        with private_map(mnt / map_lines(mnt, "wiped")[0][2]) as base:
+            self.assertEqual(base[3 * PAGE:4 * PAGE], bytes(PAGE))
+            first, address = self.composed(mnt, "wiped", self.WIPED)
+            (self.dir / "delta").rename(delta)
+            self.composed(mnt, "sibling", sibling)
+            self.assert_same_bytes(first.read(address, len(self.WIPED)), self.WIPED)
 
 
 class Users(harness.Case):

@@ -1,0 +1,38 @@
+/*
+ * Grants: how a capture tells the --only mount that it went through to show its result. Each is a
+ * record of the snapshot, so it takes the right to write to the store, and gc deletes it.
+ */
+#pragma once
+
+#include <inttypes.h>
+
+#include "layers/store/staging.h"
+
+/* A grantee is a number that names one mount. It stands in that mount's status like this. */
+#define GRANTEE_KEY "grantee"
+#define GRANTEE_FORMAT "only-%016" PRIx64
+
+/* The grantee in the text of a mount's status, or 0 if that mount shows everything. */
+uint64_t grantee_of_status(const char *status);
+
+struct grant {
+	uint64_t grantee;
+	const char *tag; /* to show too; may be NULL */
+};
+
+int grant_stage(struct staging *staging, const struct layerfs_id *snapshot,
+		const struct grant *grant, struct layerfs_error *err);
+
+/* Adds the snapshots of all grants to @grantee, in no order and some twice. */
+int grant_list(const struct layerfs_store *store, uint64_t grantee, id_list *snapshots,
+	       struct layerfs_error *err);
+/* Like store_each(), with the tags of those grants. Some come twice. */
+int grant_each_tag(const struct layerfs_store *store, uint64_t grantee,
+		   int (*visit)(void *context, const char *tag, struct layerfs_error *err),
+		   void *context, struct layerfs_error *err);
+
+bool grant_exists(const struct layerfs_store *store, const struct layerfs_id *snapshot,
+		  const struct grant *grant);
+/* The snapshot that got @grant last. -ENOENT if none has it. */
+int grant_latest(const struct layerfs_store *store, const struct grant *grant,
+		 struct layerfs_id *snapshot, struct layerfs_error *err);

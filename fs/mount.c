@@ -155,7 +155,7 @@ int mount_store(struct layerfs_store *store, const char *path, const struct moun
 
 	ret = prepare_state(served.state, store, path, err);
 	if (ret == 0)
-		ret = access_new(store, served.state, false, &access, err);
+		ret = access_new(store, &served.state->options, false, &access, err);
 	if (ret == 0)
 		ret = attach(served.state, err);
 	if (ret < 0)

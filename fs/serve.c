@@ -43,11 +43,13 @@ static int start(struct worker *worker, struct layerfs_error *err)
 		.timeout_ms = worker->state->options.fetch_timeout * 1000ULL,
 		.fill = worker->state->options.fill,
 	};
+	struct tenant *tenant = access_tenant(worker->tree.access);
 	int ret = lazy_attach(worker->store, &remotes, &worker->lazy, err);
 
+	if (ret == 0 && tenant)
+		ret = tenant_start(tenant, worker->state, err);
 	if (ret == 0)
-		ret = contents_init(&worker->tree.contents, worker->store,
-				    access_tenant(worker->tree.access), err);
+		ret = contents_init(&worker->tree.contents, worker->store, tenant, err);
 	if (ret == 0)
 		ret = nodes_init(&worker->nodes, worker->state, err);
 	if (ret == 0)

@@ -164,7 +164,7 @@ int supervisor_resume(int state_fd, bool check_only, struct layerfs_error *err)
 	service_pass_descriptors(state, false);
 	ret = reopen_store(state, &store, err);
 	if (ret == 0)
-		ret = access_new(store, state, true, &access, err);
+		ret = access_new(store, &state->options, true, &access, err);
 	if (ret < 0) {
 		log_line(LOG_ERR, "%s", err->message);
 		return ret;

@@ -47,11 +47,10 @@ static int add_layers_of(const struct layerfs_store *store, const struct layerfs
 	return ret;
 }
 
-int access_new(struct layerfs_store *store, const struct mount_state *state, bool is_reload,
+int access_new(struct layerfs_store *store, const struct mount_options *options, bool is_reload,
 	       struct access **out, struct layerfs_error *err)
 {
 	CLEANUP(access_freep) struct access *access = calloc(1, sizeof(*access));
-	const struct mount_options *options = &state->options;
 	int ret;
 
 	if (!access)
@@ -68,7 +67,7 @@ int access_new(struct layerfs_store *store, const struct mount_state *state, boo
 		else if (ret < 0)
 			return ret;
 	}
-	ret = options->only_count ? tenant_new(store, state, &access->tenant, err) : 0;
+	ret = options->only_count ? tenant_new(store, options, &access->tenant, err) : 0;
 	if (ret == 0)
 		*out = TAKE_PTR(access);
 	return ret;

@@ -11,7 +11,7 @@ int access_resolve_only(struct layerfs_store *store, struct mount_options *optio
 			struct layerfs_error *err);
 
 /* A file of trusted keys that holds none is refused, unless @is_reload. */
-int access_new(struct layerfs_store *store, const struct mount_state *state, bool is_reload,
+int access_new(struct layerfs_store *store, const struct mount_options *options, bool is_reload,
 	       struct access **access, struct layerfs_error *err);
 void access_free(struct access *access);
 DEFINE_CLEANUP(struct access *, access_free)

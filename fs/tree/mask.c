@@ -104,10 +104,8 @@ static int add_snapshot(struct masks *masks, const struct layerfs_id *id, struct
 static int catch_up(struct masks *masks, struct layerfs_error *err)
 {
 	id_list *pending = &masks->pending;
-	int ret = masks->seen ? 0 : tenant_refresh(masks->tenant, err);
+	int ret = tenant_list_new(masks->tenant, &masks->seen, pending, err);
 
-	if (ret == 0)
-		ret = tenant_list_new(masks->tenant, &masks->seen, pending, err);
 	masks->has_damage = false;
 	for (size_t i = pending->count; ret == 0 && i-- > 0;) {
 		ret = add_snapshot(masks, &pending->items[i], err);

@@ -3,7 +3,9 @@
 #include <xxhash.h>
 
 #include "fs/daemon/threads.h"
+#include "layers/read/layer.h"
 #include "layers/records/grant.h"
+#include "layers/store/lease.h"
 #include "layers/store/tag.h"
 
 struct tenant {
@@ -16,15 +18,22 @@ struct tenant {
 	id_list snapshots, layers; /* sorted */
 };
 
-uint64_t tenant_grantee(const struct mount_state *state)
+/* The same in every worker. No two mounts share the inode of their state within one boot. */
+static uint64_t grantee_of(const struct mount_state *state)
 {
 	struct stat st = { 0 };
 	uint64_t hash;
 
-	/* No two mounts share the inode of their state, unless the host has booted in between. */
 	fstat(state->state_fd, &st);
 	hash = XXH3_64bits_withSeed(&st.st_ino, sizeof(st.st_ino), (uint64_t)state->mounted_at);
-	return XXH3_64bits_withSeed(state->mountpoint, strlen(state->mountpoint), hash) | 1;
+	return state->device * GRANTEES_PER_DEVICE + hash % GRANTEES_PER_DEVICE;
+}
+
+int tenant_start(struct tenant *tenant, const struct mount_state *state, struct layerfs_error *err)
+{
+	tenant->grantee = grantee_of(state);
+	return lease_announce_grantee(state->lease_fd, tenant->grantee, err)
+		       ?: tenant_refresh(tenant, err);
 }
 
 /* Hold the lock. */
@@ -50,8 +59,8 @@ static int add_snapshot(struct tenant *tenant, const struct layerfs_id *id,
 	return 0;
 }
 
-int tenant_new(struct layerfs_store *store, const struct mount_state *state, struct tenant **out,
-	       struct layerfs_error *err)
+int tenant_new(struct layerfs_store *store, const struct mount_options *options,
+	       struct tenant **out, struct layerfs_error *err)
 {
 	CLEANUP(tenant_freep) struct tenant *tenant = malloc(sizeof(*tenant));
 	int ret = 0;
@@ -59,11 +68,10 @@ int tenant_new(struct layerfs_store *store, const struct mount_state *state, str
 	if (!tenant)
 		return error_no_memory(err);
 	*tenant = (struct tenant){ .store = store,
-				   .options = &state->options,
-				   .grantee = tenant_grantee(state),
+				   .options = options,
 				   .lock = PTHREAD_MUTEX_INITIALIZER };
-	for (size_t i = 0; ret == 0 && i < state->options.only_count; i++)
-		ret = add_snapshot(tenant, &state->options.only[i].id, err);
+	for (size_t i = 0; ret == 0 && i < options->only_count; i++)
+		ret = add_snapshot(tenant, &options->only[i].id, err);
 	if (ret == 0)
 		*out = TAKE_PTR(tenant);
 	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
@@ -92,7 +100,7 @@ int tenant_refresh(struct tenant *tenant, struct layerfs_error *err)
 	for (size_t i = 0; ret == 0 && i < granted.count; i++) {
 		ret = add_snapshot(tenant, &granted.items[i], err);
 		/* A grant comes before its manifest, and one that is damaged hides no other. */
-		if (ret == -ENOENT || ret == -EBADMSG)
+		if (ret == -ENOENT || is_damage(ret))
 			ret = 0;
 	}
 	return ret;

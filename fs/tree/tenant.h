@@ -6,14 +6,13 @@
 /* Thread-safe. It only grows, so some of what it has may be gone from the store. */
 struct tenant;
 
-/* Which grants are for the mount of @state. Never 0, and the same in each of its workers. */
-uint64_t tenant_grantee(const struct mount_state *state);
-
-int tenant_new(struct layerfs_store *store, const struct mount_state *state, struct tenant **tenant,
-	       struct layerfs_error *err);
+int tenant_new(struct layerfs_store *store, const struct mount_options *options,
+	       struct tenant **tenant, struct layerfs_error *err);
 void tenant_free(struct tenant *tenant);
 DEFINE_CLEANUP(struct tenant *, tenant_free)
 
+/* For a new worker: lets captures find this mount, and finds those made so far. */
+int tenant_start(struct tenant *tenant, const struct mount_state *state, struct layerfs_error *err);
 /* Looks for new captures. The three calls below do not. */
 int tenant_refresh(struct tenant *tenant, struct layerfs_error *err);
 /* @area is AREA_SNAPSHOTS or AREA_LAYERS. */

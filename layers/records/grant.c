@@ -1,9 +1,12 @@
 #include "layers/records/grant.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <xxhash.h>
 
 #include "support/text.h"
+
+#define GRANTEE_FORMAT "only-%016" PRIx64
 
 /* "SNAPSHOT.GRANTEE.HASH". The record holds the tag, which may be too long for its name. */
 struct grant_name {
@@ -18,11 +21,6 @@ static struct grant_name name_of(const struct layerfs_id *snapshot, const struct
 		 id_hex(snapshot).text, grant->grantee,
 		 grant->tag ? (uint64_t)XXH3_64bits(grant->tag, strlen(grant->tag)) : 0);
 	return name;
-}
-
-uint64_t grantee_of_status(const char *status)
-{
-	return strtoull(string_after(status, "\n" GRANTEE_KEY " only-"), NULL, 16);
 }
 
 int grant_stage(struct staging *staging, const struct layerfs_id *snapshot,

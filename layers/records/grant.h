@@ -4,20 +4,11 @@
  */
 #pragma once
 
-#include <inttypes.h>
-
 #include "layers/store/staging.h"
 
-/* A grantee is a number that names one mount. It stands in that mount's status like this. */
-#define GRANTEE_KEY "grantee"
-#define GRANTEE_FORMAT "only-%016" PRIx64
-
-/* The grantee in the text of a mount's status, or 0 if that mount shows everything. */
-uint64_t grantee_of_status(const char *status);
-
 struct grant {
-	uint64_t grantee;
-	const char *tag; /* to show too; may be NULL */
+	uint64_t grantee; /* the mount, as lease_find_grantee() names it */
+	const char *tag;  /* to show too; may be NULL */
 };
 
 int grant_stage(struct staging *staging, const struct layerfs_id *snapshot,

@@ -10,6 +10,8 @@
 /* Past the bytes of the IDs, each device number has one. */
 #define FIRST_DEVICE_BYTE (GC_BYTE + 1 + ((off_t)1 << 62))
 #define DEVICE_BYTES ((off_t)1 << 32)
+/* Then each grantee has one, in the order of their devices. */
+#define FIRST_GRANTEE_BYTE (FIRST_DEVICE_BYTE + DEVICE_BYTES)
 
 static off_t byte_of(const struct layerfs_id *id)
 {
@@ -122,5 +124,30 @@ int lease_list_mounts(const char *store_path, device_list *devices)
 		start = end + 1;
 		end = DEVICE_BYTES;
 	}
+	return 0;
+}
+
+int lease_announce_grantee(int holder, uint64_t grantee, struct layerfs_error *err)
+{
+	int ret = lock_byte(holder, F_OFD_SETLK, F_RDLCK, FIRST_GRANTEE_BYTE + (off_t)grantee);
+
+	return ret < 0 ? error_cause(err, ret, "cannot tell the store that it is mounted") : 0;
+}
+
+int lease_find_grantee(const struct layerfs_store *store, dev_t device, uint64_t *grantee,
+		       struct layerfs_error *err)
+{
+	CLEANUP(closep) int fd = open_locks(store, O_RDONLY, err);
+	struct flock lock = { .l_type = F_WRLCK,
+			      .l_start = FIRST_GRANTEE_BYTE + (off_t)(device * GRANTEES_PER_DEVICE),
+			      .l_len = GRANTEES_PER_DEVICE };
+
+	if (fd < 0)
+		return fd;
+	if (fcntl(fd, F_OFD_GETLK, &lock) < 0)
+		return error_errno(err, "cannot ask store %s for its mounts", store->path);
+	*grantee = lock.l_type != F_UNLCK && lock.l_len == 1
+			   ? (uint64_t)(lock.l_start - FIRST_GRANTEE_BYTE)
+			   : 0;
 	return 0;
 }

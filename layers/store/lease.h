@@ -32,5 +32,16 @@ typedef ARRAY(dev_t) device_list;
 /* Adds the devices that serve a store: none, if it cannot be read. Returns 0 or -ENOMEM. */
 int lease_list_mounts(const char *store_path, device_list *devices);
 
+/*
+ * A grantee names one --only mount: its device times this, plus a remainder by which it differs
+ * from the mounts that had that device before.
+ */
+#define GRANTEES_PER_DEVICE ((uint64_t)1 << 29)
+
+int lease_announce_grantee(int holder, uint64_t grantee, struct layerfs_error *err);
+/* 0 if @device is not an --only mount of @store. */
+int lease_find_grantee(const struct layerfs_store *store, dev_t device, uint64_t *grantee,
+		       struct layerfs_error *err);
+
 /* For CLEANUP() on the descriptor of lease_exclude_gc() or lease_begin_gc(). */
 void lease_end_turnp(const int *fd);

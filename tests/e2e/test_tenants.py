@@ -151,6 +151,65 @@ class OverwrittenPages(TenantCase):
             self.assert_same_bytes(first.read(address, len(self.WIPED)), self.WIPED)
 
 
+class Captures(TenantCase):
+    def capture(self, vm, address, data, page, tag):
+        """Writes one page, and returns the new snapshot and its bytes."""
+        written = noise(PAGE, 1000 + page)
+        vm.write(address + page * PAGE, written)
+        return self.snapshot("capture", "--pid", vm.pid, tag), patched(data, {page * PAGE: written})
+
+    def test_a_chain_is_shown_in_its_own_mount_alone_and_by_every_worker(self):
+        mnt, other = self.mount("--only", "wiped"), self.mount("--only", "wiped", at="other")
+        shown, data, tag = {self.wiped: self.WIPED}, self.WIPED, "wiped"
+        for page, ending in ((1, None), (2, signal.SIGKILL), (7, signal.SIGHUP)):
+            vm, address = self.composed(mnt, tag, data)
+            tag = f"step-{page}"
+            snapshot, data = self.capture(vm, address, data, page, tag)
+            shown[snapshot] = data
+            if ending:
+                self.replace_worker(mnt, ending)
+            self.assert_same_bytes((mnt / "tags" / tag / "memory").read_bytes(), data)
+            for name in (f"tags/{tag}", f"snapshots/{snapshot}"):
+                self.assertRaises(FileNotFoundError, os.lstat, other / name)
+        self.assertCountEqual(os.listdir(mnt / "tags"), ["wiped", "step-1", "step-2", "step-7"])
+        self.assertCountEqual(os.listdir(mnt / "snapshots"), shown)
+        self.assert_gives_just(mnt, *shown.values())
+        self.assertEqual(os.listdir(other / "tags"), ["wiped"])
+        self.assert_gives_just(other, self.WIPED)
+
+    def test_only_its_own_captures_move_a_tag_and_gc_takes_the_untagged(self):
+        with self.mounted("--only", "wiped") as mnt:
+            vm, address = self.composed(mnt, "wiped", self.WIPED)
+            first, data = self.capture(vm, address, self.WIPED, 1, "wiped")
+            second, data = self.capture(vm, address, data, 2, "wiped")
+            imported = self.import_bytes(data + b"more", "imported", "--parent", "wiped")
+            self.layerfs("tag", "wiped", "alias")
+            for _ in ("as captured", "once somebody else has moved the tag"):
+                self.assertEqual((mnt / "tags/wiped").resolve().name, second)
+                self.layerfs("tag", "imported", "wiped")
+            self.assertEqual(os.listdir(mnt / "tags"), ["wiped"])
+            self.assertRaises(FileNotFoundError, os.lstat, mnt / "snapshots" / imported)
+            self.assertCountEqual(os.listdir(mnt / "snapshots"), [self.wiped, first, second])
+            self.layerfs("gc")
+            self.assertCountEqual(os.listdir(mnt / "snapshots"), [self.wiped, second])
+            self.assertEqual(len(os.listdir(self.store / "signatures")), 1)
+            self.layerfs("verify")
+            harness.stop(vm.process)
+        self.assertEqual(os.listdir(self.mount("--only", self.wiped) / "snapshots"), [self.wiped])
+
+    def test_a_capture_that_equals_a_hidden_snapshot_gets_no_cached_zeros(self):
+        self.import_bytes(self.BASE[:2 * PAGE], "small")
+        self.import_bytes(patched(self.BASE[:2 * PAGE], {0: noise(PAGE)}), "half", "--parent", "small")
+        self.import_bytes(noise(2 * PAGE, 9), "unrelated")
+        mnt = self.mount("--only", "half", "--only", "unrelated")
+        self.composed(mnt, "half", noise(PAGE) + self.BASE[PAGE:2 * PAGE])
+        self.assert_gives_just(mnt, noise(PAGE), self.BASE[PAGE:2 * PAGE], noise(2 * PAGE, 9))
+        vm, address = self.composed(mnt, "unrelated", noise(2 * PAGE, 9))
+        vm.write(address, self.BASE[:2 * PAGE])
+        self.snapshot("capture", "--pid", vm.pid, "again")
+        self.composed(mnt, "again", self.BASE[:2 * PAGE])
+
+
 class Users(harness.Case):
     @classmethod
     def setUpClass(cls):

@@ -1,5 +1,6 @@
 #include "vmm-glue/process/commit.h"
 
+#include "layers/store/lease.h"
 #include "layers/write/draft.h"
 #include "layers/write/writer.h"
 #include "support/error.h"
@@ -62,11 +63,23 @@ static void read_through_mount(const struct parent_fetcher *fetcher, const char 
 			return;
 }
 
+static int find_grant(const struct layerfs_store *store, const struct commit *commit,
+		      struct grant *grant, struct layerfs_error *err)
+{
+	struct stat mount = { .st_dev = commit->parent ? commit->parent->device : 0 };
+
+	if (!commit->parent && commit->cold_mount && stat(commit->cold_mount, &mount) < 0)
+		return error_errno(err, "cannot reach %s", commit->cold_mount);
+	grant->tag = commit->tag ?: commit->later_tag;
+	return lease_find_grantee(store, mount.st_dev, &grant->grantee, err);
+}
+
 int commit_write(struct layerfs_store *store, const struct commit *commit,
 		 struct layerfs_snapshot **snapshot, struct layerfs_error *err)
 {
 	const struct mount_fetcher mount = { { read_through_mount }, commit->parent };
-	struct draft_options options = { .compression = commit->compression };
+	struct draft_options options = { .compression = commit->compression,
+					 .resize = commit->resize };
 	struct guest_source source = { .commit = commit };
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *parent = NULL;
 	CLEANUP(draft_freep) struct draft *draft = NULL;
@@ -75,6 +88,8 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 	options.parent = parent;
 	if (commit->parent && commit->parent->mount)
 		options.fetcher = &mount.fetcher;
+	if (ret == 0)
+		ret = find_grant(store, commit, &options.grant, err);
 	if (ret == 0)
 		ret = draft_begin(store, &options, &draft, err);
 

@@ -23,9 +23,15 @@ struct commit {
 	const struct layerfs_import_file *added; /* further files that are on disk */
 	size_t added_count;
 	struct layerfs_compression compression;
-	const char *tag; /* may be NULL */
+	const char *tag;	/* may be NULL */
+	const char *later_tag;	/* in its place, one that the caller is going to set */
+	const char *cold_mount; /* for a base: the mount that is to show it; may be NULL */
+	bool resize;		/* see LAYERFS_IMPORT_RESIZE */
 };
 
-/* Where @store lacks what it needs of a lazily pulled parent, this has the mount fetch it. */
+/*
+ * Where @store lacks what it needs of a lazily pulled parent, this has the mount fetch it. An
+ * --only mount gets a grant to show the result.
+ */
 int commit_write(struct layerfs_store *store, const struct commit *commit,
 		 struct layerfs_snapshot **snapshot, struct layerfs_error *err);

@@ -158,6 +158,14 @@ bool string_starts(const char *text, const char *prefix)
 	return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+bool path_ends_with(const char *path, const char *tail)
+{
+	size_t len = strlen(path), tail_len = strlen(tail);
+
+	return len > tail_len && path[len - tail_len - 1] == '/' &&
+	       strcmp(path + len - tail_len, tail) == 0;
+}
+
 const char *string_after(const char *text, const char *label)
 {
 	const char *found = strstr(text, label);

@@ -29,6 +29,8 @@ struct size_text size_text(uint64_t bytes);
 /* A new string, or NULL without memory. */
 char *string_format(const char *format, ...) PRINTF_LIKE(1, 2);
 bool string_starts(const char *text, const char *prefix);
+/* Whether @path ends with a slash and @tail. */
+bool path_ends_with(const char *path, const char *tail);
 /* What follows the first @label in @text; "" if there is none. */
 const char *string_after(const char *text, const char *label);
 /* The value of an environment variable, or NULL if it is unset or empty. */

@@ -51,85 +51,111 @@ static int parse_regions(const struct invocation *call, region_list *regions,
 	return 0;
 }
 
-/* Unless --store says otherwise, a snapshot goes where its parent is served from. */
-static int open_parents_store(const struct invocation *call, const struct snapshot_file *parent,
-			      struct layerfs_store **store, struct layerfs_error *err)
-{
-	const char *usual = getenv("LAYERFS_STORE");
-	CLEANUP(freep) char *served = NULL;
-	struct invocation chosen = *call;
-	int ret = parent && !call->store ? mount_store_path(parent->mount, &served, err) : 0;
+/* What a capture holds open, in the order in which it lets go. */
+struct held {
+	struct layerfs_snapshot *snapshot;
+	struct subject subject;
+	struct lazy *lazy;
+	struct layerfs_store *store;
+};
 
-	if (ret < 0)
-		return error_context(err, ret, "name the store with --store");
-	if (served)
-		chosen.store = served;
-	ret = open_store(&chosen, store, err);
-	if (ret < 0 || !parent)
-		return ret;
-	if (!store_has(*store, AREA_SNAPSHOTS, &parent->id))
+static void held_release(struct held *held)
+{
+	layerfs_snapshot_close(held->snapshot);
+	subject_free(&held->subject);
+	lazy_detach(held->lazy);
+	layerfs_store_close(held->store);
+}
+
+/* Unless --store says otherwise, a snapshot goes where its parent is served from. */
+static int choose_store(const struct invocation *call, const struct subject *subject,
+			const char *usual, const char **path, struct layerfs_error *err)
+{
+	*path = call->store;
+	if (call->store || subject->ranges.count == 0)
+		return 0;
+	if (!subject->mount)
 		return error_set(err, -ENOENT,
-				 "store %s lacks the parent, %s; use the store that %s serves",
-				 (*store)->path, id_hex(&parent->id).text, parent->mount);
-	if (served && usual && strcmp(usual, served) != 0)
-		print_note(call, "capturing into %s, which %s serves", served, parent->mount);
+				 "process %d maps %s from no layerfs mount that is known here; "
+				 "name its store with --store",
+				 subject->pid, subject->ranges.items[0].path);
+	*path = subject->mount->store;
+	if (environment("LAYERFS_STORE") && (!usual || strcmp(usual, *path) != 0))
+		print_note(call, "capturing into %s, which the guest was restored from", *path);
 	return 0;
+}
+
+static int open_subject(const struct invocation *call, struct held *held, struct capture *capture,
+			struct layerfs_error *err)
+{
+	CLEANUP(layerfs_store_closep) struct layerfs_store *usual = NULL;
+	struct subject *subject = &held->subject;
+	struct invocation chosen = *call;
+	struct command command = *call->command;
+	const char *usual_path =
+		store_open(call->store, false, &usual, NULL) == 0 ? usual->path : NULL;
+	int ret = subject_find(subject, usual_path, err);
+
+	if (ret == 0)
+		ret = choose_store(call, subject, usual_path, &chosen.store, err);
+	if (ret < 0)
+		return ret;
+	/* A store that is not there has no parent. */
+	if (subject->ranges.count > 0)
+		command.missing_store = MISSING_STORE_FAILS;
+	chosen.command = &command;
+	/* A mount that can be asked fetches what a lazy parent lacks, with its own credentials. */
+	ret = subject->mount && subject->mount->path
+		      ? open_store(&chosen, &held->store, err)
+		      : open_fetching_store(&chosen, &held->store, &held->lazy, err);
+	capture->store = held->store;
+	capture->subject = subject;
+	return ret < 0 ? ret : subject_open(subject, held->store, err);
 }
 
 static int from_process(const struct invocation *call, struct capture capture,
 			struct layerfs_error *err)
 {
 	const char *text = option_value(call, "pid");
-	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
-	CLEANUP(array_freep) region_list regions = { 0 };
-	CLEANUP(subject_free) struct subject subject = { 0 };
-	pid_t pid;
+	CLEANUP(held_release) struct held held = { 0 };
 	int ret;
 
-	if (!parse_pid(text, &pid))
+	if (!parse_pid(text, &held.subject.pid))
 		return usage_error(err, "--pid takes the number of one process, not '%s'", text);
-	ret = parse_regions(call, &regions, err);
+	ret = parse_regions(call, &held.subject.given, err);
 	if (ret == 0)
-		ret = subject_of_process(&subject, pid, &regions, err);
+		ret = open_subject(call, &held, &capture, err);
 	if (ret == 0)
-		ret = open_parents_store(call, subject.parent, &store, err);
-	capture.store = store;
-	capture.subject = &subject;
+		ret = capture_process(&capture, &held.snapshot, err);
 	if (ret == 0)
-		ret = capture_process(&capture, &snapshot, err);
-	if (ret == 0)
-		print_snapshot_id(call, layerfs_snapshot_id(snapshot));
+		print_snapshot_id(call, layerfs_snapshot_id(held.snapshot));
 	return ret;
 }
 
 static int from_qemu(const struct invocation *call, struct capture capture,
 		     struct layerfs_error *err)
 {
-	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
 	CLEANUP(qmp_closep) struct qmp *qmp = NULL;
-	CLEANUP(subject_free) struct subject subject = { 0 };
+	CLEANUP(held_release) struct held held = { 0 };
 	struct qemu_machine machine;
 	uint64_t paused_ns = 0;
 	int ret = qmp_connect(option_value(call, "qmp"), &qmp, err);
 
 	if (ret == 0)
 		ret = qemu_machine_inspect(qmp, &machine, err);
+	if (ret < 0)
+		return ret;
+	held.subject = (struct subject){ .pid = qmp->pid,
+					 .ram_address = machine.memory.address,
+					 .ram_length = machine.memory.length };
+	ret = open_subject(call, &held, &capture, err);
 	if (ret == 0)
-		ret = subject_at_address(&subject, qmp->pid, machine.memory.address,
-					 machine.memory.length, err);
-	if (ret == 0)
-		ret = open_parents_store(call, subject.parent, &store, err);
-	capture.store = store;
-	capture.subject = &subject;
-	if (ret == 0)
-		ret = capture_qemu(&capture, qmp, &machine, &paused_ns, &snapshot, err);
+		ret = capture_qemu(&capture, qmp, &machine, &paused_ns, &held.snapshot, err);
 	if (ret < 0)
 		return ret;
 	if (paused_ns > 0)
 		print_note(call, "the guest was paused for %.1f ms", (double)paused_ns / 1e6);
-	print_snapshot_id(call, layerfs_snapshot_id(snapshot));
+	print_snapshot_id(call, layerfs_snapshot_id(held.snapshot));
 	return 0;
 }
 
@@ -159,7 +185,7 @@ static int run(const struct invocation *call, struct layerfs_error *err)
 static const struct command_option options[] = {
 	{ .name = "pid",
 	  .value = "PID",
-	  .help = "a paused VMM that was restored from a mount",
+	  .help = "a VMM that was restored from a mount",
 	  .completes = COMPLETE_PID },
 	{ .name = "qmp",
 	  .value = "SOCKET",
@@ -189,8 +215,9 @@ const struct command capture_command = {
 		"guest becomes a new base. The guest is left running or paused, as it was found. "
 		"Disks are not captured.\n"
 		"With --pid it takes the memory of any process that maps a snapshot's file "
-		"privately. Pause the guest first, and store the VMM's own state with --add. If "
-		"the process maps several snapshots, the error lists the --region of each.",
+		"privately, and stops its threads for the copy. To store the VMM's own state with "
+		"--add, pause the guest first. If the process maps several snapshots, or it is not "
+		"certain where the file lies, the error says which --region to give.",
 	.example = "layerfs capture --qmp /run/vm/qmp.sock warm\n"
 		   "layerfs capture --pid \"$(cat vmm.pid)\" step-2 --add state=vmm.state",
 	.options = options,

@@ -1,9 +1,13 @@
 """A process that makes a VMM's system calls when it is told to, and is idle in between."""
 
 import ctypes
+import fcntl
+import itertools
 import mmap
 import os
 import pickle
+import signal
+import struct
 import sys
 import threading
 import time
@@ -16,6 +20,10 @@ MADV_PAGEOUT = 21
 CLONE_NEWNS = 0x20000
 MS_BIND, MS_REC, MS_SLAVE = 0x1000, 0x4000, 0x80000
 MNT_DETACH = 2
+KVM_CREATE_VM, KVM_CREATE_VCPU, KVM_CREATE_IRQCHIP, KVM_RUN = 0xAE01, 0xAE41, 0xAE60, 0xAE80
+KVM_SET_MP_STATE, KVM_MP_STATE_HALTED = 0x4004AE99, 3
+IO_URING_SETUP, IO_URING_ENTER, IORING_OFF_SQES = 425, 426, 0x10000000
+IORING_OP_POLL_ADD, IORING_OP_READ = 6, 22
 
 
 class StandIn:
@@ -36,6 +44,9 @@ class StandIn:
 class Calls:
     def __init__(self):
         self._libc = ctypes.CDLL(None, use_errno=True)
+        self._threads, self._halt = [], threading.Event()
+        self.hands_over = False
+        sys.setswitchinterval(0.0005)
 
     def libc(self, name, *arguments):
         function = getattr(self._libc, name)
@@ -73,13 +84,85 @@ class Calls:
     def fill(self, address, byte, length):
         ctypes.memset(address, byte, length)
 
-    def keep_writing(self, address):
-        """Flips one bit, so that two looks at it agree half of the time."""
-        def flip():
-            while True:
-                ctypes.c_uint64.from_address(address).value ^= 1
-                time.sleep(0.001)
-        threading.Thread(target=flip, daemon=True).start()
+    def _repeat(self, step, pause=0):
+        def run():
+            for turn in itertools.count(1):
+                step(turn)
+                if self._halt.wait(pause) if pause else self._halt.is_set():
+                    return
+        self._threads.append(threading.Thread(target=run, daemon=True))
+        self._threads[-1].start()
+
+    def keep_counting(self, addresses, pause=0):
+        """A thread writes 1 to each address in turn, then 2, and so on."""
+        cells = [ctypes.c_uint64.from_address(address) for address in addresses]
+
+        def step(turn):
+            for cell in cells:
+                cell.value = turn
+        step(0)
+        self._repeat(step, pause)
+
+    def keep_ballooning(self, address):
+        """A thread maps a page of zeros there, writes a 1 to it, and begins again."""
+        def step(_):
+            self.fill(self.map_anonymous(mmap.PAGESIZE, at=address), 1, 1)
+        step(0)
+        self._repeat(step)
+
+    def keep_starting_threads(self):
+        def step(_):
+            thread = threading.Thread(target=time.sleep, args=(0,))
+            thread.start()
+            thread.join()
+        self._repeat(step)
+
+    def halt_threads(self):
+        self._halt.set()
+        while self._threads:
+            thread = self._threads.pop()
+            while thread.join(0.002) or thread.is_alive():
+                if signal.getsignal(signal.SIGUSR2) != signal.SIG_DFL:
+                    self._libc.tgkill(os.getpid(), thread.native_id, signal.SIGUSR2)
+        self._halt.clear()
+
+    def end_main_thread(self):
+        """Another thread takes the calls from here on."""
+        self.hands_over = True
+
+    def run_vcpu(self):
+        """Starts a KVM guest that halts for ever, inside KVM_RUN. halt_threads() pauses it."""
+        vm = self.libc("ioctl", self.open("/dev/kvm"), KVM_CREATE_VM, 0)
+        self.libc("ioctl", vm, KVM_CREATE_IRQCHIP, 0)
+        vcpu = self.libc("ioctl", vm, KVM_CREATE_VCPU, 0)
+        fcntl.ioctl(vcpu, KVM_SET_MP_STATE, struct.pack("I", KVM_MP_STATE_HALTED))
+        signal.signal(signal.SIGUSR2, lambda *_: None)
+        self._repeat(lambda _: self._libc.ioctl(vcpu, KVM_RUN, 0))
+        return self._threads[-1].native_id
+
+    def ring_new(self):
+        """An io_uring of one entry."""
+        params = ctypes.create_string_buffer(120)
+        self._ring = self.libc("syscall", IO_URING_SETUP, 1, params)
+        self._ring_tail = mmap.mmap(self._ring, mmap.PAGESIZE), struct.unpack_from("I", params, 44)[0]
+        self._ring_entry = mmap.mmap(self._ring, 64, offset=IORING_OFF_SQES)
+
+    def ring_submit(self, operation, path, address=0, length=0, flags=0):
+        queue, tail = self._ring_tail
+        self._ring_entry[:32] = struct.pack("BxxxiQQII", operation, self.open(path), 0, address,
+                                            length, flags)
+        struct.pack_into("I", queue, tail, struct.unpack_from("I", queue, tail)[0] + 1)
+        self.libc("syscall", IO_URING_ENTER, self._ring, 1, 0, 0, 0, 0)
+
+    def count_signals(self, number):
+        """Each delivery leaves a byte in a pipe, whose reading end is returned."""
+        reading, writing = os.pipe2(os.O_NONBLOCK)
+        signal.signal(number, lambda *_: None)
+        signal.set_wakeup_fd(writing)
+        return reading
+
+    def open(self, path):
+        return os.open(path, os.O_RDWR)
 
     def enter_jail(self, root):
         """As Firecracker's jailer does: no mount is left but those below `root`."""
@@ -99,13 +182,16 @@ class Calls:
         os.setuid(user)
 
 
-def serve():
-    calls = Calls()
+def serve(calls):
     while sys.stdin.buffer.peek(1):
         name, arguments, options = pickle.load(sys.stdin.buffer)
         pickle.dump(getattr(calls, name)(*arguments, **options), sys.stdout.buffer)
         sys.stdout.buffer.flush()
+        if calls.hands_over:
+            calls.hands_over = False
+            threading.Thread(target=serve, args=(calls,)).start()
+            ctypes.CDLL(None).pthread_exit(None)
 
 
 if __name__ == "__main__":
-    serve()
+    serve(Calls())

@@ -4,58 +4,21 @@ LAYERFS_SWAP=1 adds a test that gives the machine a swap file for a moment, as t
 """
 
 import mmap
-import os
 import re
-import signal
 from pathlib import Path
 
 import harness
+from capture_case import SIZE, Restored
 from harness import LAYERFS, MIB, PAGE, noise, patched, prose
 from stand_in import MADV_PAGEOUT, PROT_NONE, StandIn
 
-SIZE = 4 * MIB
-
-
-class Restored(harness.Case):
-    """The parent has a base, a hole, and a delta with data and with zeros."""
-
-    prefix = ()
-
-    def setUp(self):
-        super().setUp()
-        base = patched(prose(SIZE), {600 * PAGE: bytes(100 * PAGE)})
-        self.data = patched(base, {10 * PAGE: noise(4 * PAGE), 20 * PAGE: bytes(4 * PAGE)})
-        self.import_bytes(base, "base")
-        self.parent = self.import_bytes(self.data, "parent", "--parent", "base")
-        self.mnt = self.mount()
-        self.memory = self.mnt / "tags/parent/memory"
-        self.vmm = StandIn(self, self.prefix)
-
-    def map(self, length=SIZE, offset=0):
-        return self.vmm.map_file(self.memory, length, offset, at=self.vmm.reserve(length))
-
-    def capture(self, *arguments):
-        return self.snapshot("capture", "--pid", self.vmm.pid, "child", *arguments)
-
-    def refused(self, message, *arguments, status=1):
-        before = harness.tree_state(self.store)
-        done = self.layerfs("capture", "--pid", self.vmm.pid, "child", *arguments, status=status,
-                            message=message)
-        self.assertEqual(harness.tree_state(self.store), before)
-        return done.stderr
-
-    def assert_captures(self, expected, *arguments, message=r"\A\Z"):
-        done = self.layerfs("capture", "--pid", self.vmm.pid, "child", *arguments, message=message)
-        self.assert_same_bytes(self.exported("child"), expected)
-        imported = self.import_bytes(expected, "imported", "--parent", self.parent)
-        self.assertEqual(done.stdout, f"{harness.ID_PREFIX}{imported}\n")
-
-    def stop_vmm(self):
-        os.kill(self.vmm.pid, signal.SIGSTOP)
-        os.waitpid(self.vmm.pid, os.WUNTRACED)
-
 
 class Flat(Restored):
+    def assert_captures_there(self, expected, *regions):
+        """For a file whose ends do not show in the process."""
+        self.refused("cannot tell where .* a balloon may cover")
+        self.assert_captures(expected, *(f"--region={a}:{o}:{n}" for a, o, n in regions))
+
     def test_writes_zeros_and_rewrites(self):
         ram = self.map()
         changes = {5: b"base", 11 * PAGE: b"delta", 21 * PAGE: b"zero run", 650 * PAGE: b"hole",
@@ -76,20 +39,20 @@ class Flat(Restored):
         resident = re.findall(rf"{re.escape(str(self.mnt))}/.*?\nRss: +(\d+) kB", smaps, re.DOTALL)
         self.assertEqual(sum(map(int, resident)), 4)
 
-    if os.environ.get("LAYERFS_SWAP"):
-        def test_swapped_pages(self):
-            swap = self.file("swap", bytes(8 * MIB))
-            swap.chmod(0o600)
-            self.command("mkswap", swap)
-            self.command("swapon", swap)
-            self.addCleanup(self.command, "swapoff", swap)
-            ram, changes = self.map(), {0: noise(300 * PAGE, 1), 620 * PAGE: noise(50 * PAGE, 2)}
-            for offset, piece in changes.items():
-                self.vmm.write(ram + offset, piece)
-            self.vmm.libc("madvise", ram, SIZE, MADV_PAGEOUT)
-            status = Path(f"/proc/{self.vmm.pid}/status").read_text()
-            self.assertGreater(int(re.search(r"VmSwap:\s*(\d+) kB", status)[1]), 1000)
-            self.assert_captures(patched(self.data, changes))
+    def test_swapped_pages(self):
+        harness.need_variable("LAYERFS_SWAP")
+        swap = self.file("swap", bytes(8 * MIB))
+        swap.chmod(0o600)
+        self.command("mkswap", swap)
+        self.command("swapon", swap)
+        self.addCleanup(self.command, "swapoff", swap)
+        ram, changes = self.map(), {0: noise(300 * PAGE, 1), 620 * PAGE: noise(50 * PAGE, 2)}
+        for offset, piece in changes.items():
+            self.vmm.write(ram + offset, piece)
+        self.vmm.libc("madvise", ram, SIZE, MADV_PAGEOUT)
+        status = Path(f"/proc/{self.vmm.pid}/status").read_text()
+        self.assertGreater(int(re.search(r"VmSwap:\s*(\d+) kB", status)[1]), 1000)
+        self.assert_captures(patched(self.data, changes))
 
     def test_split_protected_and_dropped_mappings(self):
         ram = self.map()
@@ -106,7 +69,7 @@ class Flat(Restored):
             self.vmm.map_anonymous(count * PAGE, at=ram + page * PAGE)
         for offset in PAGE, 12 * PAGE, SIZE - 100:
             self.vmm.write(ram + offset, b"deflated")
-        self.assert_captures(self.vmm.read(ram, SIZE))
+        self.assert_captures_there(self.vmm.read(ram, SIZE), (ram, 0, SIZE))
 
     def test_two_regions_with_balloons_where_they_meet(self):
         low, high = self.map(3 * MIB), self.map(MIB, 3 * MIB)
@@ -114,14 +77,24 @@ class Flat(Restored):
         self.vmm.map_anonymous(7 * PAGE, at=high)
         for address in low, low + 3 * MIB - 4, high, high + 100 * PAGE:
             self.vmm.write(address, b"here")
-        self.assert_captures(self.vmm.read(low, 3 * MIB) + self.vmm.read(high, MIB))
+        self.assert_captures_there(self.vmm.read(low, 3 * MIB) + self.vmm.read(high, MIB),
+                                   (low, 0, 3 * MIB), (high, 3 * MIB, MIB))
 
     def test_part_of_a_file_keeps_the_rest_and_not_its_neighbours(self):
         space = self.vmm.reserve(SIZE)
         self.vmm.fill(self.vmm.map_anonymous(2 * MIB + PAGE, at=space), 0xEE, 2 * MIB + PAGE)
         ram = self.vmm.map_file(self.memory, MIB, MIB, at=space + MIB)
         self.vmm.write(ram, b"offset")
-        self.assert_captures(patched(self.data, {MIB: b"offset"}), message="does not map 3.0 MiB")
+        self.refused("cannot tell where .* has 3.0 MiB")
+        self.assert_captures(patched(self.data, {MIB: b"offset"}), f"--region={ram}:{MIB}:{MIB}",
+                             message="leave out 3.0 MiB")
+
+    def test_a_region_that_is_all_balloon_is_not_left_out(self):
+        low, high = self.map(3 * MIB), self.map(MIB, 3 * MIB)
+        self.vmm.write(self.vmm.map_anonymous(MIB, at=high), b"deflated")
+        self.refused("cannot tell where .* has 1.0 MiB")
+        self.assert_captures(self.data[:3 * MIB] + self.vmm.read(high, MIB),
+                             f"--region={low}:0:{3 * MIB}", f"--region={high}:{3 * MIB}:{MIB}")
 
     def test_the_parent_is_found_after_its_tag_has_moved_and_gc(self):
         self.vmm.write(self.map(), b"kept")
@@ -187,28 +160,26 @@ class Composed(Flat):
         self.assertIn(f"{self.mnt}/layers/", Path(f"/proc/{self.vmm.pid}/maps").read_text())
         return ram
 
+    def assert_captures_there(self, expected, *regions):
+        self.assert_captures(expected)
+
 
 class Doubts(Restored):
-    def test_a_balloon_merged_with_a_neighbour_is_a_guess_that_can_be_overruled(self):
-        ram = self.vmm.map_file(self.memory, at=self.vmm.reserve(SIZE + MIB))
-        self.vmm.map_anonymous(MIB + 8 * PAGE, at=ram + SIZE - 8 * PAGE)
-        self.assert_captures(self.vmm.read(ram, SIZE), message="32.0 KiB .* taken for a balloon")
-        self.assert_captures(self.data, "--region", f"{ram:#x}:0:{SIZE - 8 * PAGE}",
-                             message="does not map 32.0 KiB")
+    def test_a_balloon_that_has_merged_with_a_neighbour_is_not_guessed_at(self):
+        for length in 8 * PAGE, SIZE // 2:
+            ram = self.vmm.map_file(self.memory, at=self.vmm.reserve(SIZE + MIB))
+            self.vmm.map_anonymous(MIB + length, at=ram + SIZE - length)
+            self.vmm.write(ram + SIZE - 8, b"guest's and the neighbour's")
+            region = re.search(r"--region (\S+) if that is one piece", self.refused("balloon"))[1]
+            self.assert_captures(self.vmm.read(ram, SIZE), "--region", region)
+            self.vmm.libc("munmap", ram, SIZE + MIB)
 
-    def test_a_writing_process_is_refused_until_it_is_stopped(self):
-        ram = self.map()
-        self.vmm.keep_writing(ram)
-        for _ in range(5):
-            self.refused(f"still writing .* 'kill -STOP {self.vmm.pid}'")
-        self.stop_vmm()
-        with open(f"/proc/{self.vmm.pid}/mem", "rb") as memory:
-            self.assert_captures(os.pread(memory.fileno(), SIZE, ram))
-
-    def test_a_vmm_that_is_busy_elsewhere_counts_as_paused(self):
-        self.vmm.write(self.map(), b"paused")
-        self.vmm.keep_writing(self.vmm.map_anonymous(PAGE))
-        self.assert_captures(patched(self.data, {0: b"paused"}))
+    def test_a_neighbour_that_would_just_fill_the_file_is_not_taken(self):
+        ram = self.vmm.map_anonymous(SIZE, at=self.vmm.reserve(SIZE))
+        self.vmm.fill(ram, 0xEE, SIZE)
+        self.vmm.map_file(self.memory, MIB, at=ram)
+        region = re.search(r"or --region (\S+) for .* no balloon", self.refused("balloon"))[1]
+        self.assert_captures(self.data, "--region", region, message="leave out 3.0 MiB")
 
     def test_a_process_without_a_snapshot(self):
         self.vmm.map_file(self.file(f"snapshots/{self.parent}/memory", self.data))
@@ -229,7 +200,10 @@ class Doubts(Restored):
 
     def test_the_mount_names_the_store(self):
         self.vmm.write(self.map(), b"stored")
-        self.refused("lacks the parent", "--store", self.dir / "other")
+        other = self.dir / "other"
+        self.refused("there is no store", "--store", other)
+        self.import_bytes(noise(PAGE), "other", "--store", other)
+        self.refused(f"lacks the parent.* use {self.store}", "--store", other)
         self.layerfs("capture", "--pid", self.vmm.pid, "child", env={"LAYERFS_STORE": "unused"},
                      message=f"capturing into {self.store}")
         self.assert_same_bytes(self.exported("child"), patched(self.data, {0: b"stored"}))

@@ -295,7 +295,9 @@ class Machines(QemuCase):
             ([*more, "-device", "ivshmem-plain,memdev=more"], "RAM block '.*more'.* one backend"),
             ([*more, "-m", "slots=1,maxmem=1G", "-device", "pc-dimm,memdev=more"], "block 'more'"),
             (["-drive", "driver=null-co,if=none,id=disk", "-device", "nvme,drive=disk,serial=1"],
-             "cannot save a non-migratable device.*nvme"),
+             "cannot save this guest: non-migratable device.*nvme"),
+            (["-drive", f"file=fat:rw:{self.file('shared/file', b'').parent},format=raw,if=virtio"],
+             "cannot save this guest: .*vvfat"),
             (["-machine", "isapc"], "RAM block 'pc.rom'.* q35"),
             (["-incoming", "defer"], "status is 'inmigrate'"),
         ):

@@ -9,14 +9,14 @@
 
 struct capture {
 	struct layerfs_store *store; /* it must have the subject's parent */
-	const struct subject *subject;
+	struct subject *subject;
 	const char *tag;
 	const struct layerfs_import_file *added;
 	size_t added_count;
 	struct layerfs_compression compression;
 };
 
-/* -EBUSY if the process does not hold still. Its memory is only read. */
+/* Stops the process for the copy alone. -EBUSY if something else may write to its memory. */
 int capture_process(const struct capture *capture, struct layerfs_snapshot **snapshot,
 		    struct layerfs_error *err);
 

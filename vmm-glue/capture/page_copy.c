@@ -1,8 +1,10 @@
 #include "vmm-glue/capture/page_copy.h"
-#include "vmm-glue/process/pages.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
+
+#include "support/proc.h"
+#include "vmm-glue/process/pages.h"
 
 #define LARGEST_IN_RAM (512 * MIB)
 #define HUGE_PAGE_BYTES (2 * MIB)
@@ -61,6 +63,43 @@ static int scan(struct page_copy *copy, const struct subject *subject, struct la
 	return ret;
 }
 
+/* The runs that have bytes, with the process's pages in place of the file's. */
+static int locate_runs(const run_list *runs, const struct subject *subject, run_list *located,
+		       struct layerfs_error *err)
+{
+	const struct region *region = subject->regions.items;
+
+	for (size_t i = 0; i < runs->count; i++) {
+		struct source_run run = runs->items[i];
+
+		while (run.page >= region->page + region->count)
+			region++;
+		run.page += region->address / PAGE_BYTES - region->page;
+		if (!run.zero && array_push(located, run) < 0)
+			return error_no_memory(err);
+	}
+	return 0;
+}
+
+static int read_runs(struct page_copy *copy, const struct subject *subject,
+		     struct layerfs_error *err)
+{
+	CLEANUP(array_freep) run_list located = { 0 };
+	int ret = locate_runs(&copy->runs, subject, &located, err);
+
+	return ret
+		       ?: process_read(subject->pid, 0, located.items, located.count, copy->packed,
+				       err);
+}
+
+static bool has_swapped_pages(pid_t pid)
+{
+	CLEANUP(freep) char *status = NULL;
+
+	return proc_read(pid, "status", &status, NULL) == 0 &&
+	       strtol(string_after(status, "\nVmSwap:"), NULL, 10) > 0;
+}
+
 int page_copy_prepare(struct page_copy *copy, const struct subject *subject,
 		      const struct layerfs_store *store, struct layerfs_error *err)
 {
@@ -70,30 +109,63 @@ int page_copy_prepare(struct page_copy *copy, const struct subject *subject,
 		ret = make_room(copy, copy->len + copy->len / 8, store, err);
 	if (ret == 0 && copy->capacity <= LARGEST_IN_RAM)
 		madvise(copy->packed, copy->capacity, MADV_POPULATE_WRITE);
+	if (ret == 0 && has_swapped_pages(subject->pid))
+		read_runs(copy, subject, NULL);
 	return ret;
 }
 
 int page_copy_take(struct page_copy *copy, const struct subject *subject,
 		   const struct layerfs_store *store, struct layerfs_error *err)
 {
-	size_t next = 0, filled = 0;
 	int ret = scan(copy, subject, err);
 
 	if (ret == 0)
 		ret = make_room(copy, copy->len, store, err);
-	for (size_t i = 0; ret == 0 && i < subject->regions.count && next < copy->runs.count; i++) {
-		const struct region *region = &subject->regions.items[i];
-		const struct source_run *runs = &copy->runs.items[next];
-		size_t count = 0;
+	return ret ?: read_runs(copy, subject, err);
+}
 
-		while (next + count < copy->runs.count &&
-		       runs[count].page < region->page + region->count)
-			count++;
-		ret = process_read(subject->pid, region->address - region->page * PAGE_BYTES, runs,
-				   count, copy->packed + filled, err);
-		filled += packed_bytes(runs, count);
-		next += count;
+static bool same_runs(const run_list *a, const run_list *b)
+{
+	for (size_t i = 0; i < MIN(a->count, b->count); i++)
+		if (a->items[i].page != b->items[i].page ||
+		    a->items[i].count != b->items[i].count || a->items[i].zero != b->items[i].zero)
+			return false;
+	return a->count == b->count;
+}
+
+/* -EBUSY at the first difference. */
+static int compare_bytes(const struct page_copy *copy, const struct subject *subject,
+			 struct layerfs_error *err)
+{
+	CLEANUP(array_freep) run_list located = { 0 };
+	struct page_batch batch = { 0 };
+	struct runs_source batches;
+	int ret = locate_runs(&copy->runs, subject, &located, err);
+
+	runs_source_init(&batches, 0, located.items, located.count, copy->packed);
+	while (ret == 0 && (ret = source_next(&batches.source, &batch, err)) == 0) {
+		ret = process_read(subject->pid, 0, batch.runs, batch.run_count, batch.buffer, err);
+		if (ret == 0 &&
+		    memcmp(batch.buffer, batch.bytes, batch.page_count * PAGE_BYTES) != 0)
+			ret = -EBUSY;
 	}
+	free(batch.buffer);
+	return ret == PIPELINE_END ? 0 : ret;
+}
+
+int page_copy_check(const struct page_copy *copy, const struct subject *subject,
+		    struct layerfs_error *err)
+{
+	CLEANUP(array_freep) run_list runs = { 0 };
+	int ret = compare_bytes(copy, subject, err);
+
+	if (ret == 0)
+		ret = subject_scan(subject, &runs, err);
+	if (ret == -EBUSY || (ret == 0 && !same_runs(&copy->runs, &runs)))
+		return error_set(err, -EBUSY,
+				 "the memory of process %d changes while its threads are stopped; "
+				 "pause the device or the other process that writes to it",
+				 subject->pid);
 	return ret;
 }
 
@@ -101,18 +173,4 @@ void page_copy_free(struct page_copy *copy)
 {
 	release_room(copy);
 	free(copy->runs.items);
-}
-
-bool page_copy_equal(const struct page_copy *a, const struct page_copy *b)
-{
-	if (a->runs.count != b->runs.count)
-		return false;
-	for (size_t i = 0; i < a->runs.count; i++) {
-		const struct source_run *left = &a->runs.items[i], *right = &b->runs.items[i];
-
-		if (left->page != right->page || left->count != right->count ||
-		    left->zero != right->zero)
-			return false;
-	}
-	return memcmp(a->packed, b->packed, a->len) == 0;
 }

@@ -11,12 +11,13 @@ struct page_copy {
 	size_t len, capacity;
 };
 
-/* Optional, before a pause: makes room for what has changed so far, and faults that room in. */
+/* Optional, before a pause: makes room for what has changed so far, and brings it out of swap. */
 int page_copy_prepare(struct page_copy *copy, const struct subject *subject,
 		      const struct layerfs_store *store, struct layerfs_error *err);
 /* A large copy is backed by a nameless file in @store, so that it need not fit in RAM. */
 int page_copy_take(struct page_copy *copy, const struct subject *subject,
 		   const struct layerfs_store *store, struct layerfs_error *err);
+/* Reads it all again: -EBUSY unless @subject still has those pages, and so had them all at once. */
+int page_copy_check(const struct page_copy *copy, const struct subject *subject,
+		    struct layerfs_error *err);
 void page_copy_free(struct page_copy *copy);
-
-bool page_copy_equal(const struct page_copy *a, const struct page_copy *b);

@@ -1,78 +1,133 @@
 #include "vmm-glue/capture/parent.h"
 
-#include <limits.h>
-#include <sys/stat.h>
-
+#include "layers/read/piece.h"
+#include "layers/store/node_key.h"
 #include "support/error.h"
 #include "support/mount_table.h"
 
-static bool is_mapped_file(const char *path, const struct mapped_range *range)
+static bool has_inode(const struct manifest_entry *file, ino_t inode)
 {
-	struct layerfs_id id;
-	struct stat st;
+	const struct node_key key = key_of_stack(file->layers, file->layer_count, file->length);
 
-	return path_find_id(path, SNAPSHOTS_FOLDER, &id) && stat(path, &st) == 0 &&
-	       st.st_dev == range->device && st.st_ino == range->inode;
+	return !file->is_directory && key_inode(&key) == inode;
 }
 
-/* The process's path is one of its mount points, then a rest. We need not know where they part. */
-static bool find_below(const char *mount, const char *root, const struct mapped_range *range,
-		       char path[PATH_MAX])
+/* Equal files are one inode. Of those, the one that @path names, if it names any. */
+static const struct manifest_entry *find_file(const struct manifest *manifest, ino_t inode,
+					      const char *path)
 {
-	if (strcmp(root, "/") == 0)
-		root = "";
-	for (const char *rest = range->path;; rest = strchrnul(rest + 1, '/')) {
-		if (snprintf(path, PATH_MAX, "%s%s%s", mount, root, rest) < PATH_MAX &&
-		    is_mapped_file(path, range))
-			return true;
-		if (*rest == '\0')
-			return false;
+	const struct manifest_entry *found = NULL;
+
+	for (size_t i = 0; i < manifest->entry_count; i++) {
+		const struct manifest_entry *file = &manifest->entries[i];
+
+		if (has_inode(file, inode) &&
+		    (!found || (path_ends_with(path, file->path) &&
+				(!path_ends_with(path, found->path) ||
+				 strlen(file->path) > strlen(found->path)))))
+			found = file;
 	}
+	return found;
 }
 
-/* Tries each part of the file system that is mounted for @pid. */
-static bool find_in_mount(const char *mount, pid_t pid, const struct mapped_range *range,
-			  char path[PATH_MAX])
+/* True once @parent is open. */
+static bool try_snapshot(struct layerfs_store *store, const struct layerfs_id *id,
+			 const struct mapped_range *range, struct parent *parent)
+{
+	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
+	const struct manifest_entry *file;
+
+	if (snapshot_open_id(store, id, &snapshot, NULL) < 0)
+		return false;
+	file = find_file(snapshot_manifest(snapshot), range->inode, range->path);
+	if (!file)
+		return false;
+	parent->file = (struct snapshot_file){ .id = *id,
+					       .name = file->path,
+					       .length = file->length,
+					       .device = range->device,
+					       .inode = range->inode,
+					       .fd = -1 };
+	parent->snapshot = TAKE_PTR(snapshot);
+	return true;
+}
+
+/* A jail's table of mounts tells which snapshots are bound into it. */
+static bool try_bound(struct layerfs_store *store, pid_t pid, const struct mapped_range *range,
+		      struct parent *parent)
 {
 	CLEANUP(freep) char *table = NULL;
-	struct mount_entry theirs;
+	struct mount_entry mount;
+	struct layerfs_id id;
+	char root[PATH_MAX];
 
-	if (find_below(mount, "/", range, path))
-		return true;
-	if (mount_table_read(pid, &table) < 0)
-		return false;
-	for (char *rest = table; mount_table_next(&rest, &theirs);)
-		if (theirs.device == range->device && find_below(mount, theirs.root, range, path))
+	mount_table_read(pid, &table);
+	for (char *rest = table; mount_table_next(&rest, &mount);) {
+		snprintf(root, sizeof(root), "%s/", mount.root);
+		if (mount.device == range->device && path_find_id(root, SNAPSHOTS_FOLDER, &id) &&
+		    try_snapshot(store, &id, range, parent))
 			return true;
+	}
 	return false;
 }
 
-int parent_open(pid_t pid, const struct mapped_range *range, struct snapshot_file **file,
-		struct layerfs_error *err)
+/* Any snapshot that has the file will do, but the one that was meant has the likeliest others. */
+static int find_snapshot(struct layerfs_store *store, pid_t pid, const struct mapped_range *range,
+			 struct parent *parent, struct layerfs_error *err)
 {
-	CLEANUP(freep) char *table = NULL;
-	struct mount_entry ours;
-	char path[PATH_MAX];
-	bool is_mounted = false;
-	int ret = mount_table_read(0, &table);
+	CLEANUP(array_freep) id_list all = { 0 };
+	int ret;
 
-	if (ret < 0)
-		return error_cause(err, ret, "cannot read the table of mounts");
-	for (char *rest = table; mount_table_next(&rest, &ours);) {
-		if (!ours.is_layerfs || ours.device != range->device || strcmp(ours.root, "/") != 0)
-			continue;
-		if (find_in_mount(ours.path, pid, range, path))
-			return snapshot_file_open(path, file, err);
-		is_mounted = true;
+	if (try_snapshot(store, &range->id, range, parent) || try_bound(store, pid, range, parent))
+		return 0;
+	ret = store_list(store, AREA_SNAPSHOTS, &all, err);
+	for (size_t i = 0; ret == 0 && i < all.count; i++)
+		if (try_snapshot(store, &all.items[i], range, parent))
+			return 0;
+	return ret
+		       ?: error_set(err, -ENOENT, "store %s has no snapshot with %s", store->path,
+				    range->path);
+}
+
+/* What the mount's MAPS says of @stack. */
+static int plan_of_stack(const struct stack *stack, struct plan *plan)
+{
+	int ret = plan_uniform(plan, SOURCE_ZERO, 0, 0);
+
+	for (size_t i = 0; ret == 0 && i < stack->layer_count; i++) {
+		struct plan_source source;
+
+		snprintf(source.path, sizeof(source.path), "layers/%s/%s",
+			 id_hex(&stack->layers[i]->id).text, i ? "pages" : "flat");
+		ret = array_push(&plan->sources, source);
 	}
-	if (is_mounted)
-		return error_set(err, -ENOENT,
-				 "process %d maps %s, which names no snapshot that can be opened; "
-				 "restore the guest from a file below tags/ or snapshots/",
-				 pid, range->path);
-	return error_set(
-		err, -ENOENT,
-		"process %d maps %s from no layerfs mount that is to be seen here; capture "
-		"as the user who mounted it, and where it is mounted",
-		pid, range->path);
+	for (uint64_t page = 0; ret == 0 && page < pages_in(stack->length);) {
+		const struct piece piece = longest_piece_at(stack, page);
+		const uint32_t source =
+			piece.layer ? SOURCE_FIRST_LAYER + piece.depth : SOURCE_ZERO;
+
+		ret = array_push(&plan->segments,
+				 (struct segment){ page, piece.count, piece.source, source });
+		page += piece.count;
+	}
+	return ret;
+}
+
+int parent_open(struct layerfs_store *store, pid_t pid, const struct mapped_range *range,
+		struct parent *parent, struct layerfs_error *err)
+{
+	const struct stack *stack;
+	int ret = find_snapshot(store, pid, range, parent, err);
+
+	if (ret == 0)
+		ret = snapshot_stack(parent->snapshot, parent->file.name, &stack, err);
+	if (ret == 0 && plan_of_stack(stack, &parent->plan) < 0)
+		return error_no_memory(err);
+	return ret;
+}
+
+void parent_close(struct parent *parent)
+{
+	layerfs_snapshot_close(parent->snapshot);
+	plan_free(&parent->plan);
 }

@@ -132,21 +132,20 @@ static int inspect_option_roms(struct qmp *qmp, struct layerfs_error *err)
 	return ret;
 }
 
-/* Unlike migrate, the command that saves the devices passes over one that cannot be saved. */
-static int inspect_devices(struct qmp *qmp, struct layerfs_error *err)
+/* Unlike migrate, the command that saves the devices passes over what cannot be saved. */
+int qemu_check_blockers(struct qmp *qmp, struct layerfs_error *err)
 {
 	json_auto_t *migration = NULL;
 	int ret = qmp_call(qmp, "query-migrate", NULL, &migration, err);
 	const json_t *reasons = json_object_get(migration, "blocked-reasons");
+	char list[sizeof(err->message)] = "";
 
-	for (size_t i = 0; i < json_array_size(reasons); i++) {
-		const char *reason = json_string_value(json_array_get(reasons, i));
-
-		if (reason && strstr(reason, "non-migratable device"))
-			return error_set(err, -ENOTSUP,
-					 "%s: QEMU cannot save a %s; start it without that device",
-					 qmp->path, reason);
-	}
+	for (size_t i = 0; i < json_array_size(reasons); i++)
+		snprintf(list + strlen(list), sizeof(list) - strlen(list), "%s%s", i ? "; " : "",
+			 json_string_value(json_array_get(reasons, i)) ?: "?");
+	if (*list)
+		return error_set(err, -ENOTSUP, "%s: QEMU cannot save this guest: %s", qmp->path,
+				 list);
 	return ret;
 }
 
@@ -164,7 +163,7 @@ int qemu_machine_inspect(struct qmp *qmp, struct qemu_machine *machine, struct l
 	ret = inspect_ram(qmp, machine, err);
 	if (ret == 0)
 		ret = inspect_option_roms(qmp, err);
-	return ret < 0 ? ret : inspect_devices(qmp, err);
+	return ret < 0 ? ret : qemu_check_blockers(qmp, err);
 }
 
 int qemu_warn_of_disks(struct qmp *qmp, const struct layerfs_store *store,

@@ -1,6 +1,8 @@
 /* What is captured: where a guest's memory lies in a process, and which snapshot it came from. */
 #pragma once
 
+#include "vmm-glue/capture/mounts.h"
+#include "vmm-glue/capture/parent.h"
 #include "vmm-glue/process/changes.h"
 
 /* Pages of the file, side by side in the process. */
@@ -11,27 +13,41 @@ struct region {
 
 typedef ARRAY(struct region) region_list;
 
-/* Zeroed, it is empty. Release it with subject_free(), also after a failure. */
+/*
+ * Set the first fields of a zeroed one, then call subject_find() and subject_open(). Release it
+ * with subject_free(), also after a failure.
+ */
 struct subject {
 	pid_t pid;
-	struct snapshot_file *parent; /* NULL for memory that no mount serves */
-	struct plan plan;	      /* of @parent */
-	uint64_t length;	      /* of the file to be made */
-	region_list regions;	      /* ascending in the file, and apart */
-	uint64_t guessed_pages;	      /* that regions_extend() could not be sure of */
+	region_list given; /* may be empty; if not, it chooses among files, and says where one is */
+	/* Where a VMM has said that its RAM is, whatever backs that; or a length of 0. */
+	uint64_t ram_address, ram_length;
+
+	struct known_mounts mounts;
+	range_list ranges;		 /* all of one file; empty for RAM that no mount serves */
+	const struct known_mount *mount; /* of that file; NULL if none is known */
+
+	struct parent parent;
+	uint64_t length;     /* of the file to be made */
+	region_list regions; /* ascending in the file, and apart */
 };
 
-/*
- * The one snapshot's file that @pid maps privately. @given may be empty; if not, it chooses among
- * several, and says exactly where the file lies.
- */
-int subject_of_process(struct subject *subject, pid_t pid, const region_list *given,
-		       struct layerfs_error *err);
-/* The RAM at @address, whatever backs it. */
-int subject_at_address(struct subject *subject, pid_t pid, uint64_t address, uint64_t length,
-		       struct layerfs_error *err);
+/* Finds the one snapshot's file that is mapped. @store, or NULL, is a store that may serve it. */
+int subject_find(struct subject *subject, const char *store, struct layerfs_error *err);
+/* Opens that file's snapshot in @store, which must outlive @subject, and sets the regions. */
+int subject_open(struct subject *subject, struct layerfs_store *store, struct layerfs_error *err);
+/* Sets the regions anew. It fails rather than guess where a part of the file is. */
+int subject_locate(struct subject *subject, struct layerfs_error *err);
 void subject_free(struct subject *subject);
 
+/* NULL for RAM that no mount serves. */
+static inline const struct snapshot_file *subject_parent(const struct subject *subject)
+{
+	return subject->parent.snapshot ? &subject->parent.file : NULL;
+}
+
+/* Those of the file that lie in no region. */
+uint64_t subject_missing_pages(const struct subject *subject);
 /* Adds the pages that may differ from the parent's, or from zeros. No run spans two regions. */
 int subject_scan(const struct subject *subject, run_list *runs, struct layerfs_error *err);
 

@@ -12,14 +12,6 @@ struct scan {
 	page_set ballooned;
 };
 
-static bool ends_with_path(const char *path, const char *tail)
-{
-	size_t len = strlen(path), tail_len = strlen(tail);
-
-	return len > tail_len && path[len - tail_len - 1] == '/' &&
-	       strcmp(path + len - tail_len, tail) == 0;
-}
-
 static bool is_anonymous(const struct vma *vma)
 {
 	return !vma->shared && vma->inode == 0;
@@ -38,7 +30,7 @@ static bool gives_piece(const struct scan_target *target, const struct vma *vma,
 	if (vma->inode == file->inode && vma_page == piece->page)
 		return true;
 	return piece->source >= SOURCE_FIRST_LAYER && vma_page == piece->source_page &&
-	       ends_with_path(vma->path, target->plan->sources.items[piece->source].path);
+	       path_ends_with(vma->path, target->plan->sources.items[piece->source].path);
 }
 
 static int sort_vma(void *context, const struct vma *vma, struct layerfs_error *err)

@@ -113,45 +113,53 @@ int process_private_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t c
 	return 0;
 }
 
-/* @mem_fd is opened on demand: that file is slower, but reads past any protection. */
-static int read_bytes(pid_t pid, int *mem_fd, uint64_t address, uint8_t *buf, size_t len,
+struct memory_reader {
+	pid_t pid;
+	pid_t thread; /* for process_vm_readv(), or 0 to do without */
+	int fd; /* of its mem file, opened on demand: that is slower, but ignores protection */
+};
+
+static int read_bytes(struct memory_reader *reader, uint64_t address, uint8_t *buf, size_t len,
 		      struct layerfs_error *err)
 {
 	struct iovec local = { buf, len }, remote = { pointer_to(address), len };
-	ssize_t got = process_vm_readv(pid ? pid : gettid(), &local, 1, &remote, 1, 0);
+	ssize_t got =
+		reader->thread ? process_vm_readv(reader->thread, &local, 1, &remote, 1, 0) : 0;
 	size_t done = got > 0 ? (size_t)got : 0;
 	int ret;
 
 	if (done == len)
 		return 0;
-	if (*mem_fd < 0)
-		*mem_fd = proc_open(pid, "mem", err);
-	if (*mem_fd < 0)
-		return *mem_fd;
-	ret = pread_exact(*mem_fd, buf + done, len - done, address + done);
+	if (reader->fd < 0)
+		reader->fd = proc_open(reader->pid, "mem", err);
+	if (reader->fd < 0)
+		return reader->fd;
+	ret = pread_exact(reader->fd, buf + done, len - done, address + done);
 	if (ret < 0)
 		return error_cause(err, ret, "cannot read the memory of process %d at %#" PRIx64,
-				   (int)(pid ? pid : getpid()), address + done);
+				   (int)(reader->pid ?: getpid()), address + done);
 	return 0;
 }
 
 int process_read(pid_t pid, uint64_t origin, const struct source_run *runs, size_t count,
 		 uint8_t *packed, struct layerfs_error *err)
 {
-	CLEANUP(closep) int mem_fd = -1;
+	struct memory_reader reader = { .pid = pid, .fd = -1 };
+	int ret = 0;
 
-	for (const struct source_run *run = runs; run < runs + count; run++) {
-		size_t len = run->count * PAGE_BYTES;
-		int ret;
+	/* process_vm_readv() pins pages, and so gives the process its own copy of merged ones. */
+	if (kernel_setting(proc_path(pid, "ksm_merging_pages").text) <= 0)
+		reader.thread = pid ? process_live_thread(pid) : gettid();
+	for (const struct source_run *run = runs; ret == 0 && run < runs + count; run++) {
+		const size_t len = run->zero ? 0 : run->count * PAGE_BYTES;
 
-		if (run->zero)
-			continue;
-		ret = read_bytes(pid, &mem_fd, origin + run->page * PAGE_BYTES, packed, len, err);
-		if (ret < 0)
-			return ret;
+		if (len > 0)
+			ret = read_bytes(&reader, origin + run->page * PAGE_BYTES, packed, len,
+					 err);
 		packed += len;
 	}
-	return 0;
+	closep(&reader.fd);
+	return ret;
 }
 
 /* Not MADV_POPULATE_READ: before Linux 6.9, that retries a page that fails to read for ever. */

@@ -1,0 +1,106 @@
+#include "vmm-glue/capture/device_io.h"
+
+#include <fcntl.h>
+#include <linux/io_uring.h>
+#include <linux/kvm.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include "support/cleanup.h"
+#include "support/error.h"
+#include "support/io.h"
+#include "support/proc.h"
+#include "support/text.h"
+
+struct descriptors {
+	const char *writer; /* the kind of one that may write, or NULL */
+	bool has_vcpus;
+};
+
+/* A request that has been taken and not completed may write, unless it only polls. */
+static bool ring_is_busy(pid_t pid, const char *fd)
+{
+	CLEANUP(freep) char *name = string_format("fdinfo/%s", fd), *info = NULL;
+	uint32_t pending;
+
+	if (!name || proc_read(pid, name, &info, NULL) < 0 || !strstr(info, "\nCachedCqTail:"))
+		return true;
+	pending = (uint32_t)(strtoul(string_after(info, "\nCachedSqHead:"), NULL, 10) -
+			     strtoul(string_after(info, "\nCachedCqTail:"), NULL, 10));
+	for (const char *at = string_after(info, "\nPollList:"); *(at = string_after(at, " op="));
+	     pending--)
+		if (strtol(at, NULL, 10) != IORING_OP_POLL_ADD)
+			return true;
+	return pending != 0;
+}
+
+static bool is_device(DIR *fds, const char *fd)
+{
+	struct statx st;
+
+	return statx(dirfd(fds), fd, AT_STATX_DONT_SYNC, STATX_TYPE, &st) == 0 &&
+	       S_ISCHR(st.stx_mode);
+}
+
+/* A jail has its device nodes at paths of its own. */
+static void note_descriptor(struct descriptors *found, pid_t pid, DIR *fds, const char *fd)
+{
+	char target[PATH_MAX] = "";
+
+	if (readlinkat(dirfd(fds), fd, target, sizeof(target) - 1) < 0)
+		return;
+	if (string_starts(target, "anon_inode:kvm-vcpu"))
+		found->has_vcpus = true;
+	else if (strcmp(target, "anon_inode:[io_uring]") == 0 && ring_is_busy(pid, fd))
+		found->writer = "io_uring";
+	else if (strstr(target, "/vhost-") && is_device(fds, fd))
+		found->writer = "vhost";
+	else if (strcmp(target, "anon_inode:[vfio-device]") == 0 ||
+		 (strstr(target, "/vfio/") && is_device(fds, fd)))
+		found->writer = "VFIO";
+}
+
+/*
+ * A stopped thread still shows the call that it was in: "NUMBER ARGUMENTS... STACK INSTRUCTION". A
+ * thread of the kernel's own shows the call that started it, at no instruction.
+ */
+static bool runs_vcpu(pid_t thread)
+{
+	CLEANUP(freep) char *call = NULL;
+	char *rest;
+
+	if (proc_read(thread, "syscall", &call, NULL) < 0 || strtol(call, &rest, 10) != SYS_ioctl ||
+	    strstr(call, " 0x0 0x0\n"))
+		return false;
+	rest = strchrnul(rest + 1, ' ');
+	return (uint32_t)strtoull(rest, NULL, 16) == KVM_RUN;
+}
+
+static bool runs_guest(const struct frozen *process)
+{
+	for (size_t i = 0; i < process->threads.count; i++)
+		if (runs_vcpu(process->threads.items[i]))
+			return true;
+	return false;
+}
+
+int device_io_check(const struct frozen *process, struct layerfs_error *err)
+{
+	CLEANUP(closedirp) DIR *fds = open_directory(AT_FDCWD, proc_path(process->pid, "fd").text);
+	struct descriptors found = { 0 };
+	struct dirent *entry;
+
+	if (!fds)
+		return error_errno(err, "cannot list the files of process %d", process->pid);
+	while (next_entry(fds, &entry) > 0)
+		note_descriptor(&found, process->pid, fds, entry->d_name);
+	/* Without KVM, only a stop shows from outside that a guest is paused. */
+	if (!found.writer || (found.has_vcpus ? !runs_guest(process) : process->was_stopped))
+		return 0;
+	return error_set(err, -EBUSY,
+			 "%s may be writing to the memory of process %d; pause the guest through "
+			 "its VMM%s, and try again",
+			 found.writer, process->pid,
+			 found.has_vcpus ? "" : ", stop the process with 'kill -STOP'");
+}

@@ -1,0 +1,8 @@
+/* I/O that the kernel or a device does for a process, which goes on when its threads are stopped.
+ */
+#pragma once
+
+#include "vmm-glue/capture/freeze.h"
+
+/* -EBUSY if vhost, VFIO or io_uring may be writing for @process, and its guest is not paused. */
+int device_io_check(const struct frozen *process, struct layerfs_error *err);

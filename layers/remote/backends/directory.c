@@ -1,10 +1,12 @@
 /* The back end for another store's directory. Reading changes nothing in it. */
 #include <fcntl.h>
 
+#include "layers/records/signature.h"
 #include "layers/remote/backends/layout.h"
 #include "layers/remote/http/url.h"
 #include "layers/store/lease.h"
 #include "layers/store/staging.h"
+#include "layers/store/tag.h"
 #include "support/io.h"
 
 #define COPY_BYTES (256 * KIB)
@@ -171,15 +173,31 @@ static enum store_area area_of(const struct remote_object *object)
 	return area;
 }
 
+/* Under that store's lock, so that pushes and signers at once lose none of each other's. */
+static int add_signatures(struct layerfs_store *store, const struct upload *upload,
+			  struct layerfs_error *err)
+{
+	CLEANUP(array_freep) signer_list signers = { 0 };
+	struct layerfs_id id;
+	int ret;
+
+	store_name_owner(strchr(upload->object->path, '/') + 1, &id);
+	ret = signers_parse(&signers, upload->body.bytes, upload->body.size, &id, err);
+	return ret < 0 ? ret : signers_save(&signers, store, &id, err);
+}
+
 static int directory_put(struct remote *remote, const struct upload *upload,
 			 struct patience *patience, struct layerfs_error *err)
 {
 	struct directory *directory = CONTAINER_OF(remote, struct directory, remote);
 	CLEANUP(staging_freep) struct staging *staging = NULL;
 	CLEANUP(staged_file_close) struct staged_file file = { .fd = -1 };
-	int ret = staging_begin(directory->store, &staging, err);
+	int ret;
 
 	(void)patience;
+	if (area_of(upload->object) == AREA_SIGNATURES)
+		return add_signatures(directory->store, upload, err);
+	ret = staging_begin(directory->store, &staging, err);
 	if (ret == 0)
 		ret = staging_create(staging, &file, err);
 	if (ret < 0)
@@ -192,13 +210,30 @@ static int directory_put(struct remote *remote, const struct upload *upload,
 	return ret < 0 ? ret : staging_publish(staging, err);
 }
 
+/* What the tag names now may have got there by an import, and so lack the tag of its ID. */
+static int keep_displaced(struct directory *directory, const char *tag, struct patience *patience,
+			  struct layerfs_error *err)
+{
+	struct layerfs_id id;
+	int ret;
+
+	if (tag_read(directory->store, tag, &id, NULL) < 0)
+		return 0;
+	ret = lease_take(directory->leases, &id, err);
+	if (ret < 0 || !store_has(directory->store, AREA_SNAPSHOTS, &id))
+		return ret;
+	return layout_put_tag(&directory->remote, tag_of_id(&id).text, &id, patience, err);
+}
+
 /* A layer that was found there may be from a push that died between its rename and its sync. */
 static int directory_commit(struct remote *remote, const struct inventory *inventory,
 			    const char *tag, struct patience *patience, struct layerfs_error *err)
 {
-	int ret =
-		store_sync(CONTAINER_OF(remote, struct directory, remote)->store, AREA_LAYERS, err);
+	struct directory *directory = CONTAINER_OF(remote, struct directory, remote);
+	int ret = store_sync(directory->store, AREA_LAYERS, err);
 
+	if (ret == 0)
+		ret = keep_displaced(directory, tag, patience, err);
 	return ret < 0 ? ret : layout_commit(remote, inventory, tag, patience, err);
 }
 

@@ -5,6 +5,14 @@
 
 #define LOWER_ALNUM "abcdefghijklmnopqrstuvwxyz0123456789"
 
+struct tag_text tag_of_id(const struct layerfs_id *id)
+{
+	struct tag_text tag;
+
+	snprintf(tag.text, sizeof(tag.text), ID_TAG_PREFIX "%s", id_hex(id).text);
+	return tag;
+}
+
 struct remote_object remote_object(enum store_area area, const char *name)
 {
 	struct remote_object object = { 0 };

@@ -23,6 +23,17 @@ struct inventory {
 	ARRAY(struct remote_object) objects; /* sorted by path */
 };
 
+/*
+ * A push also gives its snapshot the tag that spells the ID. That keeps it for lazy hosts after its
+ * other tag has moved, and lets a registry find it by ID.
+ */
+#define ID_TAG_PREFIX "terrapin-sha256-"
+
+struct tag_text {
+	char text[MAX_TAG_BYTES + 1];
+};
+struct tag_text tag_of_id(const struct layerfs_id *id);
+
 struct remote_object remote_object(enum store_area area, const char *name);
 
 /* Sets *@object in either case. False if the remote is known to lack it. */

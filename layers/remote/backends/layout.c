@@ -87,13 +87,20 @@ int layout_begin_push(struct remote *remote, const struct manifest *manifest,
 	return put_text(remote, format_file, FORMAT_TEXT, patience, err);
 }
 
-int layout_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
-		  struct patience *patience, struct layerfs_error *err)
+int layout_put_tag(struct remote *remote, const char *tag, const struct layerfs_id *id,
+		   struct patience *patience, struct layerfs_error *err)
 {
 	char text[sizeof(ID_PREFIX) + ID_HEX_DIGITS + 1];
 
-	if (!*tag)
-		return 0;
-	snprintf(text, sizeof(text), ID_PREFIX "%s\n", id_hex(&inventory->snapshot).text);
+	snprintf(text, sizeof(text), ID_PREFIX "%s\n", id_hex(id).text);
 	return put_text(remote, remote_object(AREA_TAGS, tag), text, patience, err);
+}
+
+int layout_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
+		  struct patience *patience, struct layerfs_error *err)
+{
+	const struct layerfs_id *id = &inventory->snapshot;
+	int ret = layout_put_tag(remote, tag_of_id(id).text, id, patience, err);
+
+	return ret < 0 || !*tag ? ret : layout_put_tag(remote, tag, id, patience, err);
 }

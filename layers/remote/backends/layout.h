@@ -6,9 +6,11 @@
 int layout_resolve(struct remote *remote, const char *tag, const struct layerfs_id *pin,
 		   struct inventory *inventory, struct patience *patience,
 		   struct layerfs_error *err);
-/* Refuses a store of another format, and marks a new one. */
 int layout_ping(struct remote *remote, struct patience *patience, struct layerfs_error *err);
+/* Refuses a store of another format, and marks a new one. */
 int layout_begin_push(struct remote *remote, const struct manifest *manifest,
 		      struct patience *patience, struct layerfs_error *err);
+int layout_put_tag(struct remote *remote, const char *tag, const struct layerfs_id *id,
+		   struct patience *patience, struct layerfs_error *err);
 int layout_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
 		  struct patience *patience, struct layerfs_error *err);

@@ -27,7 +27,8 @@ def is_signed_rightly(request):
     payload = hashlib.sha256(request.body).hexdigest()
     canonical = "\n".join([
         request.method, urllib.parse.quote(urllib.parse.unquote(path)),
-        urllib.parse.urlencode(sorted(urllib.parse.parse_qsl(query, keep_blank_values=True))),
+        urllib.parse.urlencode(sorted(urllib.parse.parse_qsl(query, keep_blank_values=True)),
+                               quote_via=urllib.parse.quote),
         *(f"{name}:{request.headers[name]}" for name in names.split(";")), "", names, payload])
     key = f"AWS4{S3_ENVIRONMENT['AWS_SECRET_ACCESS_KEY']}".encode()
     for part in [*scope.split("/"), "\n".join(["AWS4-HMAC-SHA256", request.headers["X-Amz-Date"], scope,

@@ -38,7 +38,7 @@ static struct input input_for(const struct import *import, const char *path, int
 		!(import->options->flags & LAYERFS_IMPORT_RAW) && strcmp(path, MEMORY_FILE) == 0;
 
 	return (struct input){ .fd = fd,
-			       .name = strcmp(shown, "-") == 0 ? "standard input" : shown,
+			       .name = input_name(shown),
 			       .decompress = is_memory,
 			       .is_memory = is_memory,
 			       .store = import->store };

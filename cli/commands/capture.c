@@ -179,6 +179,7 @@ static int run(const struct invocation *call, struct layerfs_error *err)
 		return ret;
 	capture.added = added.items;
 	capture.added_count = added.count;
+	capture.resize = option_given(call, "resize");
 	return by_qmp ? from_qemu(call, capture, err) : from_process(call, capture, err);
 }
 
@@ -196,6 +197,8 @@ static const struct command_option options[] = {
 	  .help = "with --pid: where the file is mapped, as ADDRESS:OFFSET:LENGTH; may be repeated",
 	  .repeats = true },
 	ADD_OPTION,
+	{ .name = "resize",
+	  .help = "let --add take a pipe that is shorter than the parent's file" },
 	COMPRESS_OPTION,
 	{ 0 },
 };

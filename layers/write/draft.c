@@ -256,7 +256,9 @@ int draft_add_file(struct draft *draft, const char *path, const char *source_pat
 		   struct layerfs_error *err)
 {
 	CLEANUP(closep) int fd = input_open_path(source_path, err);
-	const struct input input = { .fd = fd, .name = source_path, .store = draft->store };
+	const struct input input = { .fd = fd,
+				     .name = input_name(source_path),
+				     .store = draft->store };
 
 	return fd < 0 ? fd : draft_add_input(draft, path, &input, err);
 }

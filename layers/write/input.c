@@ -13,6 +13,11 @@
 
 #define EXTENTS_AT_ONCE 64
 
+const char *input_name(const char *path)
+{
+	return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
 int input_open_path(const char *path, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *trimmed = strdup(path);

@@ -16,6 +16,8 @@ struct input {
 	const struct layerfs_store *store; /* for cancellation */
 };
 
+/* What messages call @path. */
+const char *input_name(const char *path);
 /* Returns a descriptor of @path, or of standard input for "-". */
 int input_open_path(const char *path, struct layerfs_error *err);
 int input_open(const struct input *input, struct page_source **source, struct layerfs_error *err);

@@ -5,6 +5,7 @@ import time
 
 import harness
 from harness import PAGE, prose, tree_state
+from stand_in import StandIn
 
 DATA = prose(9 * PAGE)
 
@@ -75,6 +76,21 @@ class Reading(harness.Case):
         self.assertRegex(counted, "would delete 1 snapshot, 1 layer")
         self.assertEqual(len(os.listdir(self.store / "layers")), 2)
         self.assertEqual(self.layerfs("gc").stdout, counted.replace("would delete", "deleted"))
+
+
+class Pipes(harness.Case):
+    def test_capture_refuses_an_added_pipe_that_was_cut(self):
+        before = self.import_bytes(DATA, "vm", "--add", f"state={self.file('state', b'registers')}")
+        vm = StandIn(self)
+        with self.mounted() as mnt:
+            vm.write(vm.map_file(str(mnt / "tags/vm/memory")), b"written")
+            line = ("capture", "--pid", vm.pid, "vm", "--add", "state=-")
+            self.layerfs(*line, "--resize", input=b"", status=1, message="is empty")
+            self.layerfs(*line, input=b"regis", status=1, message="shorter.*--resize")
+            self.assertEqual((mnt / "tags/vm").resolve().name, before)
+            self.snapshot(*line, "--resize", input=b"regis")
+            self.assertEqual(self.exported("vm", "state"), b"regis")
+            harness.stop(vm.process)
 
 
 class Copies(harness.Case):

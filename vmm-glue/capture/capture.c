@@ -46,6 +46,7 @@ static int store_copy(const struct capture *capture, const struct page_copy *cop
 		.file_count = state != NULL,
 		.added = capture->added,
 		.added_count = capture->added_count,
+		.resize = capture->resize,
 		.compression = capture->compression,
 		.tag = capture->tag,
 	};

@@ -13,6 +13,7 @@ struct capture {
 	const char *tag;
 	const struct layerfs_import_file *added;
 	size_t added_count;
+	bool resize; /* an added pipe may be shorter than the parent's file */
 	struct layerfs_compression compression;
 };
 

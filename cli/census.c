@@ -24,8 +24,10 @@ static int read_status(struct census *census, int root, struct layerfs_error *er
 	for (char *rest = census->status_text, *value; (value = strsep(&rest, "\n"));) {
 		struct counter_value counter = { .key = strsep(&value, " ") };
 
-		if (value && decimal_parse(value, strlen(value), &counter.value) &&
-		    array_push(&census->counters, counter) < 0)
+		if (value && strcmp(counter.key, "outage") == 0)
+			census->outage = value;
+		else if (value && decimal_parse(value, strlen(value), &counter.value) &&
+			 array_push(&census->counters, counter) < 0)
 			return error_no_memory(err);
 	}
 	mount_table_store(census->device, &census->store);

@@ -37,6 +37,7 @@ struct census {
 
 	char *status_text;
 	char *store;
+	const char *outage; /* why reads wait; NULL if none does */
 	ARRAY(struct counter_value) counters;
 	tag_list tags;
 	ARRAY(struct mapper) mappers;

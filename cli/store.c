@@ -1,6 +1,7 @@
 #include "cli/store.h"
 
 #include "cli/output.h"
+#include "cli/values.h"
 #include "layers/store/tag.h"
 #include "support/guess.h"
 
@@ -33,8 +34,8 @@ int open_store(const struct invocation *call, struct layerfs_store **store,
 int open_fetching_store(const struct invocation *call, struct layerfs_store **store,
 			struct lazy **lazy, struct layerfs_error *err)
 {
-	const struct lazy_options options = { .timeout_ms = REMOTE_DEFAULT_TIMEOUT_MS };
-	int ret = open_store(call, store, err);
+	struct lazy_options options = { .timeout_ms = REMOTE_DEFAULT_TIMEOUT_MS };
+	int ret = parse_timeout(call, &options.timeout_ms, err) ?: open_store(call, store, err);
 
 	return ret < 0 ? ret : lazy_attach(*store, &options, lazy, err);
 }

@@ -12,6 +12,12 @@ int find_store(const char *path, enum missing_store missing, struct layerfs_stor
 int open_store(const struct invocation *call, struct layerfs_store **store,
 	       struct layerfs_error *err);
 
+#define FETCH_TIMEOUT_OPTION                                                                       \
+	{                                                                                          \
+		.name = "timeout", .value = "SECONDS",                                             \
+		.help = "give up on a lazy layer's remote after so long (30; 0: never)"            \
+	}
+
 /*
  * The same for a command that reads layers, which fetches what a lazy pull has left out. Release
  * both also after a failure, @lazy first.

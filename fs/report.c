@@ -90,6 +90,7 @@ static void write_latency(const struct mount_state *state, FILE *out)
 static void write_status(struct worker *worker, FILE *out)
 {
 	const struct mount_state *state = worker->state;
+	uint64_t in_outage = report_count_fetches(worker);
 	char store[PATH_MAX];
 
 	fprintf(out, "store %s\n", text_printable(store, sizeof(store), state->store));
@@ -99,7 +100,9 @@ static void write_status(struct worker *worker, FILE *out)
 	put(out, "files_being_recorded", record_open_files());
 	put(out, "working_sets_unsaved", record_unsaved_sets());
 	put(out, "requests_waiting", threads_blocked());
-	put(out, "reads_in_outage", report_count_fetches(worker));
+	put(out, "reads_in_outage", in_outage);
+	if (in_outage)
+		fprintf(out, "outage %s\n", lazy_outage_cause(worker->lazy).message);
 	for (size_t i = 0; i < COUNTERS_IN_USE; i++)
 		put(out, counter_names[i], state->counters[i]);
 	write_latency(state, out);
@@ -112,7 +115,7 @@ static struct layer_header stored_now(struct layerfs_store *store, struct layer 
 	uint8_t bytes[LAYER_HEADER_BYTES];
 	struct layer_header header;
 
-	if (blob_open_stored(store, &layer->id, 0, &blob, NULL) == 0 &&
+	if (blob_open_stored(store, &layer->id, &blob, NULL) == 0 &&
 	    blob->ops->read(blob, bytes, sizeof(bytes), 0, BLOB_NO_WAIT, NULL) == 0 &&
 	    layer_header_decode(bytes, &header, NULL) == 0)
 		return header;

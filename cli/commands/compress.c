@@ -47,6 +47,7 @@ const struct command compress_command = {
 	.description = "Stores each layer of SNAPSHOT anew, for all snapshots that share it. No ID "
 		       "changes, and running VMs are not disturbed.",
 	.example = "layerfs compress base zstd:19",
+	.options = (const struct command_option[]){ FETCH_TIMEOUT_OPTION, { 0 } },
 	.min_operands = 2,
 	.max_operands = 2,
 	.completes = { COMPLETE_TAG, COMPLETE_COMPRESSION },

@@ -169,6 +169,7 @@ const struct command diff_command = {
 		"them has differ too. It compares hashes from the indexes and reads no page.\n"
 		"The exit status is 0 whether or not they differ.",
 	.example = "layerfs diff base warm",
+	.options = (const struct command_option[]){ FETCH_TIMEOUT_OPTION, { 0 } },
 	.min_operands = 2,
 	.max_operands = 2,
 	.completes = { COMPLETE_TAG, COMPLETE_TAG },

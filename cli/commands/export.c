@@ -81,6 +81,7 @@ const struct command export_command = {
 		"DEST is replaced only once the new one is whole.",
 	.example = "layerfs export warm restored/\n"
 		   "layerfs export warm/memory - | zstd >warm.mem.zst",
+	.options = (const struct command_option[]){ FETCH_TIMEOUT_OPTION, { 0 } },
 	.min_operands = 2,
 	.max_operands = 2,
 	.completes = { COMPLETE_TAG, COMPLETE_FILE },

@@ -35,6 +35,7 @@ static const struct command_option flatten_options[] = {
 	  .help = "make one delta over the snapshot BASE",
 	  .completes = COMPLETE_TAG },
 	COMPRESS_OPTION,
+	FETCH_TIMEOUT_OPTION,
 	{ 0 },
 };
 

@@ -75,6 +75,7 @@ static const struct command_option import_options[] = {
 	{ .name = "image",
 	  .help = "also record the Terrapin tree of each flat file, so that a mount serves it "
 		  "under images/" },
+	FETCH_TIMEOUT_OPTION,
 	{ 0 },
 };
 

@@ -3,9 +3,12 @@
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/tree.h"
+#include "layers/remote/availability.h"
 
 /* A longer tag gets a line of its own on a terminal, and pushes its row out in a pipe. */
 #define WIDEST_TAG_COLUMN 24
+#define REMOTE_TIMEOUT_MS 3000
+#define MOST_WARNINGS 5
 
 static const struct catalog_snapshot *tagged(const struct catalog *catalog, const struct tag *tag)
 {
@@ -21,7 +24,7 @@ static void json_stack(const struct manifest_entry *file)
 }
 
 static void print_json(const struct layerfs_store *store, const struct catalog *catalog,
-		       bool with_stacks)
+		       const id_list *unavailable, bool with_stacks)
 {
 	json_begin_object(NULL);
 	json_text("store", store->path);
@@ -33,6 +36,7 @@ static void print_json(const struct layerfs_store *store, const struct catalog *
 		json_begin_object(NULL);
 		json_snapshot(snapshot);
 		json_flag("damaged", !snapshot->manifest);
+		json_flag("unavailable", id_list_find(unavailable, &snapshot->id));
 		if (with_stacks)
 			json_stack(main_file(snapshot->manifest));
 		json_end();
@@ -46,7 +50,8 @@ static void print_json(const struct layerfs_store *store, const struct catalog *
 	json_end();
 }
 
-static void print_row(int tag_width, const char *tag, const struct catalog_snapshot *snapshot)
+static void print_row(int tag_width, const char *tag, const struct catalog_snapshot *snapshot,
+		      const id_list *unavailable)
 {
 	if (strlen(tag) > WIDEST_TAG_COLUMN && isatty(STDOUT_FILENO)) {
 		puts(tag);
@@ -55,14 +60,15 @@ static void print_row(int tag_width, const char *tag, const struct catalog_snaps
 	printf("%-*s  %-*s  ", tag_width, tag, shown_id_width(),
 	       snapshot ? shown_id(&snapshot->id).text : "?");
 	if (snapshot && snapshot->manifest)
-		printf("%8s  %6zu  %8s  %8s\n", size_text(snapshot->length).text,
+		printf("%8s  %6zu  %8s  %8s%s\n", size_text(snapshot->length).text,
 		       snapshot->manifest->layer_count, size_text(snapshot->own_bytes).text,
-		       size_text(snapshot->shared_bytes).text);
+		       size_text(snapshot->shared_bytes).text,
+		       id_list_find(unavailable, &snapshot->id) ? "  unavailable" : "");
 	else
 		puts("damaged: run 'layerfs verify'");
 }
 
-static void print_table(const struct catalog *catalog)
+static void print_table(const struct catalog *catalog, const id_list *unavailable)
 {
 	size_t width = strlen("TAG");
 
@@ -72,14 +78,15 @@ static void print_table(const struct catalog *catalog)
 	       "SIZE", "LAYERS", "ALONE", "SHARED");
 	for (size_t i = 0; i < catalog->tags.count; i++)
 		print_row((int)width, catalog->tags.items[i].name,
-			  tagged(catalog, &catalog->tags.items[i]));
+			  tagged(catalog, &catalog->tags.items[i]), unavailable);
 	for (size_t i = 0; i < catalog->snapshot_ids.count; i++)
 		if (catalog->snapshots[i].tag_count == 0)
-			print_row((int)width, UNTAGGED, &catalog->snapshots[i]);
+			print_row((int)width, UNTAGGED, &catalog->snapshots[i], unavailable);
 }
 
 static int print_text(const struct invocation *call, const struct layerfs_store *store,
-		      const struct catalog *catalog, struct layerfs_error *err)
+		      const struct catalog *catalog, const id_list *unavailable,
+		      struct layerfs_error *err)
 {
 	int ret = 0;
 
@@ -91,7 +98,7 @@ static int print_text(const struct invocation *call, const struct layerfs_store 
 	if (option_given(call, "tree"))
 		ret = tree_print(catalog, err);
 	else
-		print_table(catalog);
+		print_table(catalog, unavailable);
 	if (ret == 0 && isatty(STDOUT_FILENO))
 		print_note(call, "%s in %s: %s on disk",
 			   counted(catalog->snapshot_ids.count, "snapshot").text,
@@ -115,10 +122,36 @@ static int print_tag_names(const struct invocation *call, const struct layerfs_s
 	return ret;
 }
 
+/* The snapshots that need a part of a lazy layer which no remote offers now. */
+static int find_unavailable(const struct invocation *call, struct layerfs_store *store,
+			    const struct catalog *catalog, id_list *snapshots,
+			    struct layerfs_error *err)
+{
+	struct availability lazy = { .timeout_ms = REMOTE_TIMEOUT_MS, .is_quick = true };
+	CLEANUP(audit_report_free) struct audit_report report = { 0 };
+	int ret = availability_check(store, catalog, &lazy, &report, err);
+	size_t sorted = 0;
+
+	for (size_t i = 0; ret == 0 && i < report.findings.count; i++) {
+		const struct audit_finding *finding = &report.findings.items[i];
+
+		if (i < MOST_WARNINGS)
+			print_warning(finding->message);
+		if (id_list_merge(snapshots, &sorted, finding->hurt.items, finding->hurt.count) < 0)
+			ret = error_no_memory(err);
+	}
+	id_list_sort(snapshots);
+	if (lazy.unasked)
+		print_note(call, "there was no time to ask for %s; 'layerfs verify' does",
+			   counted(lazy.unasked, "lazily pulled layer").text);
+	return ret;
+}
+
 static int run_ls(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	CLEANUP(catalog_free) struct catalog catalog = { 0 };
+	CLEANUP(array_freep) id_list unavailable = { 0 };
 	int ret = open_store(call, &store, err);
 
 	if (ret < 0)
@@ -126,12 +159,13 @@ static int run_ls(const struct invocation *call, struct layerfs_error *err)
 	work_end();
 	if (option_given(call, "tags"))
 		return print_tag_names(call, store, err);
-	ret = catalog_read(store, &catalog, err);
+	ret = catalog_read(store, &catalog, err)
+		      ?: find_unavailable(call, store, &catalog, &unavailable, err);
 	if (ret < 0)
 		return ret;
 	if (!call->json)
-		return print_text(call, store, &catalog, err);
-	print_json(store, &catalog, option_given(call, "tree"));
+		return print_text(call, store, &catalog, &unavailable, err);
+	print_json(store, &catalog, &unavailable, option_given(call, "tree"));
 	return 0;
 }
 
@@ -149,7 +183,8 @@ const struct command ls_command = {
 	.description =
 		"Lists each tag, then each snapshot that has none. SIZE is the length of its "
 		"files. ALONE is the disk space that no other snapshot uses, which deleting it "
-		"would free. SHARED is that of its other layers. On a terminal IDs are cut short.\n"
+		"would free. SHARED is that of its other layers. On a terminal IDs are cut short. "
+		"A lazily pulled snapshot is marked unavailable if no remote offers its rest.\n"
 		"The tree has a line for each layer of the file memory, or of a snapshot's longest "
 		"file. Each layer lies on the one that its line leads up to, and names the "
 		"snapshots that end with it.",

@@ -239,6 +239,7 @@ const struct command show_command = {
 		"Each key that has signed it shows as in its PEM file. After import --image, each "
 		"file has the ID of its flat bytes, its name under images/.",
 	.example = "layerfs show warm",
+	.options = (const struct command_option[]){ FETCH_TIMEOUT_OPTION, { 0 } },
 	.min_operands = 1,
 	.max_operands = 1,
 	.completes = { COMPLETE_TAG },

@@ -102,6 +102,7 @@ static void print_json(const struct survey *survey)
 		json_text("path", mount->path);
 		json_flag("up", mount->answers);
 		json_text("store", mount->store);
+		json_text("outage", mount->outage);
 		json_begin_object("counters");
 		for (size_t i = 0; i < mount->counters.count; i++)
 			json_count(mount->counters.items[i].key, mount->counters.items[i].value);
@@ -171,6 +172,8 @@ static void print_counters(const struct census *mount)
 		       size_text(count_of(mount, "fetch_bytes")).text,
 		       count_of(mount, "fetch_retries"),
 		       counted(count_of(mount, "reads_in_outage"), "read").text);
+	if (mount->outage)
+		printf("outage:   %s\n", mount->outage);
 	printf("failures: %" PRIu64 "%s\n", count_of(mount, "failures"),
 	       count_of(mount, "failures") ? " (the log names them; try 'layerfs verify')" : "");
 }

@@ -2,7 +2,8 @@
 #include "cli/listing.h"
 #include "cli/output.h"
 #include "cli/store.h"
-#include "layers/audit.h"
+#include "cli/values.h"
+#include "layers/remote/availability.h"
 
 static const char *const object_names[] = {
 	[AUDIT_LAYER] = "layer", [AUDIT_SNAPSHOT] = "snapshot",	  [AUDIT_TAG] = "tag",
@@ -80,22 +81,44 @@ static int resolve_all(const struct invocation *call, struct layerfs_store *stor
 	return ret;
 }
 
+static int verdict(const struct layerfs_store *store, const struct audit_report *report,
+		   const struct availability *lazy, struct layerfs_error *err)
+{
+	size_t damaged = report->findings.count - lazy->gone - lazy->unreachable;
+
+	if (damaged > 0)
+		return error_set(err, -EBADMSG,
+				 "%s in %s; to repair, import or pull the good bytes again",
+				 counted(damaged, "damaged object").text, store->path);
+	if (report->findings.count == 0)
+		return 0;
+	return error_set(err, lazy->gone ? -EBADMSG : -EHOSTUNREACH,
+			 "the rest of %s cannot be fetched; mend the remote, or pull from another",
+			 counted(report->findings.count, "lazily pulled layer").text);
+}
+
 static int run_verify(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	CLEANUP(audit_report_free) struct audit_report report = { 0 };
 	CLEANUP(catalog_free) struct catalog catalog = { 0 };
 	CLEANUP(array_freep) id_list ids = { 0 };
-	int ret = open_store(call, &store, err);
+	struct availability lazy = { call->operand_count ? &ids : NULL,
+				     .timeout_ms = REMOTE_DEFAULT_TIMEOUT_MS };
+	int ret = parse_timeout(call, &lazy.timeout_ms, err);
 
+	if (ret < 0)
+		return ret;
+	ret = open_store(call, &store, err);
 	if (ret == 0)
 		ret = resolve_all(call, store, &ids, err);
 	if (ret == 0 && store->is_new)
 		print_note(call, "there is no store at %s", store->path);
 	else if (ret == 0)
-		ret = audit_store(store, ids.count ? &ids : NULL, &report, err);
-	if (ret == 0 && report.findings.count > 0)
-		ret = catalog_read(store, &catalog, err);
+		ret = audit_store(store, lazy.snapshots, &report, err);
+	if (ret == 0 && (report.findings.count > 0 || report.remote_layers > 0))
+		ret = catalog_read(store, &catalog, err)
+			      ?: availability_check(store, &catalog, &lazy, &report, err);
 	if (ret < 0)
 		return ret;
 
@@ -104,10 +127,7 @@ static int run_verify(const struct invocation *call, struct layerfs_error *err)
 		print_json(&report, &catalog);
 	else if (!store->is_new)
 		print_text(call, &report, &catalog);
-	if (report.findings.count == 0)
-		return 0;
-	return error_set(err, -EBADMSG, "%s in %s; to repair, import or pull the good bytes again",
-			 counted(report.findings.count, "damaged object").text, store->path);
+	return verdict(store, &report, &lazy, err);
 }
 
 const struct command verify_command = {
@@ -118,10 +138,13 @@ const struct command verify_command = {
 	.description =
 		"Checks all bytes of each SNAPSHOT, or of the whole store, on all cores. It names "
 		"each damaged layer, manifest, tag, image tree or signature with the snapshots "
-		"that it hurts, and then exits with status 3.\n"
+		"that it hurts, and then exits with status 3. It does so too for a lazily pulled "
+		"layer whose missing part its remotes no longer have; if they do not answer, the "
+		"status is 1.\n"
 		"Every read is checked anyway; verify finds damage before a VM does. Importing the "
 		"good bytes again, over the same parent, repairs a layer.",
 	.example = "layerfs verify base warm",
+	.options = (const struct command_option[]){ FETCH_TIMEOUT_OPTION, { 0 } },
 	.max_operands = ANY_NUMBER,
 	.completes = { COMPLETE_TAG },
 	.missing_store = MISSING_STORE_IS_EMPTY,

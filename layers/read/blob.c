@@ -136,19 +136,28 @@ static int file_blob_new(int *fd, uint64_t size, const struct layerfs_store *sto
 	return 0;
 }
 
-int blob_open_stored(struct layerfs_store *store, const struct layerfs_id *id, unsigned attempt,
-		     struct blob **blob, struct layerfs_error *err)
+int blob_open_stored(struct layerfs_store *store, const struct layerfs_id *id, struct blob **blob,
+		     struct layerfs_error *err)
 {
-	CLEANUP(closep) int fd = -1;
 	struct stat st;
+	CLEANUP(closep) int fd = open_stored(store, id, &st, err);
 
-	/* A file that is not held open can be replaced even between two reads of one attempt. */
-	if (attempt > 1 && (attempt > MAX_REOPENS || can_keep_descriptor()))
-		return error_set(err, -ENOMEDIUM, "there is no other copy");
-	fd = open_stored(store, id, &st, err);
 	if (fd < 0 && !store_has(store, AREA_LAYERS, id) && partial_exists(store, id))
 		return partial_open_blob(store, id, blob, err);
 	return fd < 0 ? fd : file_blob_new(&fd, (uint64_t)st.st_size, store, id, blob, err);
+}
+
+int blob_try_stored(struct layerfs_store *store, const struct layerfs_id *id,
+		    struct blob_check *check, struct layerfs_error *err)
+{
+	for (unsigned opens = 1;; opens++) {
+		struct blob *blob = NULL;
+		int ret = blob_open_stored(store, id, &blob, err) ?: check->run(check, blob, err);
+
+		/* A file that is not held open can be replaced even between two reads of a try. */
+		if (!is_damage(ret) || opens > MAX_REOPENS || (opens > 1 && can_keep_descriptor()))
+			return ret;
+	}
 }
 
 int blob_open_fd(int fd, struct blob **blob, struct layerfs_error *err)

@@ -8,6 +8,7 @@ struct blob;
 enum blob_wait {
 	BLOB_WAIT,
 	BLOB_NO_WAIT, /* -EAGAIN rather than wait for a network */
+	BLOB_ONE_TRY, /* -EAGAIN rather than wait out an outage */
 };
 
 /* All are thread-safe. */
@@ -25,19 +26,31 @@ struct blob {
 	uint64_t size;
 };
 
-struct blob_opener {
-	/*
-	 * After a failed check the layer is opened again with @attempt 1, 2 and so on, until this
-	 * fails or the check passes. -ENOMEDIUM says that no attempt is left.
-	 */
-	int (*open)(struct blob_opener *opener, struct layerfs_store *store,
-		    const struct layerfs_id *id, unsigned attempt, enum blob_wait wait,
-		    struct blob **blob, struct layerfs_error *err);
+/* What a reader wants of a layer, to be tried on any copy of it. */
+struct blob_check {
+	/* Takes @blob. It stays open after a success, until the opener has returned. */
+	int (*run)(struct blob_check *check, struct blob *blob, struct layerfs_error *err);
 };
 
-/* The store's own file. It has two attempts, since a repair may have replaced it. */
-int blob_open_stored(struct layerfs_store *store, const struct layerfs_id *id, unsigned attempt,
-		     struct blob **blob, struct layerfs_error *err);
+/* Whether another copy of the layer could do better. */
+static inline bool is_damage(int code)
+{
+	return code == -EBADMSG || code == -EIO;
+}
+
+struct blob_opener {
+	/* Runs @check on one copy after another, while it finds damage and another is to be had. */
+	int (*try_copies)(struct blob_opener *opener, struct layerfs_store *store,
+			  const struct layerfs_id *id, enum blob_wait wait,
+			  struct blob_check *check, struct layerfs_error *err);
+};
+
+/* The store's own file. */
+int blob_open_stored(struct layerfs_store *store, const struct layerfs_id *id, struct blob **blob,
+		     struct layerfs_error *err);
+/* try_copies() for that. It tries again, since a repair may have replaced the file. */
+int blob_try_stored(struct layerfs_store *store, const struct layerfs_id *id,
+		    struct blob_check *check, struct layerfs_error *err);
 /* Any file. The blob reads through its own copy of @fd. */
 int blob_open_fd(int fd, struct blob **blob, struct layerfs_error *err);
 

@@ -7,7 +7,6 @@
 #include "support/bytes.h"
 #include "verify/terrapin.h"
 
-#define MAX_ATTEMPTS 64
 #define EXTENTS_AT_ONCE ((size_t)256)
 
 struct layer_state {
@@ -47,21 +46,26 @@ static int check_shape(struct layer *layer, const struct encoding *fresh, struct
 	return 0;
 }
 
-static int open_encoding(struct layer *layer, unsigned attempt, enum blob_wait wait,
-			 struct encoding **encoding, struct layerfs_error *err)
-{
-	struct layerfs_store *store = layer->state->store;
-	struct blob *blob;
-	int ret;
+struct encoding_check {
+	struct blob_check of_blob;
+	struct layer *layer;
+	enum blob_wait wait;
+	int (*run)(struct encoding *encoding, void *context, struct layerfs_error *err);
+	void *context;
+	struct encoding *passed;
+};
 
-	if (!store)
-		return -ENOMEDIUM;
-	ret = store->opener ? store->opener->open(store->opener, store, &layer->id, attempt, wait,
-						  &blob, err)
-			    : blob_open_stored(store, &layer->id, attempt, &blob, err);
-	if (ret >= 0)
-		ret = encoding_open(blob, &layer->id, wait, encoding, err);
-	return ret < 0 ? ret : check_shape(layer, *encoding, err);
+static int check_blob(struct blob_check *of_blob, struct blob *blob, struct layerfs_error *err)
+{
+	struct encoding_check *check = CONTAINER_OF(of_blob, struct encoding_check, of_blob);
+	CLEANUP(encoding_unrefp) struct encoding *encoding = NULL;
+	int ret = encoding_open(blob, &check->layer->id, check->wait, &encoding, err)
+			  ?: check_shape(check->layer, encoding, err)
+			  ?: check->run(encoding, check->context, err);
+
+	if (ret == 0)
+		check->passed = TAKE_PTR(encoding);
+	return ret;
 }
 
 int layer_try_encodings(struct layer *layer, enum blob_wait wait,
@@ -69,29 +73,20 @@ int layer_try_encodings(struct layer *layer, enum blob_wait wait,
 				     struct layerfs_error *err),
 			void *context, struct layerfs_error *err)
 {
-	int first = 0;
+	struct encoding_check other = { { check_blob }, layer, wait, check, .context = context };
+	CLEANUP(encoding_unrefp) struct encoding *known = layer_encoding(layer);
+	struct layerfs_store *store = layer->state->store;
+	int ret = known ? check(known, context, err) : -EBADMSG;
 
-	for (unsigned attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-		CLEANUP(encoding_unrefp)
-		struct encoding *encoding = attempt == 0 ? layer_encoding(layer) : NULL;
-		struct layerfs_error later, *report = attempt == 0 ? err : &later;
-		bool fresh = !encoding;
-		int ret = fresh ? open_encoding(layer, attempt, wait, &encoding, report) : 0;
-
-		if (ret == -ENOMEDIUM && first)
-			break;
-		if (ret == 0)
-			ret = check(encoding, context, report);
-		if (ret == 0 && fresh)
-			swap_encoding(layer, &encoding);
-		if (!is_damage(ret)) {
-			if (ret < 0 && err && report != err)
-				*err = later;
-			return ret;
-		}
-		first = first ? first : ret;
-	}
-	return first;
+	if (!is_damage(ret) || !store)
+		return ret;
+	ret = store->opener ? store->opener->try_copies(store->opener, store, &layer->id, wait,
+							&other.of_blob, err)
+			    : blob_try_stored(store, &layer->id, &other.of_blob, err);
+	if (ret == 0)
+		swap_encoding(layer, &other.passed);
+	encoding_unref(other.passed);
+	return ret;
 }
 
 struct index_loader {

@@ -42,15 +42,9 @@ struct encoding *layer_encoding(struct layer *layer);
 
 /*
  * Runs @check on the layer's encoding and, while it finds damage, on each other copy that can be
- * opened. One that passes serves from then on. The failure returned is the first.
+ * opened. One that passes serves from then on.
  */
 int layer_try_encodings(struct layer *layer, enum blob_wait wait,
 			int (*check)(struct encoding *encoding, void *context,
 				     struct layerfs_error *err),
 			void *context, struct layerfs_error *err);
-
-/* Whether another copy of the layer could do better. */
-static inline bool is_damage(int code)
-{
-	return code == -EBADMSG || code == -EIO;
-}

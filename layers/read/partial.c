@@ -135,7 +135,7 @@ static bool open_slot(struct partial *partial)
 	return true;
 }
 
-static struct partial closed_copy(struct layerfs_store *store, const struct layerfs_id *id)
+struct partial partial_closed(struct layerfs_store *store, const struct layerfs_id *id)
 {
 	struct partial partial = { store, *id, .fd = -ENOENT };
 
@@ -156,7 +156,7 @@ static uint64_t last_written(const struct partial *partial, unsigned slot)
 int partial_open(struct layerfs_store *store, const struct layerfs_id *id, struct partial *partial,
 		 struct layerfs_error *err)
 {
-	const struct partial closed = closed_copy(store, id);
+	const struct partial closed = partial_closed(store, id);
 	struct partial newest = closed;
 	uint64_t newest_time = 0;
 
@@ -241,7 +241,7 @@ int partial_open_encoding(struct layerfs_store *store, const struct layerfs_id *
 			  const uint8_t header[LAYER_HEADER_BYTES], struct partial *out,
 			  struct layerfs_error *err)
 {
-	struct partial partial = closed_copy(store, id);
+	struct partial partial = partial_closed(store, id);
 	int ret;
 
 	memcpy(partial.header_bytes, header, LAYER_HEADER_BYTES);

@@ -53,6 +53,8 @@ static inline uint64_t section_end(struct section section)
 	return section.offset + section.size;
 }
 
+/* No copy, but enough for partial_is_superseded(). */
+struct partial partial_closed(struct layerfs_store *store, const struct layerfs_id *id);
 /* The copy that was last added to. -ENOENT if there is none. */
 int partial_open(struct layerfs_store *store, const struct layerfs_id *id, struct partial *partial,
 		 struct layerfs_error *err);

@@ -1,6 +1,7 @@
 /* Giving back the space of pages that can be fetched again. A layer's index and tables stay. */
 #include <fcntl.h>
 
+#include "layers/remote/availability.h"
 #include "layers/remote/fetch/fetch.h"
 #include "layers/remote/fetch/origin.h"
 #include "layers/remote/fetch/sieve.h"
@@ -64,31 +65,6 @@ static int list_candidates(struct layerfs_store *store, candidate_list *candidat
 	if (candidates->count)
 		qsort(candidates->items, candidates->count, sizeof(struct candidate), compare_use);
 	return ret;
-}
-
-static int ask_for_header(const struct source *source, void *context, struct layerfs_error *err)
-{
-	struct fetch *fetch = context;
-	struct remote_object object = source_object(source, &fetch->layer);
-	uint8_t header[LAYER_HEADER_BYTES];
-
-	if (source->remote->failed_at_ns)
-		return error_set(err, -ENOLINK, "it does not answer");
-	return remote_read_header(source->remote, &object, &fetch->layer, header, &fetch->patience,
-				  err);
-}
-
-static int check_fetchable(struct network *network, const struct layerfs_id *id,
-			   struct layerfs_error *err)
-{
-	struct fetch fetch = fetch_begin(network, id, NULL);
-	struct sources sources;
-	int ret = origin_load(network, id, &sources, err);
-
-	if (ret < 0)
-		return ret;
-	return sources_ask(network, &sources, fetch.preference, &fetch.patience, ask_for_header,
-			   &fetch, err);
 }
 
 static int read_whole_header(int fd, uint8_t *bytes, struct layer_header *header)
@@ -178,7 +154,7 @@ static uint64_t evict(struct network *network, const struct candidate *candidate
 
 	if (expected == 0)
 		return 0;
-	if (check_fetchable(network, id, &err) < 0) {
+	if (availability_probe(network, id, 0, &err) < 0) {
 		store_warn(store, "layer %s stays, since it cannot be fetched now: %s",
 			   id_hex(id).text, err.message);
 		return 0;

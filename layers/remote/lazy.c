@@ -6,6 +6,10 @@
 #include "support/io.h"
 #include "support/parallel.h"
 
+/* A layer in an outage holds up the filling of others for so long. A slow remote gets longer. */
+#define SHORTEST_FILL_TURN_MS ((uint64_t)4000)
+#define LONGEST_FILL_TURN_MS ((uint64_t)128000)
+
 struct lazy {
 	struct blob_opener opener;
 	struct network network;
@@ -20,46 +24,49 @@ struct lazy {
 	pthread_t filler;
 };
 
-static void fill_layer(struct lazy *lazy, const struct layerfs_id *id)
+static bool is_unfilled(const struct layerfs_store *store, const struct layerfs_id *id)
+{
+	return partial_exists(store, id) && !store_has(store, AREA_LAYERS, id);
+}
+
+static int fill_layer(struct lazy *lazy, const struct layerfs_id *id, uint64_t timeout_ms,
+		      struct layerfs_error *err)
 {
 	struct layerfs_store *store = lazy->network.store;
 	struct fetch fetch = fetch_begin(&lazy->network, id, NULL);
-	struct layerfs_error err = { 0 };
-	CLEANUP(closep) int leases = lease_holder_open(store, &err);
-	int ret = leases < 0 ? leases : lease_take(leases, id, &err);
+	CLEANUP(closep) int leases = lease_holder_open(store, err);
+	int ret = leases < 0 ? leases : lease_take(leases, id, err);
 
-	if (!partial_exists(store, id) || store_has(store, AREA_LAYERS, id))
-		return;
+	if (!is_unfilled(store, id))
+		return 0;
 	fetch.progress = &lazy->filling;
-	fetch.patience.timeout_ms = 0;
+	fetch.patience.timeout_ms = timeout_ms;
 	if (ret == 0)
-		ret = fetch_whole_layer(&fetch, 1, &err);
-	if (ret == 0)
-		lazy->layers_filled++;
-	else if (ret != -ECANCELED)
-		network_log(&lazy->network, "cannot fill in the background: %s", err.message);
+		ret = fetch_whole_layer(&fetch, 1, err);
+	lazy->layers_filled += ret == 0;
+	return ret;
 }
 
+/* Takes the ID that follows *@id, so that a layer which is put back comes after all others. */
 static bool next_to_fill(struct lazy *lazy, struct layerfs_id *id)
 {
 	LOCK_SCOPE(&lazy->lock);
+	id_list *ids = &lazy->to_fill;
+	size_t at = 0;
 
-	while (lazy->to_fill.count == 0 && !lazy->filling.cancelled)
+	while (ids->count == 0 && !lazy->filling.cancelled)
 		pthread_cond_wait(&lazy->changed, &lazy->lock);
 	if (lazy->filling.cancelled)
 		return false;
-	*id = lazy->to_fill.items[--lazy->to_fill.count];
+	while (at < ids->count && id_compare(&ids->items[at], id) <= 0)
+		at++;
+	at = at < ids->count ? at : 0;
+	*id = ids->items[at];
+	memmove(&ids->items[at], &ids->items[at + 1], (--ids->count - at) * sizeof(*id));
 	return true;
 }
 
-static void *fill(void *lazy)
-{
-	struct layerfs_id id;
-
-	while (next_to_fill(lazy, &id))
-		fill_layer(lazy, &id);
-	return NULL;
-}
+static void *fill(void *context);
 
 static void ask_to_fill(struct lazy *lazy, const struct layerfs_id *id)
 {
@@ -72,15 +79,39 @@ static void ask_to_fill(struct lazy *lazy, const struct layerfs_id *id)
 	pthread_cond_signal(&lazy->changed);
 }
 
-static int open_layer(struct blob_opener *opener, struct layerfs_store *store,
-		      const struct layerfs_id *id, unsigned attempt, enum blob_wait wait,
-		      struct blob **blob, struct layerfs_error *err)
+static void *fill(void *context)
+{
+	uint64_t turn_ms = SHORTEST_FILL_TURN_MS;
+	struct lazy *lazy = context;
+	struct layerfs_id id = { 0 };
+
+	while (next_to_fill(lazy, &id)) {
+		struct layerfs_error err = { 0 };
+		uint64_t began_ns = now_ns();
+		int ret = fill_layer(lazy, &id, turn_ms, &err);
+
+		if (ret == 0 || ret == -ECANCELED)
+			continue;
+		if ((ret == -ETIMEDOUT || ret == -EBADMSG) &&
+		    now_ns() - began_ns >= turn_ms * NS_PER_MS) {
+			turn_ms = MIN(2 * turn_ms, LONGEST_FILL_TURN_MS);
+			ask_to_fill(lazy, &id);
+		} else {
+			network_log(&lazy->network, "cannot fill in the background: %s",
+				    err.message);
+		}
+	}
+	return NULL;
+}
+
+static int try_copies(struct blob_opener *opener, struct layerfs_store *store,
+		      const struct layerfs_id *id, enum blob_wait wait, struct blob_check *check,
+		      struct layerfs_error *err)
 {
 	struct lazy *lazy = CONTAINER_OF(opener, struct lazy, opener);
-	int ret = lazy_blob_open(&lazy->network, id, attempt, wait, blob, err);
+	int ret = lazy_blob_try(&lazy->network, id, wait, check, err);
 
-	(void)store;
-	if (ret == 0 && attempt == 0 && lazy->fills && lazy_blob_copy(*blob))
+	if (ret == 0 && lazy->fills && is_unfilled(store, id))
 		ask_to_fill(lazy, id);
 	return ret;
 }
@@ -108,7 +139,7 @@ int lazy_attach(struct layerfs_store *store, const struct lazy_options *options,
 	if (!lazy)
 		return error_no_memory(err);
 	*lazy = (struct lazy){
-		.opener = { open_layer },
+		.opener = { try_copies },
 		.fills = options->fill,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.changed = PTHREAD_COND_INITIALIZER,
@@ -152,4 +183,9 @@ struct lazy_counts lazy_counts(const struct lazy *lazy)
 		.bytes_not_kept = traffic->bytes_not_kept,
 		.layers_filled = lazy->layers_filled,
 	};
+}
+
+struct layerfs_error lazy_outage_cause(struct lazy *lazy)
+{
+	return network_cause(&lazy->network);
 }

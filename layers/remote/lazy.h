@@ -14,7 +14,10 @@
 struct lazy;
 
 struct lazy_options {
-	/* A read fails with -ETIMEDOUT after so long without progress. 0 waits out any outage. */
+	/*
+	 * A read fails after so long without progress: with -EBADMSG if it got wrong bytes, else
+	 * with -ETIMEDOUT. 0 waits out any outage.
+	 */
 	uint64_t timeout_ms;
 	/* Fetch the rest of each layer that gets opened, on a thread of its own. */
 	bool fill;
@@ -34,8 +37,7 @@ struct lazy_counts {
 
 /*
  * Becomes the opener of @store. Call it before the store is shared, and after any fork(). It costs
- * nothing until a lazy layer is opened. store->progress, if set, can cancel every fetch. Without
- * one there is no user to tell, so refused credentials and certificates count as an outage.
+ * nothing until a lazy layer is opened. store->progress, if set, can cancel every fetch.
  */
 int lazy_attach(struct layerfs_store *store, const struct lazy_options *options, struct lazy **lazy,
 		struct layerfs_error *err);
@@ -50,6 +52,8 @@ DEFINE_CLEANUP(struct lazy *, lazy_detach)
 void lazy_watch(const atomic_bool *interrupted);
 
 struct lazy_counts lazy_counts(const struct lazy *lazy);
+/* While reads are waiting: the layer that failed last, and what each of its sources answered. */
+struct layerfs_error lazy_outage_cause(struct lazy *lazy);
 
 /*
  * Fetches all that a read of @pages (ascending) needs, in a few requests that run side by side,

@@ -11,6 +11,7 @@ struct inquiry {
 	struct patience patience;
 	struct layerfs_id id;
 	bool remote_has_spoken; /* about the tag, so that no mirror may overrule it */
+	int withheld; /* how a remote that has named the snapshot failed to give its manifest */
 };
 
 void offer_free(struct offer *offer)
@@ -42,19 +43,22 @@ static int open_places(struct inquiry *inquiry, const struct transfer_options *o
 	return ret;
 }
 
-static int ask_places(struct inquiry *inquiry,
-		      int (*ask)(const struct source *source, void *context,
-				 struct layerfs_error *err),
-		      struct layerfs_error *err)
+/* That a name is unknown is an answer. That what it names cannot be had is an outage. */
+static int ask_places(struct inquiry *inquiry, source_question *ask, struct layerfs_error *err)
 {
 	int ret;
 
 	inquiry->patience = patience_fresh(&inquiry->network->terms);
-	do
+	do {
+		/* Else the bytes of wrong answers would count as progress. */
+		uint64_t since_ns = inquiry->patience.since_ns;
+
 		ret = sources_ask(inquiry->network, &inquiry->offer->places,
-				  (struct preference){ 0 }, &inquiry->patience, ask, inquiry, err);
-	while (patience_retry(&inquiry->patience, &ret, err));
-	return ret;
+				  (struct preference){ 0 }, ask, inquiry, err);
+		if (inquiry->withheld)
+			inquiry->patience.since_ns = since_ns;
+	} while (patience_retry(&inquiry->patience, &ret, err));
+	return ret == -ETIMEDOUT && inquiry->withheld == -EBADMSG ? -EBADMSG : ret;
 }
 
 static int list_place(struct inquiry *inquiry, size_t place, const char *tag,
@@ -177,6 +181,12 @@ static int get_signatures_or_images(void *inquiry, size_t index, struct layerfs_
 	return index == 0 ? get_signatures(inquiry, err) : get_images(inquiry, err);
 }
 
+static bool is_named_at(const struct inquiry *inquiry, size_t place)
+{
+	return inquiry->offer->inventories[place].exhaustive ||
+	       (place == 0 && inquiry->name->tag[0]);
+}
+
 static int ask_for_snapshot(const struct source *source, void *context, struct layerfs_error *err)
 {
 	struct inquiry *inquiry = context;
@@ -185,8 +195,15 @@ static int ask_for_snapshot(const struct source *source, void *context, struct l
 
 	offer->place = (size_t)(source - offer->places.items);
 	ret = list_place(inquiry, offer->place, "", err);
-	if (ret == 0)
-		ret = get_manifest(inquiry, err);
+	if (ret < 0)
+		return ret;
+	ret = get_manifest(inquiry, err);
+	if (ret == -EBADMSG || (ret == -ENOENT && is_named_at(inquiry, offer->place))) {
+		inquiry->withheld = ret;
+		if (source->remote->ops->forget)
+			source->remote->ops->forget(source->remote);
+		return REMOTE_AWAY;
+	}
 	if (ret == 0)
 		ret = parallel_for(2, 2, get_signatures_or_images, inquiry, err);
 	return ret;
@@ -243,6 +260,7 @@ int offer_sources(const struct offer *offer, const struct layerfs_id *layer,
 		size_t place = i % offer->places.count;
 		struct source source = offer->places.items[place];
 
+		source.snapshot = offer->manifest->id;
 		if (source.remote->kind == REMOTE_OCI)
 			source.digest = digest_at(offer, place, layer);
 		if (source.remote->kind != REMOTE_OCI || source.digest.text[0])

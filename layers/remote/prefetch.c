@@ -52,12 +52,12 @@ static int list_needs(const struct layer_plan *plan, const struct partial *parti
 
 static int prefetch_layer(void *plans, size_t index, struct layerfs_error *err)
 {
-	const struct layer_plan *plan = (struct layer_plan *)plans + index;
+	struct layer_plan *plan = (struct layer_plan *)plans + index;
 	CLEANUP(partial_close) struct partial partial = PARTIAL_CLOSED;
 	CLEANUP(array_freep) section_list wanted = { 0 };
 	int ret;
 
-	if (plan->data_pages.count == 0 || lazy_blob_is_failing(plan->encoding->blob))
+	if (plan->data_pages.count == 0 || fetch_is_failing(&plan->fetch))
 		return 0;
 	partial = partial_blob_use(lazy_blob_copy(plan->encoding->blob));
 	if (partial.fd < 0 || partial_is_superseded(&partial))
@@ -70,7 +70,7 @@ static int prefetch_layer(void *plans, size_t index, struct layerfs_error *err)
 		       ?: fetch_scattered(&plan->fetch, &partial, &wanted, err)
 		       ?: list_needs(plan, &partial, frame, &wanted)
 		       ?: fetch_scattered(&plan->fetch, &partial, &wanted, err);
-	lazy_blob_fetch_ended(plan->encoding->blob, plan->fetch.patience.since_ns, ret);
+	fetch_end_read(&plan->fetch, ret == REMOTE_AWAY || ret == -ETIMEDOUT);
 	return ret;
 }
 

@@ -59,7 +59,7 @@ static int audit_stored(struct layerfs_store *store, const struct layerfs_id *id
 			struct layerfs_error *err)
 {
 	struct blob *blob;
-	int ret = blob_open_stored(store, id, 0, &blob, err);
+	int ret = blob_open_stored(store, id, &blob, err);
 
 	return ret < 0 ? ret : audit_blob(blob, id, store->progress, err);
 }
@@ -103,6 +103,11 @@ static int fetch_start_of_layer(struct fetch fetch, const struct partial *partia
 			      err);
 }
 
+static int open_copy(struct fetch *fetch, void *partial, struct layerfs_error *err)
+{
+	return fetch_open(fetch, partial, err);
+}
+
 /* Also shows that a remote has the layer, whatever is here of it. */
 static int begin_lazy_layer(void *context, size_t index, struct layerfs_error *err)
 {
@@ -121,7 +126,7 @@ static int begin_lazy_layer(void *context, size_t index, struct layerfs_error *e
 	pull->layers[index].new_origin = !partial_exists(store, id);
 	ret = offer_sources(&pull->offer, id, &sources, err);
 	if (ret == 0)
-		ret = fetch_open(&fetch, &partial, err);
+		ret = fetch_until_right(&fetch, open_copy, &partial, err);
 	if (ret == 0 && partial.fd >= 0) {
 		ret = fetch_start_of_layer(fetch, &partial, err);
 		/* Opening the layer deals with that, and tries every source. */
@@ -149,12 +154,12 @@ static int record_origins(struct pull *pull, struct layerfs_error *err)
 }
 
 static int open_lazily(struct blob_opener *opener, struct layerfs_store *store,
-		       const struct layerfs_id *id, unsigned attempt, enum blob_wait wait,
-		       struct blob **blob, struct layerfs_error *err)
+		       const struct layerfs_id *id, enum blob_wait wait, struct blob_check *check,
+		       struct layerfs_error *err)
 {
 	(void)store;
-	return lazy_blob_open(&CONTAINER_OF(opener, struct pull, opener)->network, id, attempt,
-			      wait, blob, err);
+	return lazy_blob_try(&CONTAINER_OF(opener, struct pull, opener)->network, id, wait, check,
+			     err);
 }
 
 /* The copy is synced, so that after a power cut its extents are whole and verify stays clean. */

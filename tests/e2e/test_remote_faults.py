@@ -27,7 +27,7 @@ class Faults(RemoteCase):
         for offset in 20, HEADER + 5, MIB, HEADER + len(BASE) + 70, self.size - 4000, self.size - 1:
             with self.subTest(offset=offset):
                 self.server.fault = front.flip_at(offset)
-                self.layerfs("pull", self.remote, "x", status=3, message="layer")
+                self.layerfs("pull", self.remote, "x", "--timeout", "1", status=3, message="layer")
                 self.assertEqual([*self.store.glob("partial/*"), *self.store.glob("layers/*")], [])
         self.assert_nothing_pulled()
 
@@ -38,7 +38,7 @@ class Faults(RemoteCase):
 
     def test_a_lazy_pull_refuses_a_damaged_index(self):
         self.server.fault = front.flip_at(HEADER + len(BASE) + 70)
-        self.layerfs("pull", "--lazy", self.remote, "x", status=3, message="index")
+        self.layerfs("pull", "--lazy", self.remote, "x", "--timeout", "1", status=3, message="index")
         self.assertEqual(list(self.store.glob("partial/*")), [])
         self.assert_nothing_pulled()
 

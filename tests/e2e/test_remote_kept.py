@@ -85,14 +85,17 @@ class KeptCase(RemoteCase):
         return {chunk for chunk, mark in zip(self.layer.chunks, marks) if mark}
 
     def read(self, pages):
-        """Each is right, or fails."""
-        with open(self.memory, "r+b", buffering=0) as uncached:
-            for page in pages:
-                try:
-                    self.assertEqual(os.pread(uncached.fileno(), PAGE, page * PAGE),
-                                     self.data[page * PAGE:][:PAGE])
-                except OSError as error:
-                    self.assertEqual(error.strerror, "Input/output error")
+        """Each is right, or is waited for until its reader is killed."""
+        def is_waiting():
+            return harness.mount_status(self.dir / "mnt")["reads_in_outage"]
+
+        for page in pages:
+            reader = self.spawn("dd", f"if={self.memory}", "iflag=direct", "bs=4096", "count=1",
+                                f"skip={page}", "status=none")
+            harness.wait_for(lambda: reader.poll() is not None or is_waiting(), "the read")
+            reader.kill()
+            self.assertEqual(reader.communicate(timeout=harness.TIME_LIMIT)[0],
+                             self.data[page * PAGE:][:PAGE] if reader.returncode >= 0 else b"")
 
 
 class FlippedFrames(KeptCase):
@@ -156,8 +159,9 @@ class FlippedFrames(KeptCase):
         daemon = self.spawn(harness.LAYERFS, "mount", "-f", "-o", "fill", self.dir / "mnt")
         harness.wait_for(self.memory.exists, "the mount")
         self.read([0])
-        self.assertTrue(any(re.search(b"cannot fill", line) for line in daemon.stderr))
+        self.assertTrue(any(re.search(b"wrong bytes", line) for line in daemon.stderr))
         self.layerfs("umount", self.dir / "mnt")
+        daemon.wait(harness.TIME_LIMIT)
         self.assert_kept_what_was_right()
 
     def test_a_killed_pull(self):
@@ -178,7 +182,7 @@ class FlippedFrames(KeptCase):
 
     def test_a_failed_pull_leaves_a_lazy_layer_its_index(self):
         self.pull()
-        self.layerfs("pull", self.remote, "base", status=3, message="frame")
+        self.layerfs("pull", self.remote, "base", "--timeout", "1", status=3, message="frame")
         self.assertEqual(self.kept(), set(self.layer.chunks) - set(self.bad))
 
 
@@ -201,14 +205,14 @@ class Metadata(KeptCase):
             with self.subTest(offset=offset):
                 next(self.store.glob("partial/*.0")).unlink()
                 self.serve(layer.flipped([offset]))
-                self.command("sh", "-c", '"$0" export base/memory - >/dev/null; :', harness.LAYERFS)
+                self.layerfs("export", "base/memory", "-", "--timeout", "1", status=None)
                 self.assertFalse([start for start, end in self.kept() if start <= offset < end])
 
     def test_a_page_table_that_gives_an_equal_page_another(self):
         forged = bytearray(self.layer.data)
         struct.pack_into("<I", forged, self.layer.frame_table - 4, 0)
         self.serve(self.layer.with_checksums_of(forged))
-        self.layerfs("pull", self.remote, "base", status=3, message="layer")
+        self.layerfs("pull", self.remote, "base", "--timeout", "1", status=3, message="layer")
         self.assert_nothing_pulled()
 
     def test_a_later_header_cannot_make_an_open_layer_fetch_larger_tables(self):
@@ -218,7 +222,7 @@ class Metadata(KeptCase):
         struct.pack_into("<Q", header, 48, pages)
         struct.pack_into("<Q", header, 80, index)
         struct.pack_into("<Q", header, 120, checksum(header[:120]))
-        with self.mounted(), open(self.memory, "r+b", buffering=0) as uncached:
+        with self.mounted("-o", "fetch_timeout=1"), open(self.memory, "r+b", 0) as uncached:
             self.serve(header)
             os.truncate(self.layer_file(), self.layer.index + index + 32 * -(-index // INDEX_BLOCK) +
                         4 * pages + 16 * len(self.layer.frames))

@@ -204,7 +204,7 @@ class Damage(LazyCase):
         mirror = self.front()
         self.pull("--mirror", mirror.url)
         self.server.fault = mirror.fault = front.flip_at(HEADER + MIB + 9)
-        with self.mounted():
+        with self.mounted("-o", "fetch_timeout=1"):
             self.assert_unreadable(MIB)
             self.assertTrue(self.server.requests and mirror.requests)
             for offset in MIB - PAGE, MIB + PAGE:
@@ -218,7 +218,7 @@ class Damage(LazyCase):
         self.make(text := harness.prose(6 * MIB))
         self.pull()
         layer = max(self.origin.glob("layers/*"), key=lambda path: path.stat().st_mtime)
-        with self.mounted():
+        with self.mounted("-o", "fetch_timeout=1"):
             read_page(self.memory, 0)
             self.server.fault = front.flip_at(layer.stat().st_size // 2)
             with self.assertRaisesRegex(OSError, "Input/output"):
@@ -238,10 +238,10 @@ class Damage(LazyCase):
 
         self.pull()
         self.server.fault = for_layers(poison)
-        with self.mounted():
+        with self.mounted("-o", "fetch_timeout=1"):
             self.assert_unreadable(MIB + 5 * PAGE)
         self.assertEqual(poison_kept(), [0, 0])
-        self.layerfs("pull", self.remote, "base", status=3)
+        self.layerfs("pull", self.remote, "base", "--timeout", "1", status=3)
         self.assertEqual(poison_kept(), [0, 0])
 
     def test_a_good_source_that_is_away_is_waited_for_past_a_bad_one(self):
@@ -274,13 +274,6 @@ class Damage(LazyCase):
             self.assertEqual(read_page(self.memory, 0), text[:PAGE])
             self.layerfs("compress", "base", "none", "--store", self.origin)
             self.assert_same_bytes(self.memory.read_bytes(), text)
-
-    def test_a_layer_that_is_gone_from_the_remote_is_an_error(self):
-        self.pull()
-        self.layer_file().unlink()
-        self.layerfs("export", "base", "out", status=1, message="missing.* 404")
-        with self.mounted():
-            self.assert_unreadable(MIB)
 
     def test_a_full_disk_serves_without_keeping(self):
         harness.need_root()

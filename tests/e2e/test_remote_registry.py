@@ -187,7 +187,8 @@ class Artifacts(RemoteCase):
         self.relay.fault, prefix = with_sha512, b""
         self.assert_pulls(f"{self.repository}:base", BASE, "--lazy")
         prefix = b"1"
-        self.layerfs("pull", self.repository, "base", status=3, message="as its descriptor says")
+        self.layerfs("pull", self.repository, "base", "--timeout", "1", status=3,
+                     message="as its descriptor says")
 
     def test_each_warning_is_shown_once(self):
         def warn(request, answer):

@@ -44,7 +44,7 @@ class Directories(RemoteCase):
         self.layerfs("pull", "shared", "base")
         for store in self.store, self.shared:
             harness.flip_byte(self.layer_file(store), 9000)
-        self.layerfs("pull", "shared", "base", status=3)
+        self.layerfs("pull", "shared", "base", "--timeout", "1", status=3)
         self.push("base", "shared", "--force", message="sent 1 of 1")
         self.layerfs("pull", "shared", "base", message="fetching it again")
         self.layerfs("verify")
@@ -52,7 +52,7 @@ class Directories(RemoteCase):
     def test_a_truncated_remote_layer_is_pushed_again(self):
         self.push("base", "shared")
         os.truncate(self.layer_file(self.shared), 100_000)
-        self.layerfs("pull", "--lazy", "shared", "base", status=3, message="not as long as")
+        self.layerfs("pull", "--lazy", "shared", "base", "--timeout", "1", status=3, message="not as long as")
         self.assert_nothing_pulled()
         self.push("base", "shared", message="sent 1 of 1")
         self.assert_pulls("shared:base")
@@ -66,9 +66,11 @@ class Directories(RemoteCase):
         self.assertFalse((self.dir / "nowhere").exists())
         layer = self.layer_file()
         layer.rename(self.dir / "elsewhere")
-        self.layerfs("pull", "origin:base", "x", status=1, message=f"{layer.name}: it is missing")
+        self.layerfs("pull", "origin:base", "x", "--timeout", "1", status=1,
+                     message=f"{layer.name}: .*it is missing")
         layer.symlink_to(self.dir / "elsewhere")
-        self.layerfs("pull", "origin:base", "x", status=3, message="not a regular file")
+        self.layerfs("pull", "origin:base", "x", "--timeout", "1", status=3,
+                     message="not a regular file")
         (self.origin / "format").unlink()
         (self.origin / "format").write_text("layerfs-store 2\n")
         self.layerfs("pull", "origin:base", "x", status=1, message="format 2")
@@ -118,7 +120,7 @@ class Trust(RemoteCase):
         self.assert_refused_before_any_layer(f"@{self.other}:base", "not the pinned")
         self.assert_refused_before_any_layer(f"@{'0' * 64}", "nothing matches the pin")
         os.replace(self.origin / "snapshots" / self.other, self.origin / "snapshots" / self.base)
-        self.assert_refused_before_any_layer(f"@{self.base}", "does not match")
+        self.assert_refused_before_any_layer(f"@{self.base}", "does not match", "--timeout", "1")
 
     def test_a_missing_a_foreign_and_a_borrowed_signature(self):
         (ours, public), (theirs, _) = self.make_key("ours"), self.make_key("theirs")

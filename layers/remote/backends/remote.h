@@ -89,7 +89,8 @@ struct remote {
 	/* What it has shown of itself so far. */
 	atomic_bool plain_http, one_range_only, ignores_ranges;
 	_Atomic uint64_t failed_at_ns; /* 0 while it answers */
-	_Atomic uint64_t reported_at_ns;
+	_Atomic uint64_t silent_at_ns;
+	_Atomic uint64_t reported_at_ns, reported_cause;
 	atomic_bool reported_away;
 };
 

@@ -20,7 +20,6 @@
 #define ENTRIES_AT_ONCE ((size_t)1024)
 #define COPY_BYTES (MAX_FRAME_PAGES * PAGE_BYTES)
 #define UNPROVED_BYTES (256 * MIB)
-#define SPARE_ROUNDS 2
 
 struct completion {
 	struct fetch *fetch;
@@ -152,7 +151,7 @@ static int fetch_rest(struct completion *completion, const struct sources *sourc
 	progress_expect(fetch->progress, missing);
 	completion->is_all_new = missing == header->file_size - LAYER_HEADER_BYTES;
 
-	if (fetch->preference.first > 0 && partial_has(partial, header->page_table))
+	if (fetch->anew && partial_has(partial, header->page_table))
 		ret = fetch_tables_anew(fetch, partial, err);
 	if (ret == 0)
 		ret = fetch_metadata(fetch, partial,
@@ -378,20 +377,36 @@ static int complete_once(struct fetch *fetch, const struct sources *sources, siz
 	return ret;
 }
 
-int fetch_whole_layer(struct fetch *fetch, size_t streams, struct layerfs_error *err)
+struct whole_fetch {
+	size_t streams;
+	uint64_t most_bytes; /* that an attempt has left in the store */
+};
+
+static int attempt_whole_layer(struct fetch *fetch, void *context, struct layerfs_error *err)
 {
+	struct whole_fetch *whole = context;
 	struct sources sources = { 0 };
-	int ret = -EBADMSG;
+	uint64_t bytes;
+	int ret;
 
 	if (fetch->sources)
 		sources = *fetch->sources;
 	else
 		origin_load(fetch->network, &fetch->layer, &sources, NULL);
-	for (size_t round = 0; ret == -EBADMSG && round < sources.count + SPARE_ROUNDS; round++) {
-		fetch->preference.first = round;
-		fetch->patience = patience_fresh(&fetch->patience);
-		ret = complete_once(fetch, &sources, streams, err);
-	}
+	ret = complete_once(fetch, &sources, whole->streams, err);
+	bytes = partial_stored_bytes(fetch->network->store, &fetch->layer);
+	fetch->got_further = bytes > whole->most_bytes;
+	whole->most_bytes = MAX(whole->most_bytes, bytes);
+	return ret;
+}
+
+int fetch_whole_layer(struct fetch *fetch, size_t streams, struct layerfs_error *err)
+{
+	struct whole_fetch whole = { .streams = streams };
+	int ret;
+
+	fetch->patience = patience_fresh(&fetch->patience);
+	ret = fetch_until_right(fetch, attempt_whole_layer, &whole, err);
 	if (ret == -EBADMSG && !partial_exists(fetch->network->store, &fetch->layer))
 		partial_remove(fetch->network->store, &fetch->layer);
 	return ret;

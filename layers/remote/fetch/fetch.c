@@ -1,6 +1,5 @@
 #include "layers/remote/fetch/fetch.h"
 
-#include "layers/remote/fetch/origin.h"
 #include "layers/remote/fetch/sieve.h"
 #include "support/io.h"
 
@@ -27,48 +26,14 @@ struct download {
 	uint64_t reached;   /* the furthest that any answer got */
 };
 
-struct fetch fetch_begin(struct network *network, const struct layerfs_id *layer,
-			 const struct sources *sources)
+static int ask_sources(struct fetch *fetch, source_question *ask, void *context,
+		       struct layerfs_error *err)
 {
-	return (struct fetch){ network, *layer, sources, NULL,
-			       .patience = patience_fresh(&network->terms) };
-}
+	int ret = fetch_round(fetch, ask, context, err);
 
-static int ask_sources(struct fetch *fetch,
-		       int (*ask)(const struct source *source, void *context,
-				  struct layerfs_error *err),
-		       void *context, struct layerfs_error *err)
-{
-	struct sources recorded;
-	int ret = fetch->sources ? 0 : origin_load(fetch->network, &fetch->layer, &recorded, err);
-
-	/* A pull has completed the layer. */
 	if (ret == -ENOENT)
-		return error_set(err, -EBADMSG, "it no longer has a remote");
-	if (ret < 0)
-		return ret == -EMFILE || ret == -ENFILE ? REMOTE_AWAY : ret;
-	ret = sources_ask(fetch->network, fetch->sources ?: &recorded, fetch->preference,
-			  &fetch->patience, ask, context, err);
-	if (ret == -ENOENT)
-		return error_context(err, -EREMOTEIO, "it is missing");
+		return error_context(err, REMOTE_AWAY, "it is missing");
 	return ret == OTHER_ENCODING ? -EBADMSG : ret;
-}
-
-/* Counts a fetch as waiting from its first retry until the variable leaves scope. */
-static void stop_waiting(struct traffic **traffic)
-{
-	if (*traffic)
-		(*traffic)->waiting--;
-}
-
-static bool retry(struct fetch *fetch, struct traffic **waiting, int *ret,
-		  struct layerfs_error *err)
-{
-	if (*ret == REMOTE_AWAY && !*waiting) {
-		*waiting = fetch->patience.traffic;
-		(*waiting)->waiting++;
-	}
-	return patience_retry(&fetch->patience, ret, err);
 }
 
 struct header_request {
@@ -88,13 +53,15 @@ static int ask_header(const struct source *source, void *context, struct layerfs
 
 int fetch_open(struct fetch *fetch, struct partial *partial, struct layerfs_error *err)
 {
-	CLEANUP(stop_waiting) struct traffic *waiting = NULL;
+	const struct partial before = partial_closed(fetch->network->store, &fetch->layer);
 	struct header_request request = { .fetch = fetch };
 	int ret;
 
 	do
-		ret = ask_sources(fetch, ask_header, &request, err);
-	while (retry(fetch, &waiting, &ret, err));
+		ret = partial_is_superseded(&before)
+			      ? error_set(err, -EBADMSG, "its file has been replaced")
+			      : ask_sources(fetch, ask_header, &request, err);
+	while (fetch_retry(fetch, &ret, err));
 	if (ret < 0)
 		return ret;
 	return partial_open_encoding(fetch->network->store, &fetch->layer, request.bytes, partial,
@@ -166,14 +133,23 @@ static int ask_ranges(const struct source *source, void *context, struct layerfs
 	const struct remote_object object = source_object(source, &download->fetch->layer);
 	struct range_read read = { download->ranges, download->count,
 				   download->partial->header.file_size, take, .context = download };
+	uint64_t began_ns = now_ns();
 	int ret;
 
 	if (read.count > 1 && remote->one_range_only)
-		return error_set(err, -EPROTO, "the server takes one range at a time");
+		return error_set(err, ONE_RANGE_ONLY, "the server takes one range at a time");
 	ret = remote->ops->read(remote, &object, &read, &download->fetch->patience, err);
-	if (ret == -EPROTO && read.count > 1)
+	/* A store that takes no more is not the source's failure. The caller sees to it. */
+	if (check_kept(download, NULL) < 0)
+		return 0;
+	if (ret == -EPROTO && read.count > 1) {
 		remote->one_range_only = true;
-	if (ret == -EBADMSG && has_other_encoding(download, source))
+		return ONE_RANGE_ONLY;
+	}
+	/* Servers refuse a range past the end of a file in many ways, but not by silence. */
+	if (ret != -ENOENT && fetch_needs_fresh_look(download->fetch, ret) &&
+	    (ret != REMOTE_AWAY || now_ns() - began_ns < SILENCE_NS) &&
+	    has_other_encoding(download, source))
 		return error_set(err, OTHER_ENCODING, "it is now stored in another way");
 	return ret;
 }
@@ -389,13 +365,12 @@ static int read_around(const struct download *download, struct section span,
 	return ret;
 }
 
-static int read_once(struct download *download, struct download *means, bool anew,
-		     struct layerfs_error *err)
+static int read_once(struct download *download, struct download *means, struct layerfs_error *err)
 {
 	struct section range = download->wanted, span = { 0 };
 	int ret = partial_read(download->partial, download->buf, range.size, range.offset, err);
 
-	if (anew && ret != -EBADMSG)
+	if (download->fetch->anew && ret != -EBADMSG)
 		return download_span(download, widen(download, range), err);
 	if (ret != -EREMOTE)
 		return ret;
@@ -409,9 +384,8 @@ static int read_once(struct download *download, struct download *means, bool ane
 }
 
 int fetch_read(struct fetch *fetch, const struct partial *partial, void *buf, struct section range,
-	       bool anew, struct layerfs_error *err)
+	       struct layerfs_error *err)
 {
-	CLEANUP(stop_waiting) struct traffic *waiting = NULL;
 	CLEANUP(download_end) struct download download = download_begin(fetch, partial);
 	CLEANUP(download_end) struct download means = download_begin(fetch, partial);
 	int ret;
@@ -420,8 +394,8 @@ int fetch_read(struct fetch *fetch, const struct partial *partial, void *buf, st
 	download.wanted = range;
 	/* -EREMOTE: what was here has been dropped meanwhile. */
 	do
-		ret = read_once(&download, &means, anew, err);
-	while (ret == -EREMOTE || retry(fetch, &waiting, &ret, err));
+		ret = read_once(&download, &means, err);
+	while (ret == -EREMOTE || fetch_retry(fetch, &ret, err));
 	return ret;
 }
 
@@ -447,7 +421,7 @@ int fetch_keep(struct fetch *fetch, const struct partial *partial, struct sectio
 		if (ret == 0 && !partial_has(partial, span) && ++lost > MAX_LOSSES)
 			return error_set(err, -EIO, "store %s does not keep what is written to it",
 					 partial->store->path);
-	} while ((ret == 0 && span.size) || patience_retry(&fetch->patience, &ret, err));
+	} while ((ret == 0 && span.size) || fetch_retry(fetch, &ret, err));
 	return ret;
 }
 
@@ -459,6 +433,6 @@ int fetch_tables_anew(struct fetch *fetch, const struct partial *partial, struct
 
 	do
 		ret = span.size ? download_span(&download, span, err) : 0;
-	while (patience_retry(&fetch->patience, &ret, err));
+	while (fetch_retry(fetch, &ret, err));
 	return ret;
 }

@@ -3,34 +3,20 @@
 #pragma once
 
 #include "layers/remote/fetch/proof.h"
-#include "layers/remote/fetch/sources.h"
-
-/* One piece of work on one layer, for one thread. */
-struct fetch {
-	struct network *network;
-	struct layerfs_id layer;
-	/* NULL to read the layer's origin for each round, and so to notice a new mirror. */
-	const struct sources *sources;
-	struct frame_key *key; /* of the copy; needed for all but fetch_open() */
-	struct preference preference;
-	struct patience patience;
-	struct progress *progress; /* counts the bytes that arrive; may be NULL */
-};
-
-struct fetch fetch_begin(struct network *network, const struct layerfs_id *layer,
-			 const struct sources *sources);
+#include "layers/remote/fetch/retry.h"
 
 /* These three wait out an outage as far as fetch->patience goes. */
 
-/* Opens the copy of the encoding that the first source to answer has. */
+/* Opens the copy of the encoding that the first source to answer has. -EBADMSG as below. */
 int fetch_open(struct fetch *fetch, struct partial *partial, struct layerfs_error *err);
 /*
- * Fills @buf, fetching what is not here (or everything, if @anew) and keeping it if there is room.
- * Wrong bytes are not kept, but do reach @buf: its reader may want a sound page of a bad frame.
- * -EBADMSG also if the sources have another encoding by now, or the store has the whole layer.
+ * Fills @buf, fetching what is not here (or everything, if fetch->anew) and keeping it if there is
+ * room. Wrong bytes are not kept, but do reach @buf: its reader may want a sound page of a bad
+ * frame. -EBADMSG also if the sources have another encoding by now, or the store has the whole
+ * layer.
  */
 int fetch_read(struct fetch *fetch, const struct partial *partial, void *buf, struct section range,
-	       bool anew, struct layerfs_error *err);
+	       struct layerfs_error *err);
 /* Sees to it that all of @range is here. After wrong bytes it keeps the others, then fails. */
 int fetch_keep(struct fetch *fetch, const struct partial *partial, struct section range,
 	       struct layerfs_error *err);

@@ -11,14 +11,15 @@ static int parse_source(struct network *network, json_t *entry, struct source *s
 			struct layerfs_error *err)
 {
 	struct remote_settings settings = { 0 };
-	const char *digest = NULL;
+	const char *digest = NULL, *snapshot = NULL;
 	int plain_http = false;
 
 	*source = (struct source){ 0 };
-	if (json_unpack(entry, "{s:s, s?b, s?s, s?s, s?s}", "remote", &settings.location,
+	if (json_unpack(entry, "{s:s, s?b, s?s, s?s, s?s, s?s}", "remote", &settings.location,
 			"plain_http", &plain_http, "endpoint", &settings.endpoint, "region",
-			&settings.region, "digest", &digest) < 0 ||
-	    (digest && !digest_parse(digest, &source->digest)))
+			&settings.region, "digest", &digest, "snapshot", &snapshot) < 0 ||
+	    (digest && !digest_parse(digest, &source->digest)) ||
+	    (snapshot && !id_from_hex(&source->snapshot, snapshot)))
 		return -EBADMSG;
 	settings.plain_http = plain_http;
 	return network_remote(network, &settings, &source->remote, err);
@@ -60,10 +61,11 @@ static json_t *describe(const struct source *source)
 	const struct remote *remote = source->remote;
 	bool is_registry = remote->kind == REMOTE_OCI;
 
-	return json_pack("{s:s, s:o*, s:s*, s:s*, s:s*}", "remote", remote->location, "plain_http",
-			 is_registry && remote->plain_http ? json_true() : NULL, "endpoint",
-			 remote->endpoint, "region", remote->region, "digest",
-			 is_registry ? source->digest.text : NULL);
+	return json_pack("{s:s, s:o*, s:s*, s:s*, s:s*, s:s*}", "remote", remote->location,
+			 "plain_http", is_registry && remote->plain_http ? json_true() : NULL,
+			 "endpoint", remote->endpoint, "region", remote->region, "digest",
+			 is_registry ? source->digest.text : NULL, "snapshot",
+			 is_registry ? id_hex(&source->snapshot).text : NULL);
 }
 
 static bool lists_remote(const struct sources *sources, const struct remote *remote)

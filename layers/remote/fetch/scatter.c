@@ -114,7 +114,7 @@ int fetch_scattered(const struct fetch *fetch, const struct partial *partial, se
 		return ret;
 	ret = fetch_missing(fetch, partial, wanted, true, err);
 	/* Servers that do not take several ranges at once say so in many ways. */
-	if (ret == -EPROTO || ret == -EBADMSG || ret == REMOTE_AWAY)
+	if (ret == ONE_RANGE_ONLY || ret == -EBADMSG || ret == REMOTE_AWAY)
 		ret = fetch_missing(fetch, partial, wanted, false, err);
 	return ret;
 }

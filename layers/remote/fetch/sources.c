@@ -3,12 +3,15 @@
 #include <stdarg.h>
 #include <sys/resource.h>
 
+#include "layers/read/checksum.h"
 #include "support/io.h"
 
 #define DESCRIPTORS_PER_TURN 8
 #define TURN_POLL_NS (5 * NS_PER_MS)
 #define SHUNNED_NS (30000 * NS_PER_MS)
-#define REPORT_INTERVAL_NS (5000 * NS_PER_MS)
+/* Between two reports of a remote's failure: for the same cause, and for another. */
+#define REPEAT_INTERVAL_NS (5000 * NS_PER_MS)
+#define REPORT_INTERVAL_NS (500 * NS_PER_MS)
 
 void network_init(struct network *network, struct layerfs_store *store, uint64_t timeout_ms)
 {
@@ -27,6 +30,8 @@ void network_destroy(struct network *network)
 	for (size_t i = 0; i < network->remotes.count; i++)
 		remote_close(network->remotes.items[i]);
 	free(network->remotes.items);
+	free(network->looks.items);
+	free(network->failed_reads.items);
 }
 
 void network_log(const struct network *network, const char *format, ...)
@@ -114,23 +119,40 @@ struct remote_object source_object(const struct source *source, const struct lay
 	return object;
 }
 
-static void note_answer(const struct network *network, struct remote *remote)
+void network_report_failure(const struct network *network, struct remote *remote,
+			    const char *message)
 {
-	remote->failed_at_ns = 0;
+	uint64_t now = now_ns(), reported = remote->reported_at_ns;
+	uint64_t cause = XXH3_64bits(message, strlen(message));
+	bool is_repeat = cause == remote->reported_cause;
+
+	if ((is_repeat && remote->reported_away) ||
+	    (reported && now < reported + (is_repeat ? REPEAT_INTERVAL_NS : REPORT_INTERVAL_NS)) ||
+	    !atomic_compare_exchange_strong(&remote->reported_at_ns, &reported, now))
+		return;
+	remote->reported_cause = cause;
+	remote->reported_away = true;
+	network_log(network, "%s; will retry", message);
+}
+
+void network_report_answer(const struct network *network, struct remote *remote)
+{
 	if (atomic_exchange(&remote->reported_away, false))
 		network_log(network, "%s answers again", remote->location);
 }
 
-static void note_away(const struct network *network, struct remote *remote, const char *message)
+void network_set_cause(struct network *network, const struct layerfs_id *layer, const char *cause)
 {
-	uint64_t now = now_ns(), reported = remote->reported_at_ns;
+	LOCK_SCOPE(&network->lock);
 
-	remote->failed_at_ns = now;
-	if ((reported == 0 || now - reported > REPORT_INTERVAL_NS) &&
-	    !atomic_exchange(&remote->reported_away, true)) {
-		remote->reported_at_ns = now;
-		network_log(network, "%s; will retry", message);
-	}
+	error_format(&network->cause, REMOTE_AWAY, 0, "layer %s: %s", id_hex(layer).text, cause);
+}
+
+struct layerfs_error network_cause(struct network *network)
+{
+	LOCK_SCOPE(&network->lock);
+
+	return network->cause;
 }
 
 static size_t order_sources(const struct sources *sources, struct preference preference,
@@ -139,12 +161,12 @@ static size_t order_sources(const struct sources *sources, struct preference pre
 	const struct source *shunned[MAX_SOURCES];
 	size_t count = 0, shunned_count = 0;
 
-	for (size_t i = 0; i < (preference.only ? 1 : sources->count); i++) {
+	for (size_t i = 0; i < sources->count; i++) {
 		const struct source *source =
 			&sources->items[(preference.first + i) % sources->count];
 		uint64_t failed_at = source->remote->failed_at_ns;
 
-		if (failed_at && now_ns() - failed_at < SHUNNED_NS)
+		if (!preference.is_suspicious && failed_at && now_ns() - failed_at < SHUNNED_NS)
 			shunned[shunned_count++] = source;
 		else
 			order[count++] = source;
@@ -154,14 +176,6 @@ static size_t order_sources(const struct sources *sources, struct preference pre
 	return count;
 }
 
-/* What an operator can mend while guests wait: credentials, certificates, a missing mount. */
-static bool can_be_mended(int code)
-{
-	return code == -EACCES || code == -EKEYREJECTED || code == -EPROTOTYPE ||
-	       code == -ENOLINK || code == -ELOOP || code == -EINVAL || code == -EMFILE ||
-	       code == -ENFILE;
-}
-
 /* Failures that are ours, and that no other source would change. */
 static bool ends_round(int code)
 {
@@ -169,31 +183,9 @@ static bool ends_round(int code)
 	       code == OTHER_ENCODING;
 }
 
-/* A proxy without its server, or a server without its volume, says that everything is gone. */
-static int confirm_missing(const struct network *network, const struct source **order, size_t count,
-			   struct patience *patience, struct layerfs_error *err)
-{
-	for (size_t i = 0; i < count; i++) {
-		struct remote *remote = order[i]->remote;
-		struct layerfs_error own = { 0 };
-		int ret = remote->ops->ping(remote, patience, &own);
-
-		if (ret == 0)
-			continue;
-		error_prepend(&own, "%s", remote->location);
-		if (!patience_has_ended(ret)) {
-			ret = REMOTE_AWAY;
-			note_away(network, remote, own.message);
-		}
-		return error_set(err, ret, "%s", own.message);
-	}
-	return -ENOENT;
-}
-
 int sources_ask(struct network *network, const struct sources *sources,
-		struct preference preference, struct patience *patience,
-		int (*ask)(const struct source *source, void *context, struct layerfs_error *err),
-		void *context, struct layerfs_error *err)
+		struct preference preference, source_question *ask, void *context,
+		struct layerfs_error *err)
 {
 	const struct source *order[MAX_SOURCES];
 	size_t count = order_sources(sources, preference, order);
@@ -205,21 +197,21 @@ int sources_ask(struct network *network, const struct sources *sources,
 		int ret = ask(order[i], context, &own);
 
 		if (ret == 0) {
-			note_answer(network, remote);
+			remote->failed_at_ns = 0;
+			if (!preference.is_suspicious)
+				network_report_answer(network, remote);
 			return 0;
 		}
 		error_prepend(&own, "%s", remote->location);
-		if (patience->stubborn && can_be_mended(ret))
-			ret = REMOTE_AWAY;
-		if (ret == REMOTE_AWAY)
-			note_away(network, remote, own.message);
+		if (ret == REMOTE_AWAY) {
+			remote->failed_at_ns = now_ns();
+			network_report_failure(network, remote, own.message);
+		}
 		if (ends_round(ret) || ret == REMOTE_AWAY || i == 0 ||
 		    (result == -ENOENT && ret != -ENOENT))
 			result = error_set(err, ret, "%s", own.message);
 		if (ends_round(ret))
 			break;
 	}
-	if (result == -ENOENT && patience->stubborn)
-		return confirm_missing(network, order, count, patience, err);
 	return result;
 }

@@ -5,6 +5,32 @@
 
 #define MAX_SOURCES 8
 
+/* A place that has a layer. */
+struct source {
+	struct remote *remote;
+	struct digest digest;
+	struct layerfs_id snapshot; /* that named the digest; zero if that is not known */
+};
+
+struct sources {
+	size_t count;
+	struct source items[MAX_SOURCES];
+};
+
+/* What relocate.c remembers of one layer on one remote. */
+struct fresh_look {
+	struct layerfs_id layer;
+	struct source source;
+	bool has_moved;
+	uint64_t next_ns;
+};
+
+/* What retry.c remembers of the last read of a layer that failed, and of those that it followed. */
+struct failed_read {
+	struct layerfs_id layer;
+	uint64_t since_ns, ended_ns;
+};
+
 /* Thread-safe. */
 struct network {
 	struct layerfs_store *store;
@@ -14,14 +40,25 @@ struct network {
 
 	atomic_size_t downloads; /* under way */
 
-	pthread_mutex_t lock;
+	pthread_mutex_t lock; /* for all below */
 	ARRAY(struct remote *) remotes;
+	ARRAY(struct fresh_look) looks;
+	ARRAY(struct failed_read) failed_reads;
+	struct layerfs_error cause;
 };
 
 /* store->progress, if it is set, can cancel all that is done on these terms. */
 void network_init(struct network *network, struct layerfs_store *store, uint64_t timeout_ms);
 void network_destroy(struct network *network);
 void network_log(const struct network *network, const char *format, ...) PRINTF_LIKE(2, 3);
+/* These log that a remote fails, and that it no longer does. Repeats are left out. */
+void network_report_failure(const struct network *network, struct remote *remote,
+			    const char *message);
+void network_report_answer(const struct network *network, struct remote *remote);
+
+/* Why a fetch has failed last, and so why reads wait. */
+void network_set_cause(struct network *network, const struct layerfs_id *layer, const char *cause);
+struct layerfs_error network_cause(struct network *network);
 
 /* Opens each remote once, and owns it. */
 int network_remote(struct network *network, const struct remote_settings *settings,
@@ -35,24 +72,17 @@ int network_take_turn(struct network *network, const struct patience *patience,
 		      struct network **turn, struct layerfs_error *err);
 void network_end_turn(struct network **turn);
 
-/* A place that has a layer. */
-struct source {
-	struct remote *remote;
-	struct digest digest;
-};
-
-struct sources {
-	size_t count;
-	struct source items[MAX_SOURCES];
-};
-
 struct remote_object source_object(const struct source *source, const struct layerfs_id *layer);
 
-/* Which source to ask first, and whether to ask no other. */
+/* Which source to ask first. */
 struct preference {
 	size_t first; /* modulo their number */
-	bool only;
+	/* After wrong bytes: ask it even if it has failed of late, and take no answer for a
+	 * recovery. */
+	bool is_suspicious;
 };
+
+typedef int source_question(const struct source *source, void *context, struct layerfs_error *err);
 
 /* From ask(): this source has another encoding of the layer, so stop and start over with that. */
 #define OTHER_ENCODING (-ESTALE)
@@ -62,6 +92,5 @@ struct preference {
  * result is REMOTE_AWAY as long as any of them is worth waiting for.
  */
 int sources_ask(struct network *network, const struct sources *sources,
-		struct preference preference, struct patience *patience,
-		int (*ask)(const struct source *source, void *context, struct layerfs_error *err),
-		void *context, struct layerfs_error *err);
+		struct preference preference, source_question *ask, void *context,
+		struct layerfs_error *err);

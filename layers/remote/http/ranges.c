@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "support/text.h"
+
 #define MULTIPART_TYPE "multipart/byteranges"
 #define RANGE_FIELD "Content-Range:"
 #define MAX_PART_HEADER_BYTES KIB
@@ -174,9 +176,14 @@ int range_decoder_finish(const struct range_decoder *decoder, int sent,
 
 	if (decoder->next_range == decoder->read->count)
 		return 0;
+	if (sent == -EBADMSG &&
+	    string_starts(response->fields[HTTP_CONTENT_TYPE] ?: "", "text/html"))
+		return error_context(err, sent, "the server sent a web page");
 	if (sent < 0)
 		return sent;
-	if (response->status == 416 || (response->status == 200 && response->length == 0))
+	if (response->status == 200 && response->length == 0)
+		return error_set(err, -EBADMSG, "the server answered 200 with an empty body");
+	if (response->status == 416)
 		return error_set(err, -EBADMSG, "the file is cut short");
 	ret = http_check(response, err);
 	return ret < 0 ? ret

@@ -104,8 +104,13 @@ static int add_snapshot(struct masks *masks, const struct layerfs_id *id, struct
 static int catch_up(struct masks *masks, struct layerfs_error *err)
 {
 	id_list *pending = &masks->pending;
-	int ret = tenant_list_new(masks->tenant, &masks->seen, pending, err);
+	int ret;
 
+	if (tenant_prune(masks->tenant)) {
+		tdestroy(TAKE_PTR(masks->by_layer), free);
+		masks->seen = pending->count = 0;
+	}
+	ret = tenant_list_new(masks->tenant, &masks->seen, pending, err);
 	masks->has_damage = false;
 	for (size_t i = pending->count; ret == 0 && i-- > 0;) {
 		ret = add_snapshot(masks, &pending->items[i], err);
@@ -122,11 +127,11 @@ static int catch_up(struct masks *masks, struct layerfs_error *err)
 static int current_mask(struct masks *masks, const struct layer *layer, struct mask **out,
 			struct layerfs_error *err)
 {
+	int ret = catch_up(masks, err);
 	struct mask *mask = mask_of(masks, layer);
-	int ret = mask ? catch_up(masks, err) : error_no_memory(err);
 
-	if (ret < 0)
-		return ret;
+	if (ret < 0 || !mask)
+		return ret < 0 ? ret : error_no_memory(err);
 	if (mask->number == 0 && mask->hidden_pages > 0)
 		mask->number = 1 + (uint32_t)(XXH3_64bits(mask->shown, bitmap_bytes(layer)) %
 					      MAX_MASK_NUMBER);

@@ -2,8 +2,8 @@
  * Which pages of each layer a tenant's snapshots show. In the layer's own files the others are
  * holes, since a secret that a guest has overwritten still lies in the layer below.
  *
- * A capture or a repair can add pages, after the kernel has cached zeros for them. So a mask has a
- * number, and the same file under another mask is another inode.
+ * A capture or a repair can add pages, and gc can take some, after the kernel has cached them. So a
+ * mask has a number, and the same file under another mask is another inode.
  */
 #pragma once
 
@@ -19,5 +19,5 @@ struct masks *masks_new(struct layerfs_store *store, struct tenant *tenant);
 /* The number of @layer's mask, for key_with_mask(). 0 if no page is hidden. */
 int mask_number(struct masks *masks, const struct layer *layer, uint32_t *number,
 		struct layerfs_error *err);
-/* Takes the hidden pages out of a stack_of_layer(), but none that the mask @number showed. */
+/* Takes the hidden pages out of a stack_of_layer(). @number is that of its inode. */
 int mask_apply(struct masks *masks, uint32_t number, struct stack *view, struct layerfs_error *err);

@@ -16,6 +16,8 @@ struct tenant {
 	pthread_mutex_t lock;
 	id_list arrivals;	   /* the snapshots, in the order in which they came */
 	id_list snapshots, layers; /* sorted */
+	size_t named;		   /* the first arrivals, which --only gave */
+	struct timespec pruned_at; /* the change time that the store's snapshots had then */
 };
 
 /* The same in every worker. No two mounts share the inode of their state within one boot. */
@@ -72,6 +74,7 @@ int tenant_new(struct layerfs_store *store, const struct mount_options *options,
 				   .lock = PTHREAD_MUTEX_INITIALIZER };
 	for (size_t i = 0; ret == 0 && i < options->only_count; i++)
 		ret = add_snapshot(tenant, &options->only[i].id, err);
+	tenant->named = tenant->arrivals.count;
 	if (ret == 0)
 		*out = TAKE_PTR(tenant);
 	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
@@ -104,6 +107,30 @@ int tenant_refresh(struct tenant *tenant, struct layerfs_error *err)
 			ret = 0;
 	}
 	return ret;
+}
+
+bool tenant_prune(struct tenant *tenant)
+{
+	LOCK_SCOPE(&tenant->lock);
+	id_list *arrivals = &tenant->arrivals;
+	size_t kept = tenant->named;
+	struct stat st;
+
+	if (kept == arrivals->count || fstat(tenant->store->area_fds[AREA_SNAPSHOTS], &st) < 0 ||
+	    (st.st_ctim.tv_sec == tenant->pruned_at.tv_sec &&
+	     st.st_ctim.tv_nsec == tenant->pruned_at.tv_nsec))
+		return false;
+	tenant->pruned_at = st.st_ctim;
+	for (size_t i = kept; i < arrivals->count; i++)
+		if (store_has(tenant->store, AREA_SNAPSHOTS, &arrivals->items[i]))
+			arrivals->items[kept++] = arrivals->items[i];
+	if (kept == arrivals->count)
+		return false;
+
+	tenant->snapshots.count = arrivals->count = kept;
+	memcpy(tenant->snapshots.items, arrivals->items, kept * sizeof(*arrivals->items));
+	id_list_sort(&tenant->snapshots);
+	return true;
 }
 
 static const id_list *ids_in(const struct tenant *tenant, enum store_area area)

@@ -3,7 +3,7 @@
 
 #include "fs/daemon/state.h"
 
-/* Thread-safe. It only grows, so some of what it has may be gone from the store. */
+/* Thread-safe. Some of what it has may be gone from the store. */
 struct tenant;
 
 int tenant_new(struct layerfs_store *store, const struct mount_options *options,
@@ -13,6 +13,8 @@ DEFINE_CLEANUP(struct tenant *, tenant_free)
 
 /* For a new worker: lets captures find this mount, and finds those made so far. */
 int tenant_start(struct tenant *tenant, const struct mount_state *state, struct layerfs_error *err);
+/* Drops the captures that gc has taken. If it says so, tenant_list_new() must start anew. */
+bool tenant_prune(struct tenant *tenant);
 /* Looks for new captures. The three calls below do not. */
 int tenant_refresh(struct tenant *tenant, struct layerfs_error *err);
 /* @area is AREA_SNAPSHOTS or AREA_LAYERS. */

@@ -197,6 +197,23 @@ class Captures(TenantCase):
             harness.stop(vm.process)
         self.assertEqual(os.listdir(self.mount("--only", self.wiped) / "snapshots"), [self.wiped])
 
+    def test_what_only_a_collected_capture_showed_is_hidden_again(self):
+        mnt = self.mount("--only", "wiped")
+        vm, address = self.composed(mnt, "wiped", self.WIPED)
+        first, secret = self.capture(vm, address, self.capture(vm, address, self.WIPED, 1, "vm")[1],
+                                     2, "vm")
+        harness.stop(vm.process)
+        vm, address = self.composed(mnt, "vm", secret)
+        vm.write(address + PAGE, bytes(PAGE))
+        clean = self.capture(vm, address, patched(secret, {PAGE: bytes(PAGE)}), 5, "vm")[1]
+        harness.stop(vm.process)
+        vm, address = self.composed(mnt, "vm", clean)
+
+        wait_for(lambda: self.layerfs("gc") and first not in os.listdir(mnt / "snapshots"), "gc")
+        self.assert_gives_just(mnt, self.WIPED, clean)
+        later = self.capture(vm, address, clean, 6, "vm")[1]
+        self.composed(mnt, "vm", later)
+
     def test_a_capture_that_equals_a_hidden_snapshot_gets_no_cached_zeros(self):
         self.import_bytes(self.BASE[:2 * PAGE], "small")
         self.import_bytes(patched(self.BASE[:2 * PAGE], {0: noise(PAGE)}), "half", "--parent", "small")

@@ -92,8 +92,9 @@ LAYERFS_API int layerfs_memory_capture(struct layerfs_memory *memory, const char
 /**
  * layerfs_capture_begin() - Copy what changed, so that the VM can run while it is stored
  *
- * Paused. Until @capture is committed or aborted, calls that capture, reset, restore, trim or
- * track the memory fail with -EBUSY.
+ * Paused. The copy replaces the written pages, so one that is dropped from here on, as by
+ * MADV_DONTNEED, reads as it was captured. Until @capture is committed or aborted, calls that
+ * capture, reset, restore, trim or track the memory fail with -EBUSY.
  */
 LAYERFS_API int layerfs_capture_begin(struct layerfs_memory *memory,
 				      struct layerfs_capture **capture,
@@ -109,10 +110,6 @@ LAYERFS_API int layerfs_capture_add(struct layerfs_capture *capture, const char 
  * @id: may be NULL
  *
  * The VM may be running. After a failure the next capture takes these pages too.
- *
- * Pages cannot be replaced under a running VM, so they stay private and over the older snapshot,
- * whose bytes MADV_DONTNEED would bring back. A capture in one step ends that for all of them, and
- * layerfs_memory_trim() for those that it gives back.
  */
 LAYERFS_API int layerfs_capture_commit(struct layerfs_capture *capture, const char *tag,
 				       struct layerfs_id *id, struct layerfs_error *error);

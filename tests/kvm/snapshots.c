@@ -228,6 +228,7 @@ static void park_and_trim_give_pages_back_and_change_no_byte(void **state)
 {
 	const uint64_t slack = 8 * PAGE_BYTES;
 	struct layerfs_capture *capture;
+	struct layerfs_usage usage;
 	struct vmm vmm;
 
 	clone_of(&vmm, "base", *state);
@@ -235,9 +236,11 @@ static void park_and_trim_give_pages_back_and_change_no_byte(void **state)
 	must(layerfs_vm_capture_begin(vmm.vm, &capture, &error));
 	must(layerfs_capture_commit(capture, NULL, NULL, &error));
 	call(&vmm, 0, heap_pages(0, 32, 3));
-	assert_true(smaps_bytes(&vmm, "Anonymous:") >= 256 * PAGE_BYTES);
+	must(layerfs_memory_usage(vmm.memory, &usage, &error));
+	assert_true(usage.private_bytes >= 256 * PAGE_BYTES);
 	must(layerfs_vm_trim(vmm.vm, &error));
-	assert_in_range(smaps_bytes(&vmm, "Anonymous:"), 32 * PAGE_BYTES, 32 * PAGE_BYTES + slack);
+	must(layerfs_memory_usage(vmm.memory, &usage, &error));
+	assert_in_range(usage.private_bytes, 32 * PAGE_BYTES, 32 * PAGE_BYTES + slack);
 
 	must(layerfs_vm_park(vmm.vm, "parked", &error));
 	assert_int_equal(smaps_bytes(&vmm, "Anonymous:"), 0);

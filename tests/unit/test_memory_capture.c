@@ -183,13 +183,21 @@ static void full_disk_forgets_no_page(void **state)
 static void nothing_is_released_unless_the_mount_serves_the_new_snapshot(void **state)
 {
 	CLEANUP(guest_stop) struct guest guest = guest_start(*state, "only", SIZE, NULL);
-	char tenant[PATH_MAX], path[2 * PATH_MAX];
+	const char *sign = "cd \"$0\" && openssl genpkey -algorithm ed25519 -out key && "
+			   "openssl pkey -in key -pubout -out public && "
+			   "\"$1\" --store store sign --key key only";
+	char tenant[PATH_MAX], path[2 * PATH_MAX], public[PATH_MAX];
 	int ret;
 
+	/* A capture is not signed. */
+	assert_int_equal(run_and_wait((const char *[]){ "sh", "-ec", sign, guest.mounted->folder,
+							program_path().text, NULL }),
+			 0);
+	snprintf(public, sizeof(public), "%s/public", guest.mounted->folder);
 	snprintf(tenant, sizeof(tenant), "%s/tenant", guest.mounted->folder);
 	snprintf(path, sizeof(path), "%s/tags/only/memory", tenant);
 	assert_int_equal(mkdir(tenant, 0700), 0);
-	assert_int_equal(mounted_run(*state, "mount", "--only", "only", tenant, NULL), 0);
+	assert_int_equal(mounted_run(*state, "mount", "--trust", public, tenant, NULL), 0);
 	assert_ok(layerfs_memory_restore(guest.memory, path, &guest.err), &guest.err);
 	guest_write(&guest, 5, 3);
 	ret = layerfs_memory_park(guest.memory, "hidden", &guest.err);
@@ -208,6 +216,10 @@ static void tracked_capture_releases_pages_that_were_written_in_vain(void **stat
 	CLEANUP(guest_stop) struct guest guest = guest_start(*state, "vain", SIZE, NULL);
 
 	guest_track(&guest);
+	/* The guest takes a page back from the VMM's own balloon, and gives it its old bytes. */
+	assert_ptr_equal(mmap(guest.ram, PAGE_BYTES, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+			 guest.ram);
 	memcpy(guest.ram, guest.bytes, SIZE);
 	layerfs_memory_mark(guest.memory, 0, SIZE);
 	guest_write(&guest, 3, 2);

@@ -34,8 +34,10 @@ struct model {
 	uint8_t current[PAGES * PAGE_BYTES]; /* the current snapshot */
 	uint8_t kept[KEPT_SNAPSHOTS][PAGES * PAGE_BYTES];
 	bool has_kept[KEPT_SNAPSHOTS];
-	/* Whether MADV_DONTNEED must bring the current snapshot back, anywhere. */
-	bool settled;
+	/* What MADV_DONTNEED must bring back, for each page where that is known. */
+	uint8_t fallback[PAGES * PAGE_BYTES];
+	bool known[PAGES];
+	bool ballooned[PAGES]; /* tracking does not look for what the caller has mapped there */
 
 	struct layerfs_capture *capture;
 	uint8_t captured[PAGES * PAGE_BYTES];
@@ -99,9 +101,24 @@ static void drop_pages(struct model *model)
 
 	assert_int_equal(madvise(model->ram + span.offset, span.len, MADV_DONTNEED), 0);
 	layerfs_memory_mark(model->memory, span.offset, span.len);
-	/* Otherwise they may read as anything, which the next snapshot must then hold. */
-	memcpy(model->bytes + span.offset,
-	       (model->settled ? model->current : model->ram) + span.offset, span.len);
+	/* Any other may read as anything, which the next snapshot must then hold. */
+	for (size_t at = span.offset; at < span.offset + span.len; at += PAGE_BYTES)
+		memcpy(model->bytes + at,
+		       (model->known[at / PAGE_BYTES] ? model->fallback : model->ram) + at,
+		       PAGE_BYTES);
+}
+
+static void note_fallback(struct model *model)
+{
+	memcpy(model->fallback, model->bytes, sizeof(model->bytes));
+	for (size_t page = 0; page < PAGES; page++)
+		model->known[page] = !model->ballooned[page];
+}
+
+static void note_zeros(struct model *model, struct span span)
+{
+	memset(model->bytes + span.offset, 0, span.len);
+	memset(model->known + span.offset / PAGE_BYTES, false, span.len / PAGE_BYTES);
 }
 
 static void inflate_balloon(struct model *model)
@@ -112,8 +129,9 @@ static void inflate_balloon(struct model *model)
 			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
 			 model->ram + span.offset);
 	layerfs_memory_mark(model->memory, span.offset, span.len);
-	memset(model->bytes + span.offset, 0, span.len);
-	model->settled = false;
+	note_zeros(model, span);
+	memset(model->ballooned + span.offset / PAGE_BYTES, model->setting.tracked,
+	       span.len / PAGE_BYTES);
 }
 
 static void discard(struct model *model)
@@ -122,8 +140,7 @@ static void discard(struct model *model)
 
 	assert_ok(layerfs_memory_discard(model->memory, span.offset, span.len, &model->err),
 		  &model->err);
-	memset(model->bytes + span.offset, 0, span.len);
-	model->settled = false;
+	note_zeros(model, span);
 }
 
 static void compare(struct model *model)
@@ -158,9 +175,8 @@ static void note_snapshot(struct model *model, size_t slot, const uint8_t *bytes
 static void note_settled(struct model *model)
 {
 	memcpy(model->bytes, model->current, sizeof(model->bytes));
-	/* Tracking does not look for what the caller has mapped over the memory. */
-	model->settled = !model->setting.tracked;
-	if (model->settled && model->setting.max_mappings)
+	note_fallback(model);
+	if (!model->setting.tracked && model->setting.max_mappings)
 		assert_in_range(count_mappings(model->ram, SIZE), 1, model->setting.max_mappings);
 }
 
@@ -200,12 +216,17 @@ static void restore(struct model *model)
 static void trim(struct model *model)
 {
 	assert_ok(layerfs_memory_trim(model->memory, &model->err), &model->err);
+	/* After a capture that was given up, a page may go back to the current snapshot's. */
+	for (size_t page = 0; page < PAGES; page++)
+		model->known[page] &= memcmp(model->fallback + page * PAGE_BYTES,
+					     model->current + page * PAGE_BYTES, PAGE_BYTES) == 0;
 }
 
 static void begin(struct model *model)
 {
 	assert_ok(layerfs_capture_begin(model->memory, &model->capture, &model->err), &model->err);
 	memcpy(model->captured, model->bytes, SIZE);
+	note_fallback(model);
 }
 
 static void finish(struct model *model)
@@ -221,7 +242,6 @@ static void finish(struct model *model)
 		assert_ok(layerfs_capture_commit(model->capture, tags[slot], NULL, &model->err),
 			  &model->err);
 		note_snapshot(model, slot, model->captured);
-		model->settled = false;
 	}
 	model->capture = NULL;
 }

@@ -166,6 +166,88 @@ static void trim_keeps_just_the_pages_written_lately(void **state)
 	}
 }
 
+static void commit_in_two_steps(struct guest *guest, const char *tag)
+{
+	struct layerfs_capture *capture;
+
+	assert_ok(layerfs_capture_begin(guest->memory, &capture, &guest->err), &guest->err);
+	assert_ok(layerfs_capture_commit(capture, tag, NULL, &guest->err), &guest->err);
+}
+
+/* How many captures' copies the process still holds, up to two. */
+static size_t count_copies(void)
+{
+	CLEANUP(fclosep) FILE *maps = fopen("/proc/self/maps", "re");
+	char line[PATH_MAX], first[32] = "", inode[32];
+
+	while (fgets(line, sizeof(line), maps)) {
+		if (!strstr(line, "layerfs-capture") ||
+		    sscanf(line, "%*s %*s %*s %*s %31s", inode) != 1)
+			continue;
+		if (*first && strcmp(first, inode) != 0)
+			return 2;
+		memcpy(first, inode, sizeof(first));
+	}
+	return *first != '\0';
+}
+
+static void dropped_page_reads_as_committed_and_no_older_copy_stays(void **state)
+{
+	for (int tracked = 0; tracked < 2; tracked++) {
+		CLEANUP(guest_stop) struct guest guest = guest_start(*state, "base", MIB, NULL);
+
+		if (tracked)
+			guest_track(&guest);
+		for (size_t generation = 0; generation < 4; generation++) {
+			guest_write(&guest, 3 * generation, 5);
+			commit_in_two_steps(&guest, "live");
+			guest.ram[3 * generation * PAGE_BYTES]++;
+			layerfs_memory_mark(guest.memory, 3 * generation * PAGE_BYTES, 1);
+			if (generation == 3)
+				assert_ok(layerfs_memory_trim(guest.memory, &guest.err),
+					  &guest.err);
+			assert_int_equal(madvise(guest.ram, MIB, MADV_DONTNEED), 0);
+			assert_same_pages(guest.ram, guest.bytes, MIB);
+			assert_int_equal(count_copies(), generation < 3);
+		}
+	}
+}
+
+/* More runs than a process can map one by one, after a commit and after an abort. */
+static void scattered_pages_read_as_captured_too(void **state)
+{
+	const struct mounted *mounted = *state;
+	const size_t pages = 40000;
+	struct layerfs_capture *capture;
+	struct layerfs_memory *memory;
+	struct layerfs_id first, now;
+	struct layerfs_error err;
+	uint8_t *ram;
+
+	assert_ok(layerfs_memory_create(mounted->mount, pages * PAGE_BYTES, NULL, &memory, &err),
+		  &err);
+	ram = layerfs_memory_address(memory);
+	for (uint8_t round = 1; round <= 2; round++) {
+		for (size_t page = 0; page < pages; page += 2)
+			ram[page * PAGE_BYTES] = round;
+		assert_ok(layerfs_capture_begin(memory, &capture, &err), &err);
+		ram[PAGE_BYTES] = 9;
+		if (round == 1)
+			assert_ok(layerfs_capture_commit(capture, "wide", &first, &err), &err);
+		else
+			layerfs_capture_abort(capture);
+		assert_int_equal(madvise(ram, pages * PAGE_BYTES, MADV_DONTNEED), 0);
+		for (size_t page = 1; page < pages; page += 997)
+			assert_int_equal(ram[page * PAGE_BYTES], page % 2 ? 0 : round);
+	}
+	assert_ok(layerfs_memory_snapshot(memory, &now, &err), &err);
+	assert_memory_equal(&now, &first, sizeof(now));
+	assert_ok(layerfs_memory_reset(memory, &err), &err);
+	for (size_t page = 1; page < pages; page += 997)
+		assert_int_equal(ram[page * PAGE_BYTES], page % 2 == 0);
+	layerfs_memory_unmap(memory);
+}
+
 static void discarded_pages_are_freed_and_never_become_huge(void **state)
 {
 	CLEANUP(guest_stop) struct guest guest = guest_start(*state, "base", SIZE, NULL);
@@ -253,6 +335,8 @@ int main(void)
 		ON_ITS_OWN_MOUNT(park_leaves_neither_private_pages_nor_cached_ones),
 		ON_ITS_OWN_MOUNT(park_evicts_a_base_that_the_vm_made),
 		ON_ITS_OWN_MOUNT(trim_keeps_just_the_pages_written_lately),
+		ON_ITS_OWN_MOUNT(dropped_page_reads_as_committed_and_no_older_copy_stays),
+		ON_ITS_OWN_MOUNT(scattered_pages_read_as_captured_too),
 		ON_ITS_OWN_MOUNT(discarded_pages_are_freed_and_never_become_huge),
 		ON_ITS_OWN_MOUNT(scattered_discards_outlast_the_budget_of_mappings),
 		ON_ITS_OWN_MOUNT(ksm_is_off_unless_asked_for_and_then_outlasts_a_capture),

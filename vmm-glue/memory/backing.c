@@ -55,7 +55,7 @@ int backing_zeros(uint64_t pages, struct backing **out, struct layerfs_error *er
 
 void backing_free(struct backing *backing)
 {
-	if (!backing)
+	if (!backing || backing->further_owners-- > 0)
 		return;
 	backing_drop_views(backing);
 	plan_free(&backing->plan);

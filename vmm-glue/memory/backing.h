@@ -18,6 +18,7 @@ struct backing {
 	struct snapshot_file *file; /* NULL for the zeros that a cold VM starts on */
 	struct plan plan;
 	uint64_t pages;
+	unsigned further_owners; /* so many calls of backing_free() leave it alone */
 
 	struct view views[MAX_VIEWS];
 	size_t view_count;

@@ -12,8 +12,8 @@ struct layerfs_capture {
 	struct layerfs_memory *memory;
 	struct changes changes;
 	run_list runs;
-	uint8_t *copy; /* of the written pages, packed; NULL if the memory stays paused */
-	size_t copy_len;
+	struct page_copy copy; /* none if the memory stays paused until its pages are stored */
+	bool pages_stored;     /* already, as the snapshot that is mapped */
 	ARRAY(struct layerfs_capture_file) files; /* each name and its bytes are one allocation */
 };
 
@@ -22,40 +22,13 @@ static void capture_release(struct layerfs_capture *capture)
 	for (size_t i = 0; i < capture->files.count; i++)
 		free((void *)capture->files.items[i].name);
 	free(capture->files.items);
-	if (capture->copy)
-		munmap(capture->copy, capture->copy_len);
+	if (capture->copy.bytes)
+		munmap(capture->copy.bytes, capture->copy.len);
 	free(capture->runs.items);
 	changes_free(&capture->changes);
 }
 
-static int copy_pages(struct layerfs_capture *capture, struct layerfs_error *err)
-{
-	const struct layerfs_memory *memory = capture->memory;
-	const page_set *written = &capture->changes.written;
-	uint8_t *to;
-
-	capture->copy_len = page_set_pages(written) * PAGE_BYTES;
-	if (capture->copy_len == 0)
-		return 0;
-	/* One call for all the pages is cheaper than a fault for each. */
-	to = mmap(NULL, capture->copy_len, PROT_READ | PROT_WRITE,
-		  MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-	if (to == MAP_FAILED)
-		return error_errno(err, "cannot copy %s of changed pages",
-				   size_text(capture->copy_len).text);
-	capture->copy = to;
-
-	/* What a scan finds may be protected, or be anything that was mapped over the memory. */
-	if (!memory->collect)
-		return process_read(0, (uintptr_t)memory->address, capture->runs.items,
-				    capture->runs.count, to, err);
-	for (size_t i = 0; i < written->count; i++)
-		to = mempcpy(to, memory_page(memory, written->items[i].page),
-			     written->items[i].count * PAGE_BYTES);
-	return 0;
-}
-
-/* After this succeeds, the capture must be closed. */
+/* Returns 1 if it has made the copy, else 0. After either, the capture must be closed. */
 static int capture_open(struct layerfs_capture *capture, bool with_copy, struct layerfs_error *err)
 {
 	struct layerfs_memory *memory = capture->memory;
@@ -67,12 +40,13 @@ static int capture_open(struct layerfs_capture *capture, bool with_copy, struct 
 	if (ret == 0 && changes_to_runs(&capture->changes, &capture->runs) < 0)
 		ret = error_no_memory(err);
 	if (ret == 0 && with_copy)
-		ret = copy_pages(capture, err);
+		ret = memory_copy_changes(memory, &capture->changes, &capture->runs, &capture->copy,
+					  err);
 	if (ret < 0)
 		return ret;
 	memory_forget(memory, &capture->changes);
 	memory->capturing = true;
-	return 0;
+	return ret;
 }
 
 /* Empty if the file is all zeros. */
@@ -94,6 +68,8 @@ static void capture_close(struct layerfs_capture *capture, struct backing *store
 		memory_remember(memory, &capture->changes);
 		return;
 	}
+	if (capture->pages_stored)
+		memory->unsettled.count = 0;
 	memory->made_base |=
 		strcmp(bottom_of(&memory->current->plan), bottom_of(&stored->plan)) != 0;
 	if (memory->current != memory->mapped)
@@ -120,20 +96,21 @@ static int open_through_mount(struct layerfs_memory *memory, const char *mount, 
 	return 0;
 }
 
-/* While the capture is open, no other call changes the current snapshot or the unsettled pages. */
+/* While the capture is open, no other call changes the current snapshot or the mapped one. */
 static int store_capture(struct layerfs_capture *capture, const char *tag,
 			 const struct layerfs_capture_file *files, size_t file_count,
 			 struct backing **stored, struct layerfs_error *err)
 {
 	struct layerfs_memory *memory = capture->memory;
-	const struct snapshot_file *parent = memory->current->file;
+	const struct snapshot_file *parent =
+		(capture->pages_stored ? memory->mapped : memory->current)->file;
 	const char *mount = parent ? parent->mount : memory->cold_mount;
 	const struct commit commit = { .parent = parent,
 				       .name = parent ? parent->name : MEMORY_FILE,
 				       .length = memory->size,
 				       .runs = capture->runs.items,
 				       .run_count = capture->runs.count,
-				       .packed = capture->copy,
+				       .packed = capture->copy.bytes,
 				       .origin = (uintptr_t)memory->address,
 				       .files = files,
 				       .file_count = file_count,
@@ -153,9 +130,6 @@ static int store_capture(struct layerfs_capture *capture, const char *tag,
 	if (ret < 0)
 		return ret;
 
-	if (page_set_unite(&memory->unsettled, &capture->changes.written) < 0 ||
-	    page_set_unite(&memory->unsettled, &capture->changes.zeroed) < 0)
-		return error_no_memory(err);
 	ret = open_through_mount(memory, mount, commit.name, layerfs_snapshot_id(snapshot), &opened,
 				 err);
 	/* Last, so that a capture that fails has moved no tag. */
@@ -163,6 +137,54 @@ static int store_capture(struct layerfs_capture *capture, const char *tag,
 		ret = layerfs_tag_set(snapshot, tag, err);
 	if (ret == 0)
 		*stored = TAKE_PTR(opened);
+	return ret;
+}
+
+/* Maps @stored, which has the memory's bytes, and takes it. Needs the lock. */
+static int release_pages(struct layerfs_capture *capture, struct backing *stored,
+			 struct layerfs_error *err)
+{
+	struct layerfs_memory *memory = capture->memory;
+
+	/*
+	 * Their marks are gone, so the move would pass over pages written but not changed. Dropping
+	 * them would not do: the caller may have mapped something else there.
+	 */
+	if (memory->collect && page_set_unite(&memory->foreign, &capture->changes.written) < 0)
+		return memory_compose(memory, stored, err);
+	return memory_move(memory, stored, err);
+}
+
+/*
+ * For pages too scattered to be mapped from a copy: stores them within the pause, and maps that
+ * snapshot, whose flat file takes any number. It is not the current one, since the capture may yet
+ * be aborted. Closes the capture on failure.
+ */
+static int store_pages_now(struct layerfs_capture *capture, struct layerfs_error *err)
+{
+	struct layerfs_memory *memory = capture->memory;
+	CLEANUP(array_freep) page_set captured = { 0 };
+	struct backing *stored = NULL, *current;
+	int ret;
+
+	if (page_set_unite(&captured, &capture->changes.written) < 0 ||
+	    page_set_unite(&captured, &capture->changes.zeroed) < 0)
+		ret = error_no_memory(err);
+	else
+		ret = store_capture(capture, NULL, NULL, 0, &stored, err);
+
+	LOCK_SCOPE(&memory->lock);
+	if (stored) {
+		current = memory->current;
+		current->further_owners++;
+		ret = release_pages(capture, stored, err);
+		memory->current = current;
+		page_set_replace(&memory->unsettled, &captured);
+		capture->pages_stored = true;
+		capture->runs.count = 0;
+	}
+	if (ret < 0)
+		capture_close(capture, NULL);
 	return ret;
 }
 
@@ -176,6 +198,8 @@ int layerfs_capture_begin(struct layerfs_memory *memory, struct layerfs_capture 
 		return error_no_memory(err);
 	capture->memory = memory;
 	ret = capture_open(capture, true, err);
+	if (ret == 0)
+		ret = store_pages_now(capture, err);
 	if (ret < 0) {
 		capture_release(capture);
 		return ret;
@@ -218,10 +242,16 @@ static void capture_end(struct layerfs_capture *capture, struct backing *stored)
 int layerfs_capture_commit(struct layerfs_capture *capture, const char *tag, struct layerfs_id *id,
 			   struct layerfs_error *err)
 {
+	const page_set *written = &capture->changes.written;
 	struct backing *stored = NULL;
-	int ret = store_capture(capture, tag, capture->files.items, capture->files.count, &stored,
-				err);
+	int ret;
 
+	/* Outside the pause. It spares the guest faults, and has the copy count as this memory's.
+	 */
+	for (size_t i = 0; capture->copy.bytes && i < written->count; i++)
+		process_fault_in(memory_page(capture->memory, written->items[i].page),
+				 written->items[i].count);
+	ret = store_capture(capture, tag, capture->files.items, capture->files.count, &stored, err);
 	if (stored && id)
 		*id = stored->file->id;
 	capture_end(capture, stored);
@@ -262,11 +292,7 @@ int layerfs_memory_capture_with(struct layerfs_memory *memory, const char *tag,
 		*id = stored->file->id;
 	if (options->flags & LAYERFS_CAPTURE_PARK)
 		return memory_release(memory, err);
-	ret = memory_move(memory, stored, err);
-	/* Their marks are gone, so the move has passed over pages written but not changed. */
-	if (ret == 0 && memory->collect)
-		memory_drop(memory, &capture.changes.written);
-	return ret;
+	return release_pages(&capture, stored, err);
 }
 
 int layerfs_memory_capture(struct layerfs_memory *memory, const char *tag, struct layerfs_id *id,

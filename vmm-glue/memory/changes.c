@@ -1,8 +1,10 @@
 /* What may have changed in a memory: by the kernel's word, or by the caller's. */
+#include "support/bytes.h"
 #include "support/error.h"
 #include "vmm-glue/compose/budget.h"
 #include "vmm-glue/memory/restore.h"
 #include "vmm-glue/memory/state.h"
+#include "vmm-glue/process/pages.h"
 
 static int check_idle(const struct layerfs_memory *memory, struct layerfs_error *err)
 {
@@ -50,7 +52,8 @@ static int scan_against_current(struct layerfs_memory *memory, struct changes *c
 	if (changes->unmapped.count)
 		return error_set(err, -EFAULT, "the memory was unmapped at offset %#zx; reset it",
 				 (size_t)(changes->unmapped.items[0].page * PAGE_BYTES));
-	/* A captured page that was dropped since shows the older snapshot, and is not private. */
+	/* A captured page may be mapped as @mapped says, and still not be the current snapshot's.
+	 */
 	if (page_set_unite(&stale, &memory->unsettled) < 0 ||
 	    page_set_subtract(&stale, &changes->zeroed) < 0 ||
 	    page_set_unite(&changes->written, &stale) < 0)
@@ -68,6 +71,60 @@ int memory_changes(struct layerfs_memory *memory, struct changes *changes,
 	    page_set_subtract(&changes->zeroed, &changes->written) < 0 ||
 	    page_set_unite(&changes->foreign, &memory->foreign) < 0)
 		return error_no_memory(err);
+	return 0;
+}
+
+static int find_differing_in(struct layerfs_memory *memory, const struct segment *piece,
+			     page_set *differing)
+{
+	const uint8_t *bytes = memory_page(memory, piece->page), *pristine = NULL;
+
+	if (piece->source != SOURCE_ZERO)
+		pristine = backing_pristine(memory->current, piece);
+	if ((piece->source != SOURCE_ZERO && !pristine) ||
+	    process_fault_in(bytes, piece->count) < piece->count)
+		return page_set_add(differing, piece->page, piece->count);
+
+	for (size_t at = 0; at < piece->count * PAGE_BYTES; at += PAGE_BYTES) {
+		bool same = pristine ? memcmp(bytes + at, pristine + at, PAGE_BYTES) == 0
+				     : bytes_are_zero(bytes + at, PAGE_BYTES);
+
+		if (!same && page_set_add(differing, piece->page + at / PAGE_BYTES, 1) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+int memory_find_differing(struct layerfs_memory *memory, const page_set *pages, page_set *differing)
+{
+	for (size_t i = 0; i < pages->count; i++) {
+		FOR_EACH_PIECE (piece, &memory->current->plan, &pages->items[i]) {
+			if (find_differing_in(memory, &piece, differing) < 0)
+				return -ENOMEM;
+		}
+	}
+	return 0;
+}
+
+int memory_mark_changed(struct layerfs_memory *memory, struct layerfs_error *err)
+{
+	CLEANUP(changes_free) struct changes changes = { 0 };
+	CLEANUP(array_freep) page_set differing = { 0 };
+	int ret = memory_scan(memory, &changes, err);
+
+	if (ret < 0)
+		return ret;
+	/* Private is not enough: a reset leaves pages so. Zeros that are not mapped so are KSM's.
+	 */
+	if (page_set_subtract(&changes.zeroed, &changes.foreign) < 0 ||
+	    page_set_unite(&changes.written, &changes.zeroed) < 0 ||
+	    memory_find_differing(memory, &changes.written, &differing) < 0)
+		return error_no_memory(err);
+	marks_set_all(memory->marks, &differing);
+	/* A page that was discarded has been written since, even with the snapshot's own bytes. */
+	if (page_set_intersect(&changes.written, &memory->discarded) < 0)
+		return error_no_memory(err);
+	marks_set_all(memory->marks, &changes.written);
 	return 0;
 }
 

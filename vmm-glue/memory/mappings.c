@@ -94,6 +94,20 @@ void memory_adopt(struct layerfs_memory *memory, struct backing *target)
 	memory->crowded = false;
 }
 
+int memory_remap(struct layerfs_memory *memory, const page_set *pages, struct layerfs_error *err)
+{
+	struct composition composition = memory_composition(memory, memory->current);
+	int ret;
+
+	composition.piecewise = true;
+	ret = compose_pages(&composition, pages, err);
+	budget_account(&memory->mappings,
+		       memory->mappings + mappings_needed(&memory->current->plan, pages));
+	for (size_t i = 0; i < pages->count; i++)
+		memory_advise(memory, pages->items[i]);
+	return ret;
+}
+
 int memory_compose(struct layerfs_memory *memory, struct backing *target, struct layerfs_error *err)
 {
 	const struct composition composition = memory_composition(memory, target);

@@ -1,5 +1,6 @@
 /* Giving RAM back: all of it, the cold part, or a balloon's. */
-#include "support/bytes.h"
+#include <sys/mman.h>
+
 #include "support/error.h"
 #include "vmm-glue/compose/budget.h"
 #include "vmm-glue/memory/state.h"
@@ -40,39 +41,6 @@ int memory_release(struct layerfs_memory *memory, struct layerfs_error *err)
 	return ret;
 }
 
-static int find_differing_in(struct layerfs_memory *memory, const struct segment *piece,
-			     page_set *differing)
-{
-	const uint8_t *bytes = memory_page(memory, piece->page), *pristine = NULL;
-
-	if (piece->source != SOURCE_ZERO)
-		pristine = backing_pristine(memory->current, piece);
-	if ((piece->source != SOURCE_ZERO && !pristine) ||
-	    process_fault_in(bytes, piece->count) < piece->count)
-		return page_set_add(differing, piece->page, piece->count);
-
-	for (size_t at = 0; at < piece->count * PAGE_BYTES; at += PAGE_BYTES) {
-		bool same = pristine ? memcmp(bytes + at, pristine + at, PAGE_BYTES) == 0
-				     : bytes_are_zero(bytes + at, PAGE_BYTES);
-
-		if (!same && page_set_add(differing, piece->page + at / PAGE_BYTES, 1) < 0)
-			return -ENOMEM;
-	}
-	return 0;
-}
-
-/* Adds those of @pages whose bytes are not known to be the current snapshot's. */
-static int find_differing(struct layerfs_memory *memory, const page_set *pages, page_set *differing)
-{
-	for (size_t i = 0; i < pages->count; i++) {
-		FOR_EACH_PIECE (piece, &memory->current->plan, &pages->items[i]) {
-			if (find_differing_in(memory, &piece, differing) < 0)
-				return -ENOMEM;
-		}
-	}
-	return 0;
-}
-
 /* The pages that may not equal the current snapshot, and so must stay as they are. */
 static int find_hot(struct layerfs_memory *memory, page_set *hot, struct layerfs_error *err)
 {
@@ -83,7 +51,7 @@ static int find_hot(struct layerfs_memory *memory, page_set *hot, struct layerfs
 	if (ret < 0)
 		return ret;
 	ret = memory->collect ? page_set_unite(hot, &changes.written)
-			      : find_differing(memory, &changes.written, hot);
+			      : memory_find_differing(memory, &changes.written, hot);
 	backing_drop_views(memory->current);
 	if (ret < 0 || plan_zeros(&memory->current->plan, &zeros) < 0 ||
 	    page_set_subtract(&changes.zeroed, &zeros) < 0 ||
@@ -93,45 +61,93 @@ static int find_hot(struct layerfs_memory *memory, page_set *hot, struct layerfs
 }
 
 /* Leaves out the shortest runs of @pages until there are mappings enough for the rest. */
-static void fit_into_budget(struct layerfs_memory *memory, page_set *pages)
+static void fit_into_budget(const struct layerfs_memory *memory, page_set *pages)
 {
-	size_t budget = budget_allowance(memory->mappings), more;
+	/* The runs that a capture has mapped are replaced, not added to. */
+	size_t budget = budget_allowance(memory->mappings) + 2 * memory->unsettled.count;
 
 	for (uint64_t shortest = 2;; shortest *= 2) {
 		size_t kept = 0;
 
-		more = mappings_needed(&memory->current->plan, pages);
-		if (pages->count == 0 || memory->mappings + more <= budget)
+		if (pages->count == 0 ||
+		    memory->mappings + mappings_needed(&memory->current->plan, pages) <= budget)
 			break;
 		for (size_t i = 0; i < pages->count; i++)
 			if (pages->items[i].count >= shortest)
 				pages->items[kept++] = pages->items[i];
 		pages->count = kept;
 	}
-	budget_account(&memory->mappings, memory->mappings + more);
 }
 
-/* Maps the current snapshot under the cold pages of @stale, and takes them off that set. */
-static int remap_cold(struct layerfs_memory *memory, page_set *stale, const page_set *hot,
-		      struct layerfs_error *err)
+/* Adds those of @pages that the current snapshot can serve now. */
+static int find_readable(struct layerfs_memory *memory, const page_set *pages, page_set *readable)
 {
-	struct composition composition = memory_composition(memory, memory->current);
-	CLEANUP(array_freep) page_set cold = { 0 };
+	for (size_t i = 0; i < pages->count; i++) {
+		FOR_EACH_PIECE (piece, &memory->current->plan, &pages->items[i]) {
+			if ((piece.source == SOURCE_ZERO ||
+			     backing_pristine(memory->current, &piece)) &&
+			    page_set_add(readable, piece.page, piece.count) < 0)
+				return -ENOMEM;
+		}
+	}
+	return 0;
+}
+
+/* Maps the current snapshot at @pages, and keeps the bytes of the written ones in @kept. */
+static int remap_keeping(struct layerfs_memory *memory, const page_set *pages,
+			 const struct changes *kept, struct layerfs_error *err)
+{
+	CLEANUP(freep) uint8_t *bytes = malloc(page_set_pages(&kept->written) * PAGE_BYTES + 1);
+	CLEANUP(array_freep) run_list runs = { 0 };
+	const uint8_t *from = bytes;
 	int ret;
 
-	if (page_set_unite(&cold, stale) < 0 || page_set_subtract(&cold, hot) < 0)
+	if (!bytes || changes_to_runs(kept, &runs) < 0)
+		return error_no_memory(err); /* NOLINT(clang-analyzer-unix.Malloc) */
+	ret = process_read(0, (uintptr_t)memory->address, runs.items, runs.count, bytes, err);
+	if (ret < 0)
+		return ret;
+	ret = memory_remap(memory, pages, err);
+	for (size_t i = 0; i < runs.count; from += runs.items[i++].count * PAGE_BYTES) {
+		uint8_t *to = memory_page(memory, runs.items[i].page);
+		size_t len = runs.items[i].count * PAGE_BYTES;
+
+		/* After a failure, a page that was not reached may still be protected. */
+		if (ret < 0)
+			mprotect(to, len, PROT_READ | PROT_WRITE);
+		memcpy(to, from, len);
+	}
+	return ret;
+}
+
+/*
+ * Maps the current snapshot under the cold pages of @stale, and takes them off that set. So it
+ * does with the hot ones that lie on a capture's copy: each would keep all of that in RAM.
+ */
+static int remap_stale(struct layerfs_memory *memory, page_set *stale, const page_set *hot,
+		       const page_set *zeroed, struct layerfs_error *err)
+{
+	CLEANUP(array_freep) page_set pages = { 0 }, on_copy = { 0 };
+	CLEANUP(changes_free) struct changes kept = { 0 };
+	int ret;
+
+	if (page_set_unite(&on_copy, &memory->unsettled) < 0 ||
+	    page_set_intersect(&on_copy, hot) < 0 || page_set_subtract(&on_copy, zeroed) < 0 ||
+	    find_readable(memory, &on_copy, &kept.written) < 0 ||
+	    page_set_unite(&pages, stale) < 0 || page_set_subtract(&pages, hot) < 0 ||
+	    page_set_unite(&pages, &kept.written) < 0)
 		return error_no_memory(err);
-	fit_into_budget(memory, &cold);
-	composition.piecewise = true;
-	ret = compose_pages(&composition, &cold, err);
-	for (size_t i = 0; i < cold.count; i++)
-		memory_advise(memory, cold.items[i]);
-	if (ret == 0 && page_set_subtract(stale, &cold) < 0)
+	fit_into_budget(memory, &pages);
+	if (page_set_intersect(&kept.written, &pages) < 0)
+		return error_no_memory(err);
+	ret = remap_keeping(memory, &pages, &kept, err);
+	backing_drop_views(memory->current);
+	if (ret == 0 && page_set_subtract(stale, &pages) < 0)
 		return error_no_memory(err);
 	return ret;
 }
 
-/* It touches only pages that equal the current snapshot, so no failure can change a byte. */
+/* No failure can change a byte. */
 static int trim(struct layerfs_memory *memory, const page_set *hot, struct layerfs_error *err)
 {
 	CLEANUP(changes_free) struct changes changes = { 0 };
@@ -146,11 +162,10 @@ static int trim(struct layerfs_memory *memory, const page_set *hot, struct layer
 	    page_set_subtract(idle, hot) < 0)
 		return error_no_memory(err);
 	memory_drop(memory, idle);
-	ret = remap_cold(memory, &stale, hot, err);
+	ret = remap_stale(memory, &stale, hot, &changes.zeroed, err);
 
 	memory_adopt(memory, memory->current);
-	free(memory->foreign.items);
-	memory->foreign = TAKE_VALUE(stale, (page_set){ 0 });
+	page_set_replace(&memory->foreign, &stale);
 	return ret;
 }
 

@@ -84,9 +84,6 @@ static bool move_tracked(struct layerfs_memory *memory, struct backing *target)
 	int ret = memory_changes(memory, &changes, NULL);
 
 	memory_forget(memory, &changes);
-	/* Captured pages have the current snapshot's bytes, over the mappings of an older one. */
-	if (ret == 0 && target != memory->current)
-		ret = page_set_unite(&changes.written, &memory->unsettled);
 	return ret == 0 && move_pages(memory, target, &changes, true);
 }
 
@@ -99,6 +96,12 @@ int memory_move(struct layerfs_memory *memory, struct backing *target, struct la
 		return memory_compose(memory, target, err);
 	memory_adopt(memory, target);
 	return 0;
+}
+
+static bool maps_only_current(const struct layerfs_memory *memory)
+{
+	return memory->mapped == memory->current && memory->foreign.count == 0 &&
+	       memory->discarded.count == 0;
 }
 
 static bool reset_by_copying(struct layerfs_memory *memory)
@@ -119,7 +122,7 @@ int layerfs_memory_reset(struct layerfs_memory *memory, struct layerfs_error *er
 
 	if (ret < 0)
 		return ret;
-	if (memory->collect && memory->discarded.count == 0 && reset_by_copying(memory))
+	if (memory->collect && maps_only_current(memory) && reset_by_copying(memory))
 		return 0;
 	return memory_move(memory, memory->current, err);
 }

@@ -29,7 +29,7 @@ struct layerfs_memory {
 	bool capturing;
 	bool made_base; /* so that the bottom layer is this VM's own to evict */
 
-	/* One and the same, but from a commit until the pages are next replaced. */
+	/* One and the same, but from a capture in two steps until the pages are next replaced. */
 	struct backing *mapped, *current;
 	page_set unsettled; /* the pages that were captured in that time */
 	void *anchor;	    /* of @mapped */
@@ -47,6 +47,13 @@ struct layerfs_memory {
 static inline uint8_t *memory_page(const struct layerfs_memory *memory, uint64_t page)
 {
 	return memory->address + page * PAGE_BYTES;
+}
+
+/* Moves @from to @set. */
+static inline void page_set_replace(page_set *set, page_set *from)
+{
+	free(set->items);
+	*set = TAKE_VALUE(*from, (page_set){ 0 });
 }
 
 /* The pages that these bytes touch. -ERANGE if they pass the last. */
@@ -68,6 +75,9 @@ int memory_scan(struct layerfs_memory *memory, struct changes *changes, struct l
 /* What may differ from @current: the written and the zeroed pages. It leaves the marks set. */
 int memory_changes(struct layerfs_memory *memory, struct changes *changes,
 		   struct layerfs_error *err);
+/* Adds those of @pages whose bytes are not known to be @current's. Returns 0 or -ENOMEM. */
+int memory_find_differing(struct layerfs_memory *memory, const page_set *pages,
+			  page_set *differing);
 /* Takes @changes off the marks and the discarded pages, or puts them back. */
 void memory_forget(struct layerfs_memory *memory, const struct changes *changes);
 void memory_remember(struct layerfs_memory *memory, const struct changes *changes);
@@ -81,6 +91,8 @@ size_t mappings_needed(const struct plan *plan, const page_set *pages);
 /* Makes @target both mapped and current, and takes it. */
 void memory_adopt(struct layerfs_memory *memory, struct backing *target);
 
+/* Maps the current snapshot at @pages. A failure leaves each page as it was, or mapped. */
+int memory_remap(struct layerfs_memory *memory, const page_set *pages, struct layerfs_error *err);
 /* Maps all of @target anew, and takes it, always. */
 int memory_compose(struct layerfs_memory *memory, struct backing *target,
 		   struct layerfs_error *err);
@@ -88,5 +100,18 @@ int memory_compose(struct layerfs_memory *memory, struct backing *target,
 int memory_move(struct layerfs_memory *memory, struct backing *target, struct layerfs_error *err);
 /* The pages fall back to their mappings. False if the kernel refuses, as it does locked pages. */
 bool memory_drop(struct layerfs_memory *memory, const page_set *pages);
+
+/* Written pages, packed. Release them with munmap(). */
+struct page_copy {
+	uint8_t *bytes;
+	size_t len;
+};
+
+/*
+ * Copies the written pages, and has all of @changes fall back to their present bytes. Returns 1,
+ * or 0 without doing either if they are too scattered for the budget of mappings.
+ */
+int memory_copy_changes(struct layerfs_memory *memory, const struct changes *changes,
+			const run_list *runs, struct page_copy *copy, struct layerfs_error *err);
 /* Right after a capture: gives back all the RAM. */
 int memory_release(struct layerfs_memory *memory, struct layerfs_error *err);

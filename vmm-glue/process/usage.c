@@ -1,4 +1,5 @@
 /* What mapped ranges hold of RAM. */
+#include <string.h>
 #include <sys/stat.h>
 
 #include "support/error.h"
@@ -37,6 +38,8 @@ static int charge_vma(void *context, const struct vma *vma, struct layerfs_error
 	range_list *ranges = context;
 
 	(void)err;
+	if (strcmp(vma->path, "/memfd:" CAPTURE_COPY_NAME) == 0)
+		usage.private_bytes += TAKE_VALUE(usage.shared_bytes, 0);
 	usage.proportional_bytes = unrounded_share(&usage);
 	/* From the back, so that a range that was mapped over another gets its own pages. */
 	for (size_t i = ranges->count; i-- > 0;) {

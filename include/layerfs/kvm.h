@@ -51,7 +51,8 @@ enum layerfs_vm_flags {
 	 * Let a halted vCPU sleep. By default it halts inside the guest and its thread looks busy,
 	 * because only then does KVM fault pages in the way the guest asked for them. With this
 	 * flag a cold page that the guest reads can become private, and a page that fails its check
-	 * can keep a vCPU retrying: see layerfs_vcpu_check().
+	 * can keep a vCPU retrying: see layerfs_vcpu_check(). A snapshot whose guest was offered
+	 * KVM_FEATURE_PV_UNHALT implies the flag.
 	 */
 	LAYERFS_VM_HALT_EXITS = 1 << 2,
 	/*
@@ -178,7 +179,7 @@ LAYERFS_API int layerfs_vm_discard(struct layerfs_vm *vm, uint64_t address, size
  *
  * Paused. Starts a new generation. The guest's clocks go on from where they stopped.
  *
- * Return: 0, -ENOTSUP with the missing features if this host's CPU cannot run the guest, -EINVAL
+ * Return: 0, -ENOTSUP with the missing features if this host or VM cannot run the guest, -EINVAL
  * if the VM's vCPUs, devices or regions are not the snapshot's, -ENOENT if the snapshot has no
  * state file, or another negative errno.
  */

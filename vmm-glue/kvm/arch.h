@@ -20,7 +20,7 @@ int arch_accept(const struct layerfs_vm *vm, const struct vm_state *state,
 int arch_load(const struct layerfs_vm *vm, const struct vm_state *state, struct layerfs_error *err);
 
 /* The host has rewritten guest memory, page tables perhaps: drop what was derived from them. */
-int arch_forget_translations(const struct layerfs_vm *vm, struct layerfs_error *err);
+int arch_forget_translations(struct layerfs_vm *vm, struct layerfs_error *err);
 
 #define ARCH_MAX_SUSPECTS 32
 /* Guest-physical addresses that a stopped vCPU was likely about to use. Returns how many. */

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "vmm-glue/kvm/regions.h"
+#include "vmm-glue/memory/restore.h"
 
 #define RING_DEFAULT_ENTRIES 4096
 #define RING_MIN_ENTRIES 1024
@@ -138,11 +139,26 @@ static int abandon_rings(struct layerfs_vm *vm, struct layerfs_error *err)
 	return regions_stop_logging(vm, err);
 }
 
+/*
+ * Intel's processors gather written pages in a buffer (PML). Some kernels from 6.12 to 6.18 leave
+ * it unread when their fast path exits to the VMM, as it does for HLT and for a single step.
+ */
+static void note_exit(struct layerfs_vcpu *vcpu)
+{
+	uint32_t reason = vcpu->run->exit_reason;
+
+	if (reason == KVM_EXIT_HLT || reason == KVM_EXIT_DEBUG)
+		vcpu->log_incomplete = true;
+	else if (vcpu->log_incomplete && (reason == KVM_EXIT_IO || reason == KVM_EXIT_MMIO))
+		vcpu->log_incomplete = false;
+}
+
 int dirty_after_run(struct layerfs_vcpu *vcpu, bool ring_full, struct layerfs_error *err)
 {
 	struct layerfs_vm *vm = vcpu->vm;
 	int ret = 0;
 
+	note_exit(vcpu);
 	if (!vcpu->ring)
 		return 0;
 	if (!vm->rings_abandoned && ring_holds(vcpu, vm->ring_entries))
@@ -175,10 +191,27 @@ static int drain_bitmap(struct layerfs_vm *vm, uint32_t region, struct layerfs_e
 	return 0;
 }
 
+/* Nothing but running the guest on would complete the log, so look at the memory itself. */
+static int find_unlogged(struct layerfs_vm *vm, struct layerfs_error *err)
+{
+	bool incomplete = false;
+	int ret;
+
+	for (size_t i = 0; i < vm->vcpus.count; i++)
+		incomplete |= vm->vcpus.items[i]->log_incomplete;
+	ret = incomplete ? memory_mark_changed(vm->memory, err) : 0;
+	for (size_t i = 0; ret == 0 && i < vm->vcpus.count; i++)
+		vm->vcpus.items[i]->log_incomplete = false;
+	return ret;
+}
+
 int dirty_collect(void *context, struct layerfs_error *err)
 {
 	struct layerfs_vm *vm = context;
-	int ret = 0;
+	int ret = find_unlogged(vm, err);
+
+	if (ret < 0)
+		return ret;
 
 	LOCK_SCOPE(&vm->lock);
 	if (vm->ring_entries) {

@@ -30,7 +30,7 @@ int arch_load(const struct layerfs_vm *vm, const struct vm_state *state, struct 
 	return unsupported(err);
 }
 
-int arch_forget_translations(const struct layerfs_vm *vm, struct layerfs_error *err)
+int arch_forget_translations(struct layerfs_vm *vm, struct layerfs_error *err)
 {
 	return 0;
 }

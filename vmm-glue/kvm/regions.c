@@ -131,15 +131,33 @@ int regions_stop_logging(const struct layerfs_vm *vm, struct layerfs_error *err)
 	return ret;
 }
 
+static int remove_slot(const struct layerfs_vm *vm, uint32_t number, struct layerfs_error *err)
+{
+	const struct kvm_userspace_memory_region slot = { .slot = vm->first_slot + number };
+
+	if (ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot) < 0)
+		return error_errno(err, "cannot remove memslot %u", slot.slot);
+	return 0;
+}
+
 void regions_remove_slots(struct layerfs_vm *vm)
 {
-	while (vm->slots_made) {
-		const struct kvm_userspace_memory_region slot = {
-			.slot = vm->first_slot + --vm->slots_made,
-		};
+	while (vm->slots_made)
+		remove_slot(vm, --vm->slots_made, NULL);
+}
 
-		ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &slot);
+int regions_renew_slots(const struct layerfs_vm *vm, struct layerfs_error *err)
+{
+	uint32_t flags = vm->rings_abandoned ? 0 : (uint32_t)KVM_MEM_LOG_DIRTY_PAGES;
+	int ret = 0;
+
+	for (uint32_t i = 0; ret == 0 && i < vm->slots_made; i++) {
+		/* An attempt that failed may have left this one removed. */
+		ret = remove_slot(vm, i, err);
+		if (ret == 0 || ret == -EINVAL)
+			ret = set_slot(vm, i, flags, err);
 	}
+	return ret;
 }
 
 const struct layerfs_region *region_at(const struct layerfs_vm *vm, uint64_t address)

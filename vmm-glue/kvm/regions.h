@@ -9,6 +9,8 @@ int regions_choose(struct layerfs_vm *vm, const struct layerfs_vm_options *optio
 int regions_make_slots(struct layerfs_vm *vm, struct layerfs_error *err);
 int regions_stop_logging(const struct layerfs_vm *vm, struct layerfs_error *err);
 void regions_remove_slots(struct layerfs_vm *vm);
+/* Removes each memslot and makes it again. The dirty log must have been collected. */
+int regions_renew_slots(const struct layerfs_vm *vm, struct layerfs_error *err);
 
 /* NULL if @address is not RAM. */
 const struct layerfs_region *region_at(const struct layerfs_vm *vm, uint64_t address);

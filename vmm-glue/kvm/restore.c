@@ -124,6 +124,28 @@ void layerfs_vm_generation(const struct layerfs_vm *vm, uint8_t id[LAYERFS_GENER
 	memcpy(id, vm->generation, sizeof(vm->generation));
 }
 
+/* A halt ends only where state is loaded, so for a VMM that keeps it, load what is there. */
+static int end_halts(const struct layerfs_vm *vm, struct layerfs_error *err)
+{
+	CLEANUP(array_freep) state_writer writer = { 0 };
+	CLEANUP(state_freep) struct vm_state *state = NULL;
+	bool needed = false;
+	int ret;
+
+	for (size_t i = 0; i < vm->vcpus.count; i++)
+		needed |= vcpu_may_be_halted(vm->vcpus.items[i]);
+	if (!needed)
+		return 0;
+	if (state_start(&writer, (uint32_t)vm->vcpus.count) < 0)
+		return error_no_memory(err);
+	ret = regions_save(vm, &writer, err);
+	if (ret == 0)
+		ret = arch_save(vm, &writer, err);
+	if (ret == 0)
+		ret = state_parse(writer.items, writer.count, &state, err);
+	return ret < 0 ? ret : arch_load(vm, state, err);
+}
+
 /* Until this is through, the vCPUs do not belong with the memory. */
 static int load_state(struct layerfs_vm *vm, bool memory_changed, struct layerfs_error *err)
 {
@@ -132,8 +154,8 @@ static int load_state(struct layerfs_vm *vm, bool memory_changed, struct layerfs
 
 	if (ret == 0 && memory_changed)
 		ret = arch_forget_translations(vm, &cause);
-	if (ret == 0 && keeps_state(vm))
-		ret = arch_load(vm, vm->state, &cause);
+	if (ret == 0)
+		ret = keeps_state(vm) ? arch_load(vm, vm->state, &cause) : end_halts(vm, &cause);
 	if (ret == 0)
 		ret = restore_new_generation(vm, true, &cause);
 	return ret < 0 ? vm_fail(vm, &cause, err) : 0;

@@ -46,6 +46,7 @@ static const struct shape {
 	[STATE_MSRS] = { "MSRs", COUNTED(16, STATE_MAX_MSRS) },
 	[STATE_NESTED] = { "nested state", AT_LEAST(128), .optional = true },
 	[STATE_EVENTS] = { "pending events", .fixed = 64 },
+	[STATE_SSP] = { "shadow stack pointer", .fixed = 8, .optional = true },
 };
 
 static uint32_t load_u32(const uint8_t *bytes)

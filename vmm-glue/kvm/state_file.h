@@ -45,6 +45,7 @@ enum state_type {
 	STATE_MSRS = 17,
 	STATE_NESTED = 18,
 	STATE_EVENTS = 19,
+	STATE_SSP = 20,
 	STATE_TYPE_END
 };
 

@@ -25,6 +25,8 @@ struct layerfs_vcpu {
 	bool exit_pending;
 	/* Finishing one exit gave another, which the next layerfs_vcpu_run() returns. */
 	bool exit_unseen;
+	/* The processor may still hold writes of its last run that KVM has not logged. */
+	atomic_bool log_incomplete;
 };
 
 struct layerfs_vm {
@@ -48,6 +50,8 @@ struct layerfs_vm {
 
 	bool halts_in_guest;
 	bool shadow_paging;
+	bool slot_zaps_all;		/* removing any memslot drops all of KVM's page tables */
+	uint64_t shadow_tables_dropped; /* how many KVM had made when we last dropped them */
 
 	/* The last state file that was read, and whose it is. */
 	struct vm_state *state;
@@ -66,6 +70,22 @@ struct layerfs_vm {
 int vm_fail(struct layerfs_vm *vm, const struct layerfs_error *cause, struct layerfs_error *err);
 /* Returns the failure, if there is one. */
 int vm_check_usable(struct layerfs_vm *vm, struct layerfs_error *err);
+
+/* Whether it may have halted inside the guest: then no instruction of its own caused its exit. */
+static inline bool vcpu_may_be_halted(const struct layerfs_vcpu *vcpu)
+{
+	switch (vcpu->run->exit_reason) {
+	case KVM_EXIT_UNKNOWN: /* it has not run */
+	case KVM_EXIT_IO:
+	case KVM_EXIT_MMIO:
+	case KVM_EXIT_SHUTDOWN:
+	case KVM_EXIT_FAIL_ENTRY:
+	case KVM_EXIT_INTERNAL_ERROR:
+		return false;
+	default:
+		return vcpu->vm->halts_in_guest;
+	}
+}
 
 static inline int vm_capability(const struct layerfs_vm *vm, unsigned long capability)
 {

@@ -78,6 +78,13 @@ const struct kvm_cpuid_entry2 *cpuid_leaf(const struct kvm_cpuid2 *cpuid, uint32
 	return &absent;
 }
 
+bool cpuid_is_kvm_features(const struct kvm_cpuid2 *cpuid, const struct kvm_cpuid_entry2 *leaf)
+{
+	/* Behind another hypervisor's leaves, KVM's own start some multiple of 0x100 further on. */
+	return (leaf->function & ~0xff00U) == KVM_CPUID_FEATURES &&
+	       cpuid_leaf(cpuid, leaf->function - 1, 0)->ebx == CPUID_KVM_SIGNATURE;
+}
+
 int cpuid_of_host(int kvm_fd, const struct kvm_cpuid2 **cpuid, struct layerfs_error *err)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -216,9 +223,7 @@ int layerfs_vcpu_set_cpuid(struct layerfs_vcpu *vcpu, const struct kvm_cpuid2 *c
 	for (uint32_t i = 0; i < table.head.nent; i++) {
 		struct kvm_cpuid_entry2 *leaf = &table.head.entries[i];
 
-		/* Behind Hyper-V's leaves, KVM's own start 0x100 further on. */
-		if ((leaf->function & ~0x100U) == KVM_CPUID_FEATURES &&
-		    cpuid_leaf(wanted, leaf->function - 1, 0)->ebx == CPUID_KVM_SIGNATURE)
+		if (cpuid_is_kvm_features(wanted, leaf))
 			leaf->eax &= ~hidden;
 		if (!cpuid)
 			set_apic_id(leaf, vcpu->index);

@@ -18,6 +18,9 @@ size_t cpuid_bytes(const struct kvm_cpuid2 *cpuid);
 const struct kvm_cpuid_entry2 *cpuid_leaf(const struct kvm_cpuid2 *cpuid, uint32_t function,
 					  uint32_t index);
 
+/* Whether @leaf, of @cpuid, lists KVM's paravirtual features. */
+bool cpuid_is_kvm_features(const struct kvm_cpuid2 *cpuid, const struct kvm_cpuid_entry2 *leaf);
+
 /* What KVM can offer a guest here. Asked once in a process, since that takes half a millisecond. */
 int cpuid_of_host(int kvm_fd, const struct kvm_cpuid2 **cpuid, struct layerfs_error *err);
 

@@ -3,6 +3,9 @@
 
 #include "support/io.h"
 #include "vmm-glue/kvm/arch.h"
+#include "vmm-glue/kvm/regions.h"
+#include "vmm-glue/kvm/stats.h"
+#include "vmm-glue/kvm/x86_halt.h"
 
 /* Newer than the oldest headers that this builds with. */
 #define CAP_PRE_FAULT_MEMORY 236
@@ -16,7 +19,7 @@
 #define ENTRY_LARGE 0x80
 #define ENTRY_ADDRESS 0x000ffffffffff000
 
-/* A guest-physical page that no VMM has a use for, within reach of any shadow MMU. */
+/* A guest-physical page that hardly any VMM has a use for. */
 #define SCRATCH_ADDRESS ((1ULL << 46) - PAGE_BYTES)
 
 static bool parameter_is_on(const char *path)
@@ -45,7 +48,7 @@ int arch_prepare(struct layerfs_vm *vm, struct layerfs_error *err)
 	 * faults the page in for writing, which makes it private, and drops any error, so the vCPU
 	 * tries again for ever. Without HLT exits the vCPU does its own waiting.
 	 */
-	if (!(vm->flags & LAYERFS_VM_HALT_EXITS) &&
+	if (!(vm->flags & LAYERFS_VM_HALT_EXITS) && !(vm->state && halt_exits_needed(vm->state)) &&
 	    vm_capability(vm, KVM_CAP_X86_DISABLE_EXITS) & KVM_X86_DISABLE_EXITS_HLT) {
 		if (vm_enable(vm, KVM_CAP_X86_DISABLE_EXITS, KVM_X86_DISABLE_EXITS_HLT) < 0)
 			return error_errno(
@@ -56,8 +59,9 @@ int arch_prepare(struct layerfs_vm *vm, struct layerfs_error *err)
 	/* The quirk makes removing any memslot flush all: a waste, unless a reset needs it. */
 	vm->shadow_paging =
 		!(vm->flags & LAYERFS_VM_FIXED_PAGE_TABLES) && !has_two_level_paging(vm);
-	if (!vm->shadow_paging && vm_capability(vm, KVM_CAP_DISABLE_QUIRKS2) & QUIRK_SLOT_ZAP_ALL &&
-	    vm_enable(vm, KVM_CAP_DISABLE_QUIRKS2, QUIRK_SLOT_ZAP_ALL) < 0)
+	vm->slot_zaps_all = vm->shadow_paging ||
+			    !(vm_capability(vm, KVM_CAP_DISABLE_QUIRKS2) & QUIRK_SLOT_ZAP_ALL);
+	if (!vm->slot_zaps_all && vm_enable(vm, KVM_CAP_DISABLE_QUIRKS2, QUIRK_SLOT_ZAP_ALL) < 0)
 		return error_errno(err, "cannot disable KVM's SLOT_ZAP_ALL quirk");
 	return 0;
 }
@@ -72,13 +76,31 @@ static int drop_shadow_tables(const struct layerfs_vm *vm, struct layerfs_error 
 		.userspace_addr = (uintptr_t)vm->host,
 	};
 
-	if (ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &scratch) == 0) {
-		scratch.memory_size = 0;
-		if (ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &scratch) == 0)
-			return 0;
-	}
-	return error_errno(err, "cannot flush KVM's shadow page tables through memslot %u",
-			   scratch.slot);
+	/* That is cheaper than the guest's own, but a narrow processor cannot address it. */
+	if (!vm->slot_zaps_all || ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &scratch) < 0)
+		return regions_renew_slots(vm, err);
+	scratch.memory_size = 0;
+	if (ioctl(vm->fd, KVM_SET_USER_MEMORY_REGION, &scratch) < 0)
+		return error_errno(err, "cannot flush KVM's shadow page tables through memslot %u",
+				   scratch.slot);
+	return 0;
+}
+
+/*
+ * With EPT or NPT, KVM still shadows the tables that a guest makes for guests of its own, and keeps
+ * them after that guest has turned virtualisation off. Only its count of them tells.
+ */
+static int drop_new_shadow_tables(struct layerfs_vm *vm, struct layerfs_error *err)
+{
+	uint64_t made = 0;
+	int ret;
+
+	if (stats_read(vm->fd, "mmu_cache_miss", &made) && made == vm->shadow_tables_dropped)
+		return 0;
+	ret = drop_shadow_tables(vm, err);
+	if (ret == 0)
+		vm->shadow_tables_dropped = made;
+	return ret;
 }
 
 /* KVM flushes a vCPU's TLB when its paging registers change, and has no call for just that. */
@@ -97,14 +119,15 @@ static int flush_tlb(const struct layerfs_vcpu *vcpu, struct layerfs_error *err)
 	return error_errno(err, "vCPU %u: cannot flush its TLB", vcpu->index);
 }
 
-int arch_forget_translations(const struct layerfs_vm *vm, struct layerfs_error *err)
+int arch_forget_translations(struct layerfs_vm *vm, struct layerfs_error *err)
 {
-	int ret = 0;
+	int ret;
 
 	if (vm->flags & LAYERFS_VM_FIXED_PAGE_TABLES)
 		return 0;
 	if (vm->shadow_paging)
 		return drop_shadow_tables(vm, err);
+	ret = drop_new_shadow_tables(vm, err);
 	for (size_t i = 0; ret == 0 && i < vm->vcpus.count; i++)
 		ret = flush_tlb(vm->vcpus.items[i], err);
 	return ret;

@@ -4,7 +4,11 @@
 #include "support/bytes.h"
 #include "vmm-glue/kvm/arch.h"
 #include "vmm-glue/kvm/x86_cpuid.h"
+#include "vmm-glue/kvm/x86_halt.h"
 #include "vmm-glue/kvm/x86_msrs.h"
+
+/* KVM_REG_GUEST_SSP, from Linux 6.18. */
+#define REGISTER_SSP (KVM_REG_X86 | KVM_REG_SIZE_U64 | 3ULL << 32)
 
 /* A record that is one of KVM's structures, read and written with one call each. */
 static const struct plain {
@@ -36,10 +40,20 @@ static const struct plain {
 	[STATE_EVENTS] = { .get = KVM_GET_VCPU_EVENTS, .set = KVM_SET_VCPU_EVENTS },
 };
 
-/* Reading the run state takes in a pending INIT or SIPI, which changes the rest: it goes first. */
-static const enum state_type vcpu_order[] = {
-	STATE_MP,	 STATE_REGS,  STATE_SREGS, STATE_XSAVE,	 STATE_XCRS,
-	STATE_DEBUGREGS, STATE_LAPIC, STATE_MSRS,  STATE_NESTED, STATE_EVENTS,
+/*
+ * Reading the run state takes in a pending INIT or SIPI, which changes the rest: it goes first. A
+ * timer that expires meanwhile clears its deadline MSR and raises its interrupt in the local APIC.
+ * Read in this order, it may be in both, but is never in neither.
+ */
+static const enum state_type save_order[] = {
+	STATE_MP,   STATE_REGS,	 STATE_SREGS, STATE_XSAVE,  STATE_XCRS,	  STATE_DEBUGREGS,
+	STATE_MSRS, STATE_LAPIC, STATE_SSP,   STATE_NESTED, STATE_EVENTS,
+};
+
+/* KVM ignores the deadline until the local APIC's timer is in that mode. */
+static const enum state_type load_order[] = {
+	STATE_MP,    STATE_REGS, STATE_SREGS, STATE_XSAVE,  STATE_XCRS,	  STATE_DEBUGREGS,
+	STATE_LAPIC, STATE_MSRS, STATE_SSP,   STATE_NESTED, STATE_EVENTS,
 };
 
 static const enum state_type machine_order[] = {
@@ -122,6 +136,29 @@ static int load_xsave(const struct layerfs_vcpu *vcpu, struct state_record saved
 	return 0;
 }
 
+/* EINVAL, here and below, is from a kernel or a vCPU without shadow stacks. */
+static int save_ssp(const struct layerfs_vcpu *vcpu, state_writer *writer,
+		    struct layerfs_error *err)
+{
+	uint64_t ssp = 0;
+	const struct kvm_one_reg request = { .id = REGISTER_SSP, .addr = (uintptr_t)&ssp };
+
+	if (ioctl(vcpu->fd, KVM_GET_ONE_REG, &request) < 0 && errno != EINVAL)
+		return cannot("read", STATE_SSP, vcpu->index, err);
+	return ssp ? put(writer, STATE_SSP, vcpu->index, &ssp, sizeof(ssp), err) : 0;
+}
+
+static int load_ssp(const struct layerfs_vcpu *vcpu, const uint64_t *saved,
+		    struct layerfs_error *err)
+{
+	uint64_t ssp = saved ? *saved : 0;
+	const struct kvm_one_reg request = { .id = REGISTER_SSP, .addr = (uintptr_t)&ssp };
+
+	if (ioctl(vcpu->fd, KVM_SET_ONE_REG, &request) < 0 && (ssp || errno != EINVAL))
+		return cannot("set", STATE_SSP, vcpu->index, err);
+	return 0;
+}
+
 /* Only for a guest that is offered VMX or SVM, so that others can move to hosts without nesting. */
 static int save_nested(const struct layerfs_vcpu *vcpu, const struct kvm_cpuid2 *cpuid,
 		       state_writer *writer, struct layerfs_error *err)
@@ -167,15 +204,19 @@ static int save_vcpu(const struct layerfs_vcpu *vcpu, state_writer *writer,
 
 	if (ret == 0)
 		ret = put(writer, STATE_CPUID, vcpu->index, &cpuid, cpuid_bytes(&cpuid.head), err);
-	for (size_t i = 0; ret == 0 && i < ARRAY_SIZE(vcpu_order); i++) {
-		if (vcpu_order[i] == STATE_XSAVE)
+	for (size_t i = 0; ret == 0 && i < ARRAY_SIZE(save_order); i++) {
+		enum state_type type = save_order[i];
+
+		if (type == STATE_XSAVE)
 			ret = save_xsave(vcpu, writer, err);
-		else if (vcpu_order[i] == STATE_MSRS)
+		else if (type == STATE_MSRS)
 			ret = msrs_save(vcpu, &cpuid.head, writer, err);
-		else if (vcpu_order[i] == STATE_NESTED)
+		else if (type == STATE_SSP)
+			ret = save_ssp(vcpu, writer, err);
+		else if (type == STATE_NESTED)
 			ret = save_nested(vcpu, &cpuid.head, writer, err);
 		else
-			ret = save_plain(vcpu->fd, vcpu_order[i], vcpu->index, writer, err);
+			ret = save_plain(vcpu->fd, type, vcpu->index, writer, err);
 	}
 	return ret < 0 ? ret : tsc_save(vcpu, writer, err);
 }
@@ -243,6 +284,10 @@ int arch_accept(const struct layerfs_vm *vm, const struct vm_state *state,
 {
 	int ret = accept_device(vm->fd, state, STATE_IOAPIC, 0, err);
 
+	if (ret == 0 && vm->halts_in_guest && halt_exits_needed(state))
+		return error_set(err, -ENOTSUP,
+				 "the guest uses KVM's PV_UNHALT, which needs the HLT exits that "
+				 "this VM has turned off; attach a new VM to the snapshot");
 	if (ret == 0)
 		ret = accept_device(vm->fd, state, STATE_PIT, 0, err);
 	for (uint32_t i = 0; ret == 0 && i < vm->vcpus.count; i++) {
@@ -278,19 +323,26 @@ static int load_vcpu(const struct layerfs_vcpu *vcpu, const struct vm_state *sta
 		     struct layerfs_error *err)
 {
 	const void *nested = state_get(state, STATE_NESTED, vcpu->index).data;
+	const struct kvm_sregs2 *sregs = state_get(state, STATE_SREGS, vcpu->index).data;
 	int ret = nested ? leave_nested(vcpu, nested, err) : 0;
 
-	for (size_t i = 0; ret == 0 && i < ARRAY_SIZE(vcpu_order); i++) {
-		enum state_type type = vcpu_order[i];
+	if (ret == 0)
+		ret = halt_end(vcpu, state_get(state, STATE_LAPIC, vcpu->index).data, err);
+	for (size_t i = 0; ret == 0 && i < ARRAY_SIZE(load_order); i++) {
+		enum state_type type = load_order[i];
 		struct state_record saved = state_get(state, type, vcpu->index);
 
 		if (type == STATE_XSAVE)
 			ret = load_xsave(vcpu, saved, err);
 		else if (type == STATE_MSRS)
 			ret = msrs_load(vcpu, saved.data, err);
+		else if (type == STATE_SSP)
+			ret = load_ssp(vcpu, saved.data, err);
 		else
 			ret = load_record(vcpu->fd, saved.data, type, vcpu->index, err);
 	}
+	/* Without an in-kernel local APIC, KVM_RUN takes it from here. */
+	vcpu->run->cr8 = sregs->cr8;
 	return ret;
 }
 

@@ -9,8 +9,8 @@
 static void make_seeds(void)
 {
 	static const size_t sizes[STATE_TYPE_END] = {
-		0,   32,  48,	48,  112, 520,	520, 520, 48,  4,
-		144, 320, 4096, 392, 128, 1024, 24,  24,  128, 64,
+		0,   32,   48,	48,  112,  520, 520, 520, 48, 4, 144,
+		320, 4096, 392, 128, 1024, 24,	24,  128, 64, 8,
 	};
 	/* One item for the records that count theirs, and the size for the nested state. */
 	static const uint8_t payload[4096] = { 1, 0, 0, 0, 128 };

@@ -114,7 +114,9 @@ static int store_capture(struct layerfs_capture *capture, const char *tag,
 				       .origin = (uintptr_t)memory->address,
 				       .files = files,
 				       .file_count = file_count,
-				       .compression = memory->options.compression };
+				       .compression = memory->options.compression,
+				       .later_tag = tag,
+				       .cold_mount = memory->cold_mount };
 	CLEANUP(freep) char *store_path = NULL;
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;

@@ -16,7 +16,7 @@
 #define REMOTE_DESCRIPTION                                                                         \
 	"REMOTE is oci://HOST/REPOSITORY, s3://BUCKET/PREFIX, http(s)://HOST/PATH (read-only) "    \
 	"or a directory, followed by :TAG, @ID or both. Credentials come from Docker's "           \
-	"config.json and from the AWS_* variables.\n"
+	"config.json, and from the AWS_* variables or an AWS profile.\n"
 
 /* A bad one is BAD_USAGE. */
 int parse_remote(const char *text, struct remote_name *name, struct layerfs_error *err);

@@ -118,8 +118,10 @@ static int try_copies(struct blob_opener *opener, struct layerfs_store *store,
 
 int lazy_anchor_environment(struct layerfs_error *err)
 {
-	static const char *const names[] = { "AWS_CA_BUNDLE", "DOCKER_CONFIG", "SSL_CERT_DIR",
-					     "SSL_CERT_FILE" };
+	static const char *const names[] = {
+		"AWS_CA_BUNDLE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE",
+		"DOCKER_CONFIG", "SSL_CERT_DIR",    "SSL_CERT_FILE"
+	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		const char *path = environment(names[i]);

@@ -1,6 +1,7 @@
 """The tests of the S3 back end, against SeaweedFS."""
 
 import shutil
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -23,6 +24,18 @@ class Seaweed(BucketTests, RemoteCase):
 
     def open_bucket(self):
         return self.front(self.seaweed.port)
+
+    def test_keys_that_the_server_no_longer_knows_are_asked_for_again(self):
+        self.make()
+        self.push("base", self.remote)
+        for name, key in ("old", "REVOKED"), ("new", servers.S3_KEY):
+            self.file(name, json.dumps({"Version": 1, "AccessKeyId": key,
+                                        "SecretAccessKey": servers.S3_SECRET}).encode())
+        self.file("aws/config", b"[default]\ncredential_process = sh -c 'cat old; cp new old'")
+        self.env.update(AWS_ACCESS_KEY_ID="", AWS_SECRET_ACCESS_KEY="")
+        self.bucket.take_requests()
+        self.assert_pulls(f"{self.remote}:base")
+        self.assertIn("REVOKED", self.bucket.requests[0].headers["Authorization"])
 
 
 if __name__ == "__main__":

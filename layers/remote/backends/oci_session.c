@@ -8,6 +8,7 @@
 #define MAX_TOKEN_ANSWER_BYTES MIB
 /* A token can expire on its way, so a fresh one may be refused too. */
 #define MAX_LOGINS 3
+#define SAYS "the registry says: "
 
 const char *oci_root(const struct oci *oci)
 {
@@ -204,16 +205,16 @@ static void pass_on_warnings(struct oci *oci, const struct http_response *respon
 			     const char *authorization)
 {
 	const char *text = response->fields[HTTP_WARNING];
-	char warning[1024];
+	char said[1024] = SAYS, *warning = said + strlen(SAYS);
 
 	if (!text || !oci->remote.warn || response->redirected ||
 	    (authorization && strstr(text, strrchr(authorization, ' ') + 1)))
 		return;
-	for (size_t i = 0;
-	     i < OCI_WARNINGS && warning_parse(text, strlen(text), i, warning, sizeof(warning));
+	for (size_t i = 0; i < OCI_WARNINGS && warning_parse(text, strlen(text), i, warning,
+							     sizeof(said) - strlen(SAYS));
 	     i++)
 		if (*warning && !strchr(warning, '=') && is_new_warning(oci, warning))
-			oci->remote.warn(oci->remote.listener, &oci->remote, warning);
+			oci->remote.warn(oci->remote.listener, &oci->remote, said);
 }
 
 static int send_logged_in(struct oci *oci, struct http_request request,

@@ -3,6 +3,8 @@
 
 #include <openssl/evp.h>
 
+#include "layers/remote/backends/aws_keys.h"
+#include "layers/remote/backends/aws_profile.h"
 #include "layers/remote/backends/layout.h"
 #include "layers/remote/http/url.h"
 
@@ -10,32 +12,46 @@
 #define MAX_LABEL_BYTES 63
 #define MD5_BYTES 16
 #define MD5_FIELD "Content-MD5: "
+#define MAX_RENEWALS 2
 
 struct s3 {
 	struct remote remote;
 	char *base; /* the URL of the prefix, without a final slash */
-	char *sigv4, *token_header;
-	struct http_credentials credentials;
+	char *sigv4;
+	struct credential_cache *credentials;
+	bool prefers_profile;  /* to the keys in the environment */
 	atomic_bool wants_md5; /* as a bucket with Object Lock does */
 };
 
-static int settle_place(struct remote *remote, struct layerfs_error *err)
+/* A profile's keys are for its own endpoint. If it cannot be read, asking for them says why. */
+static int find_place(struct remote *remote, struct layerfs_error *err)
 {
+	CLEANUP(aws_profile_free) struct aws_profile profile = { 0 };
 	const char *endpoint =
 		environment("AWS_ENDPOINT_URL_S3") ?: environment("AWS_ENDPOINT_URL");
 	const char *region = environment("AWS_REGION") ?: environment("AWS_DEFAULT_REGION");
 
-	/* A recorded remote has its region, and then its lack of an endpoint counts too. */
-	if (!remote->region) {
-		remote->region = strdup(region ?: DEFAULT_REGION);
-		if (!remote->endpoint && endpoint)
-			remote->endpoint = strdup(endpoint);
-		if (!remote->region || (endpoint && !remote->endpoint))
-			return error_no_memory(err);
+	if ((aws_profile_chosen() || !aws_environment_has_keys()) &&
+	    aws_profile_read(&profile, NULL) == 0) {
+		endpoint = endpoint ?: profile.settings[AWS_ENDPOINT];
+		region = region ?: profile.settings[AWS_REGION];
 	}
+	remote->region = strdup(region ?: DEFAULT_REGION);
+	if (!remote->endpoint && endpoint)
+		remote->endpoint = strdup(endpoint);
+	return !remote->region || (endpoint && !remote->endpoint) ? error_no_memory(err) : 0;
+}
+
+static int settle_place(struct remote *remote, struct layerfs_error *err)
+{
+	/* A recorded remote has its region, and then its lack of an endpoint counts too. */
+	int ret = remote->region ? 0 : find_place(remote, err);
+	const char *endpoint = remote->endpoint;
+
+	if (ret < 0)
+		return ret;
 	if (!is_header_token(remote->region) || strpbrk(remote->region, "/:@?#\\"))
 		return error_set(err, -EINVAL, "AWS_REGION is not the name of a region");
-	endpoint = remote->endpoint;
 	if (endpoint && (!is_header_token(endpoint) || strpbrk(endpoint, "@?#") ||
 			 !(url_is_tls(endpoint) || string_starts(endpoint, "http://"))))
 		return error_set(err, -EINVAL, "AWS_ENDPOINT_URL must be http(s)://HOST[:PORT]");
@@ -71,29 +87,23 @@ char *s3_base_url(const struct remote *remote)
 			     prefix);
 }
 
-/* Without keys, requests are anonymous. */
-static int read_credentials(struct s3 *s3, struct layerfs_error *err)
+/* Nobody can change a mount's environment. So once its keys are refused, the profile has a turn. */
+static int obtain_keys(struct renewal *renewal, struct credentials *credentials,
+		       struct layerfs_error *err)
 {
-	const char *key = environment("AWS_ACCESS_KEY_ID");
-	const char *secret = environment("AWS_SECRET_ACCESS_KEY");
-	const char *token = environment("AWS_SESSION_TOKEN");
+	struct s3 *s3 = CONTAINER_OF(renewal->remote, struct s3, remote);
+	bool in_environment = aws_environment_has_keys();
 
-	if (!key && !secret)
-		return 0;
-	if (!key || !secret)
-		return error_set(err, -EINVAL,
-				 "set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
-	if (!is_header_token(key) || (token && !is_header_token(token)))
-		return error_set(
-			err, -EINVAL,
-			"AWS_ACCESS_KEY_ID or AWS_SESSION_TOKEN holds a blank or a line break");
-	s3->sigv4 = string_format("aws:amz:%s:s3", s3->remote.region);
-	s3->token_header = token ? string_format("x-amz-security-token: %s", token) : NULL;
-	if (!s3->sigv4 || (token && !s3->token_header))
-		return error_no_memory(err);
-	s3->credentials =
-		(struct http_credentials){ s3->base, s3->token_header, s3->sigv4, key, secret };
-	return 0;
+	if (renewal->was_refused && renewal->patience.stubborn)
+		s3->prefers_profile = !s3->prefers_profile;
+	if (!in_environment || s3->prefers_profile) {
+		int ret = aws_keys_of_profile(renewal, credentials, err);
+
+		if (ret < 0 || !in_environment || credentials->access_key)
+			return ret;
+		s3->prefers_profile = false;
+	}
+	return aws_keys_of_environment(credentials, err);
 }
 
 static int s3_open(struct remote *remote, struct layerfs_error *err)
@@ -105,19 +115,20 @@ static int s3_open(struct remote *remote, struct layerfs_error *err)
 		return ret;
 	remote->one_range_only = true;
 	s3->base = s3_base_url(remote);
-	if (!s3->base)
+	s3->sigv4 = string_format("aws:amz:%s:s3", remote->region);
+	s3->credentials = credential_cache_new(remote, obtain_keys);
+	if (!s3->base || !s3->sigv4 || !s3->credentials)
 		return error_no_memory(err);
-	ret = read_credentials(s3, err);
-	return ret < 0 ? ret : http_client_new(environment("AWS_CA_BUNDLE"), &remote->http, err);
+	return http_client_new(environment("AWS_CA_BUNDLE"), &remote->http, err);
 }
 
 static void s3_close(struct remote *remote)
 {
 	struct s3 *s3 = CONTAINER_OF(remote, struct s3, remote);
 
+	credential_cache_free(s3->credentials);
 	free(s3->base);
 	free(s3->sigv4);
-	free(s3->token_header);
 }
 
 static bool is_among(const struct error_code *code, const char *const *codes)
@@ -127,19 +138,23 @@ static bool is_among(const struct error_code *code, const char *const *codes)
 	return *codes;
 }
 
+static bool blames_keys(const struct http_response *response)
+{
+	static const char *const codes[] = { "ExpiredToken",	     "InvalidAccessKeyId",
+					     "InvalidSecurity",	     "InvalidToken",
+					     "InvalidTokenId",	     "SignatureDoesNotMatch",
+					     "TokenRefreshRequired", NULL };
+	struct error_code code = error_code_parse(response->body.items, response->body.count);
+
+	return is_among(&code, codes);
+}
+
 /* Those refusals that need more than their status to be understood. */
-static int check_refusal(const struct s3 *s3, const struct http_response *response,
-			 struct layerfs_error *err)
+static int check_refusal(const struct s3 *s3, const struct credentials *keys,
+			 const struct http_response *response, struct layerfs_error *err)
 {
 	static const char *const passing[] = { "IncompleteBody", "OperationAborted",
 					       "RequestTimeout", NULL };
-	static const char *const of_keys[] = { "ExpiredToken",
-					       "InvalidAccessKeyId",
-					       "InvalidSecurity",
-					       "InvalidToken",
-					       "SignatureDoesNotMatch",
-					       "TokenRefreshRequired",
-					       NULL };
 	struct error_code code = error_code_parse(response->body.items, response->body.count);
 
 	if (response->status == 301 || strcmp(code.text, "AuthorizationHeaderMalformed") == 0)
@@ -154,9 +169,15 @@ static int check_refusal(const struct s3 *s3, const struct http_response *respon
 	if (strcmp(code.text, "InvalidObjectState") == 0)
 		return error_set(err, -EKEYREJECTED,
 				 "the server answered %s; restore it from its archive", code.text);
-	if (is_among(&code, of_keys))
-		return error_set(err, -EKEYREJECTED,
-				 "the server answered %s; check the AWS_* variables", code.text);
+	if (blames_keys(response))
+		return blame_problem(
+			error_set(
+				err, -EKEYREJECTED,
+				"the server answered %s; check the AWS_* variables or the profile",
+				code.text),
+			keys->problem, err);
+	if ((response->status == 401 || response->status == 403) && keys->problem)
+		return blame_problem(http_check(response, err), keys->problem, err);
 	return 0;
 }
 
@@ -188,15 +209,15 @@ static int md5_header(const struct http_body *body, struct md5_header *header,
 	return 0;
 }
 
-static int send_signed(struct s3 *s3, struct http_request request, bool with_md5,
-		       struct http_response *response, struct patience *patience,
+static int send_signed(struct s3 *s3, const struct credentials *keys, struct http_request request,
+		       bool with_md5, struct http_response *response, struct patience *patience,
 		       struct layerfs_error *err)
 {
 	struct digest payload = digest_of("", 0);
 	size_t headers = request.headers[0] != NULL;
 	char payload_header[sizeof(payload.text) + 32];
 	struct md5_header md5;
-	int ret = request.body && s3->sigv4 ? body_digest(request.body, &payload, err) : 0;
+	int ret = request.body && keys->access_key ? body_digest(request.body, &payload, err) : 0;
 
 	if (ret == 0 && with_md5)
 		ret = md5_header(request.body, &md5, err);
@@ -204,35 +225,70 @@ static int send_signed(struct s3 *s3, struct http_request request, bool with_md5
 		return ret;
 	snprintf(payload_header, sizeof(payload_header), "x-amz-content-sha256: %s",
 		 payload.text + strlen(DIGEST_PREFIX));
-	if (s3->sigv4)
+	if (keys->access_key) {
 		request.headers[headers++] = payload_header;
+		request.credentials =
+			(struct http_credentials){ s3->base, keys->header, s3->sigv4,
+						   keys->access_key, keys->secret_key };
+	}
 	if (with_md5)
 		request.headers[headers] = md5.text;
-	request.credentials = s3->credentials;
 	return http_send(s3->remote.http, &request, response, patience, err);
 }
 
 /* A signature covers the body, so MD5 is spent only without one, or where it is demanded. */
+static int send_with(struct s3 *s3, const struct credentials *keys,
+		     const struct http_request *request, struct http_response *response,
+		     struct patience *patience, struct layerfs_error *err)
+{
+	bool is_put = request->body && strcmp(request->method, "PUT") == 0;
+	bool with_md5 = is_put && (s3->wants_md5 || !keys->access_key);
+	int ret = send_signed(s3, keys, *request, with_md5, response, patience, err);
+
+	if (ret == 0 && is_put && !with_md5 && response->status == 400 && response->body.count &&
+	    memmem(response->body.items, response->body.count, "Content-MD5",
+		   strlen("Content-MD5"))) {
+		s3->wants_md5 = true;
+		ret = send_signed(s3, keys, *request, true, response, patience, err);
+	}
+	return ret;
+}
+
+/* A bare 403 is also the word for an object that is missing, as some of a command's may be. */
+static bool refuses_keys(struct s3 *s3, const struct http_response *response,
+			 const struct patience *patience)
+{
+	if (response->status < 400 || response->redirected)
+		return false;
+	if (blames_keys(response))
+		return true;
+	return (response->status == 401 || response->status == 403) &&
+	       (patience->stubborn || !credentials_are_recent(s3->credentials));
+}
+
 int s3_send(struct remote *remote, const struct remote_object *object, const char *query,
 	    const struct http_request *request, struct http_response *response,
 	    struct patience *patience, struct layerfs_error *err)
 {
 	struct s3 *s3 = CONTAINER_OF(remote, struct s3, remote);
 	CLEANUP(freep) char *url = string_format("%s/%s%s", s3->base, object->path, query);
-	bool is_put = request->body && strcmp(request->method, "PUT") == 0;
-	bool with_md5 = is_put && (s3->wants_md5 || !s3->sigv4);
+	CLEANUP(credentials_releasep) struct credentials *keys = NULL;
 	struct http_request addressed = *request;
-	int ret;
+	int ret = credentials_get(s3->credentials, patience, &keys, err);
 
 	addressed.url = url;
-	ret = send_signed(s3, addressed, with_md5, response, patience, err);
-	if (ret == 0 && is_put && !with_md5 && response->status == 400 && response->body.count &&
-	    memmem(response->body.items, response->body.count, "Content-MD5",
-		   strlen("Content-MD5"))) {
-		s3->wants_md5 = true;
-		ret = send_signed(s3, addressed, true, response, patience, err);
+	for (int renewals = 0; ret == 0; renewals++) {
+		ret = send_with(s3, keys, &addressed, response, patience, err);
+		if (ret < 0 || renewals == MAX_RENEWALS || !refuses_keys(s3, response, patience))
+			break;
+		ret = credentials_replace(s3->credentials, patience, &keys, err);
 	}
-	return ret < 0 || response->status < 300 ? ret : check_refusal(s3, response, err);
+	if (ret < 0)
+		return ret;
+	if (response->status >= 300)
+		return check_refusal(s3, keys, response, err);
+	credentials_accepted(s3->credentials);
+	return 0;
 }
 
 static int s3_request(struct remote *remote, const struct remote_object *object,

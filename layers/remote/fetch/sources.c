@@ -61,7 +61,7 @@ static bool is_remote_of(const struct remote *remote, const struct remote_settin
 
 static void pass_on_warning(const void *network, const struct remote *remote, const char *warning)
 {
-	network_log(network, "%s says: %s", remote->location, warning);
+	network_log(network, "%s: %s", remote->location, warning);
 }
 
 int network_remote(struct network *network, const struct remote_settings *settings,

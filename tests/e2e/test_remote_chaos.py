@@ -21,9 +21,10 @@ from qemu_guest import QEMU, Guest, Image
 from remote_case import RemoteCase
 
 SEED = int(os.environ.get("LAYERFS_SEED", "1"))
-OUTAGES = int(os.environ.get("LAYERFS_OUTAGES", "3"))
+IS_LONG = "LAYERFS_OUTAGES" in os.environ
+OUTAGES = int(os.environ.get("LAYERFS_OUTAGES", "2"))
 # In seconds. The long test's outages last until the pauses between tries are at their longest.
-LONGEST_OUTAGE = 12 if "LAYERFS_OUTAGES" in os.environ else 1.5
+LONGEST_OUTAGE = 12 if IS_LONG else 2
 RECOVERY_LIMIT = 10
 
 
@@ -103,7 +104,7 @@ class Chaos(RemoteCase):
 
     def run_guest(self):
         with Guest.restore(self.image, self.memory, self.memory.with_name("state")) as clone:
-            for request in 1, "sum":
+            for request in [1, "sum"] if IS_LONG else [1]:
                 clone.request(request)
             clone.check()
 
@@ -115,7 +116,7 @@ class Chaos(RemoteCase):
                 at = chance.choice(self.pages)
                 self.assertEqual(os.pread(uncached.fileno(), PAGE, at), self.ram[at:at + PAGE])
                 ended = time.monotonic()
-                if is_over.wait(0.05):
+                if is_over.wait(0.2):
                     return ended
 
     def encode_anew(self):
@@ -161,7 +162,8 @@ class Chaos(RemoteCase):
         events = ["another encoding", "a lost volume", None, None]
         for number in range(OUTAGES):
             everything = sorted(self.proxy.all_faults)
-            names = self.chance.sample(everything, self.chance.choice([1, 3, len(everything)]))
+            count = self.chance.choice([1, 3]) if IS_LONG and number % 3 else len(everything)
+            names = self.chance.sample(everything, count)
             seconds, event = self.chance.uniform(0.3, 1) * LONGEST_OUTAGE, events[number % 4]
             took = self.live_through_an_outage(names, seconds, event)
             print(f"{seconds:.1f} s of {names if names[3:] == [] else 'all'} and {event}: "

@@ -6,14 +6,27 @@
 #include "cli/output.h"
 #include "cli/values.h"
 #include "cli/work.h"
+#include "layers/remote/backends/remote.h"
 #include "layers/remote/lazy.h"
 #include "support/address.h"
+
+/* True if @text is oci:DIR, as skopeo takes it, and DIR is such a layout. */
+static bool parse_oci_layout(const char *text, struct remote_name *name)
+{
+	if (!string_starts(text, OCI_LAYOUT_PREFIX) || string_starts(text, "oci://"))
+		return false;
+	text += strlen(OCI_LAYOUT_PREFIX);
+	return remote_name_parse(text, strlen(text), name, NULL) == 0 &&
+	       name->kind == REMOTE_DIRECTORY && is_oci_layout(name->location);
+}
 
 int parse_remote(const char *text, struct remote_name *name, struct layerfs_error *err)
 {
 	const bool is_url = string_starts(text + strcspn(text, ": \t/"), "://");
 	struct address meant;
 
+	if (parse_oci_layout(text, name))
+		return 0;
 	if (!is_url && address_is_likely(text, &meant))
 		return usage_error(err,
 				   "that remote would be a local directory; did you mean %s? For "

@@ -23,6 +23,7 @@ static int parse_operands(const struct invocation *call, struct remote_name *rem
 		return BAD_USAGE;
 	if (remote->tag[0] || remote->pinned)
 		return 0;
+	remote->tag_is_implied = true;
 	return remote_name_set_tag(remote, tag, err) < 0 ? BAD_USAGE : 0;
 }
 
@@ -73,6 +74,7 @@ const struct command pull_command = {
 		"Fetches the layers that the store lacks, checks every byte against the snapshot's "
 		"ID, and then moves TAG to it. Run it again to go on after an interruption, to "
 		"complete a lazy pull, or to repair a damaged layer.\n" REMOTE_DESCRIPTION
+		"A registry also takes @sha256:DIGEST, and a directory may be an OCI layout. "
 		"With @ID, any other snapshot is refused. Without :TAG or @ID, the remote's tag is "
 		"taken to be TAG.\n"
 		"With --lazy, only the manifest and the indexes are fetched now. Pages are "

@@ -16,15 +16,14 @@ static int ask_for_header(const struct source *source, void *context, struct lay
 {
 	struct probe *probe = context;
 	struct remote_object object = source_object(source, &probe->fetch.layer);
-	uint8_t header[LAYER_HEADER_BYTES];
 	uint64_t began_ns = now_ns();
 	int ret;
 
 	/* Else each layer would wait for a dead remote in its turn. */
 	if (source->remote->silent_at_ns > probe->since_ns)
 		return error_set(err, REMOTE_AWAY, "no answer");
-	ret = remote_read_header(source->remote, &object, &probe->fetch.layer, header,
-				 &probe->fetch.patience, err);
+	ret = remote_find_layer(source->remote, &object, &probe->fetch.layer,
+				&probe->fetch.patience, err);
 	if (ret == REMOTE_AWAY && now_ns() - began_ns > SILENCE_NS)
 		source->remote->silent_at_ns = now_ns();
 	return ret;

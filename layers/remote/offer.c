@@ -1,6 +1,7 @@
 #include "layers/remote/offer.h"
 
 #include "layers/records/image_record.h"
+#include "layers/remote/signatures.h"
 #include "support/parallel.h"
 
 struct inquiry {
@@ -72,6 +73,8 @@ static int list_place(struct inquiry *inquiry, size_t place, const char *tag,
 	if (offer->listed[place])
 		return 0;
 	ret = remote->ops->resolve(remote, tag, &inquiry->id, inventory, &inquiry->patience, err);
+	if (ret == -ENOENT && *tag && inquiry->name->tag_is_implied && remote->ops->resolve_sole)
+		ret = remote->ops->resolve_sole(remote, inventory, &inquiry->patience, err);
 	if (ret == 0 && (!*tag || inquiry->name->pinned) &&
 	    !id_equal(&inventory->snapshot, &inquiry->id))
 		ret = error_set(err, -EBADMSG,
@@ -148,7 +151,12 @@ static int get_signatures(const struct inquiry *inquiry, struct layerfs_error *e
 	if (ret < 0 || !inquiry->trust ||
 	    snapshot_check_trust(inquiry->network->store, &inquiry->id, inquiry->trust, NULL) == 0)
 		return MIN(ret, 0);
-	return signers_check(signers, inquiry->trust, &inquiry->id, err);
+	if (signers_check(signers, inquiry->trust, &inquiry->id, NULL) == 0)
+		return 0;
+	return signatures_collect(inquiry->offer->places.items[inquiry->offer->place].remote,
+				  &inquiry->id, inquiry->trust, signers, &inquiry->network->terms,
+				  err)
+		       ?: signers_check(signers, inquiry->trust, &inquiry->id, err);
 }
 
 static size_t most_image_bytes(const struct manifest *manifest)
@@ -239,6 +247,18 @@ int offer_fetch(struct offer *offer, struct network *network, const struct remot
 	if (ret == 0)
 		list_registries(&inquiry);
 	return ret;
+}
+
+void offer_collect_signatures(struct offer *offer, struct network *network)
+{
+	struct remote *remote = offer->places.items[offer->place].remote;
+	struct layerfs_error err;
+
+	/* Elsewhere the record has them all; an artifact under an immutable tag cannot grow. */
+	if (remote->kind == REMOTE_OCI &&
+	    signatures_collect(remote, &offer->manifest->id, NULL, &offer->signers, &network->terms,
+			       &err) < 0)
+		network_log(network, "%s: some may be left out: %s", remote->location, err.message);
 }
 
 static struct digest digest_at(const struct offer *offer, size_t place,

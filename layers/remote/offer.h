@@ -23,6 +23,9 @@ int offer_fetch(struct offer *offer, struct network *network, const struct remot
 		const struct transfer_options *options, struct layerfs_error *err);
 void offer_free(struct offer *offer);
 
+/* Adds the signatures that lie beside the snapshot's record. A demanded one is there already. */
+void offer_collect_signatures(struct offer *offer, struct network *network);
+
 /* Where to ask for a layer: the mirrors in their order, then the remote. */
 int offer_sources(const struct offer *offer, const struct layerfs_id *layer,
 		  struct sources *sources, struct layerfs_error *err);

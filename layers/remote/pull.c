@@ -203,7 +203,7 @@ static int get_lazy_layers(struct pull *pull, struct layerfs_error *err)
 	return ret;
 }
 
-static int get_layers_or_hints(void *context, size_t index, struct layerfs_error *err)
+static int get_layers_or_records(void *context, size_t index, struct layerfs_error *err)
 {
 	struct pull *pull = context;
 	const struct offer *offer = &pull->offer;
@@ -214,6 +214,10 @@ static int get_layers_or_hints(void *context, size_t index, struct layerfs_error
 	if (index == 1)
 		return hints_fetch(&source, pull->network.store, offer->manifest, &offer->layers,
 				   pull->staging, err);
+	if (index == 2) {
+		offer_collect_signatures(&pull->offer, &pull->network);
+		return 0;
+	}
 	if (pull->lazy)
 		return get_lazy_layers(pull, err);
 	return parallel_for(offer->layers.count, PARALLEL_LAYERS, get_whole_layer, pull, err);
@@ -296,7 +300,8 @@ int remote_pull(struct layerfs_store *store, const struct remote_name *remote, c
 	pull.layers = calloc(layers->count + 1, sizeof(*pull.layers));
 	if (!pull.layers)
 		return error_no_memory(err);
-	ret = parallel_for(2, 2, get_layers_or_hints, &pull, err);
+	/* Once it has a trusted signature, a pull does not wait for a list of the others. */
+	ret = parallel_for(options->trust ? 2 : 3, 3, get_layers_or_records, &pull, err);
 	if (ret == 0)
 		ret = check_stacks(&pull, err);
 	if (ret == 0)

@@ -6,6 +6,7 @@
 #include "layers/remote/fetch/complete.h"
 #include "layers/remote/fetch/origin.h"
 #include "layers/remote/hint.h"
+#include "layers/remote/signatures.h"
 #include "layers/remote/transfer.h"
 #include "support/io.h"
 #include "support/parallel.h"
@@ -23,7 +24,8 @@ struct push {
 	const struct manifest_entry **hinted; /* for each layer, a file that uses its working set */
 	/* What a registry has under this ID, and under the tag that is about to move. */
 	struct inventory same, tagged;
-	/* Layers, working sets, signatures, image trees, manifest. An absent one has no path. */
+	signer_list signers; /* ours, and those found there */
+	/* Layers, working sets, image trees, manifest, signatures. An absent one has no path. */
 	struct inventory sent;
 	_Atomic uint64_t layers_moved, bytes;
 };
@@ -32,6 +34,7 @@ static void push_destroy(struct push *push)
 {
 	free(push->layers.items);
 	free(push->hinted);
+	free(push->signers.items);
 	inventory_free(&push->same);
 	inventory_free(&push->tagged);
 	inventory_free(&push->sent);
@@ -65,14 +68,13 @@ static int has_layer(struct push *push, const struct layerfs_id *id, struct dige
 		     struct remote_object *object, struct layerfs_error *err)
 {
 	struct patience patience = patience_fresh(&push->network.terms);
-	uint8_t header[LAYER_HEADER_BYTES];
 	int ret;
 
 	if (push->force || (is_registry(push) && !digest.text[0]))
 		return 0;
 	object->digest = digest;
 	do
-		ret = remote_read_header(push->remote, object, id, header, &patience, err);
+		ret = remote_find_layer(push->remote, object, id, &patience, err);
 	while (patience_retry(&patience, &ret, err));
 	return patience_has_ended(ret) ? ret : ret == 0;
 }
@@ -244,46 +246,17 @@ static int push_hints(struct push *push, struct layerfs_error *err)
 	return parallel_for(push->layers.count, PARALLEL_UPLOADS, push_hint, push, err);
 }
 
-/* Ours and those that others have pushed. Leaves *@record NULL if we have none. */
-static int gather_signatures(struct push *push, char **record, size_t *len,
-			     struct layerfs_error *err)
-{
-	const struct layerfs_id *id = &push->manifest->id;
-	struct patience patience = patience_fresh(&push->network.terms);
-	CLEANUP(array_freep) signer_list signers = { 0 };
-	CLEANUP(array_freep) byte_list theirs = { 0 };
-	struct remote_object object;
-	int ret = signers_load(&signers, push->network.store, id, err);
-
-	if (ret < 0 || signers.count == 0)
-		return MIN(ret, 0);
-	if (inventory_find(&push->same, AREA_SIGNATURES, id, &object)) {
-		do
-			ret = remote_get_optional(push->remote, &object, MAX_SIGNATURE_RECORD_BYTES,
-						  &theirs, &patience, err);
-		while (patience_retry(&patience, &ret, err));
-	}
-	if (!patience_has_ended(ret))
-		ret = theirs.count ? signers_parse(&signers, theirs.items, theirs.count, id, err)
-				   : 0;
-	return ret < 0 ? ret : signers_format(&signers, record, len, err);
-}
-
-static int push_record(struct push *push, enum store_area area, struct remote_object *object,
-		       struct layerfs_error *err)
+static int push_images(struct push *push, struct remote_object *object, struct layerfs_error *err)
 {
 	const struct layerfs_id *id = &push->manifest->id;
 	CLEANUP(freep) char *record = NULL;
 	size_t len = 0;
-	int ret = area == AREA_SIGNATURES ? gather_signatures(push, &record, &len, err)
-					  : store_read(push->network.store, area, id_hex(id).text,
-						       MAX_IMAGE_RECORD_BYTES, &record, &len, err);
+	int ret = store_read(push->network.store, AREA_IMAGES, id_hex(id).text,
+			     MAX_IMAGE_RECORD_BYTES, &record, &len, err);
 
-	if (ret < 0 && ret != -ENOENT)
-		return ret;
-	if (!record)
-		return keep_theirs(push, area, id, object);
-	*object = remote_object(area, id_hex(id).text);
+	if (ret < 0)
+		return ret == -ENOENT ? keep_theirs(push, AREA_IMAGES, id, object) : ret;
+	*object = remote_object(AREA_IMAGES, id_hex(id).text);
 	return put_body(push, object, (struct http_body){ record, .size = len }, err);
 }
 
@@ -296,14 +269,100 @@ static int send_objects(struct push *push, struct layerfs_error *err)
 	if (ret == 0)
 		ret = push_hints(push, err);
 	if (ret == 0)
-		ret = push_record(push, AREA_SIGNATURES, last++, err);
-	if (ret == 0)
-		ret = push_record(push, AREA_IMAGES, last++, err);
+		ret = push_images(push, last++, err);
 	if (ret < 0)
 		return ret;
 	*last = remote_object(AREA_SNAPSHOTS, id_hex(&manifest->id).text);
 	return put_body(push, last,
 			(struct http_body){ manifest->text, .size = manifest->text_len }, err);
+}
+
+/* Adds those in the remote's record. One that cannot be read is replaced. */
+static int add_their_signers(struct push *push, const struct inventory *inventory,
+			     struct layerfs_error *err)
+{
+	const struct layerfs_id *id = &push->manifest->id;
+	struct patience patience = patience_fresh(&push->network.terms);
+	CLEANUP(array_freep) byte_list record = { 0 };
+	struct remote_object object;
+	int ret;
+
+	if (!inventory_find(inventory, AREA_SIGNATURES, id, &object))
+		return 0;
+	do
+		ret = remote_get_optional(push->remote, &object, MAX_SIGNATURE_RECORD_BYTES,
+					  &record, &patience, err);
+	while (patience_retry(&patience, &ret, err));
+	if (!patience_has_ended(ret))
+		ret = signers_parse(&push->signers, record.items, record.count, id, err);
+	return MIN(ret, 0);
+}
+
+/* An artifact lists every record, so there even a push without a signature could drop one. */
+static int gather_signers(struct push *push, struct layerfs_error *err)
+{
+	if (!is_registry(push) && push->signers.count == 0)
+		return 0;
+	return add_their_signers(push, &push->same, err)
+		       ?: signatures_collect(push->remote, &push->manifest->id, NULL,
+					     &push->signers, &push->network.terms, err);
+}
+
+static int push_signatures(struct push *push, struct layerfs_error *err)
+{
+	const struct layerfs_id *id = &push->manifest->id;
+	struct remote_object *object = &push->sent.objects.items[push->sent.objects.count - 1];
+	CLEANUP(freep) char *record = NULL;
+	size_t len;
+
+	if (push->signers.count == 0)
+		return keep_theirs(push, AREA_SIGNATURES, id, object);
+	*object = remote_object(AREA_SIGNATURES, id_hex(id).text);
+	return signers_format(&push->signers, &record, &len, err)
+		       ?: put_body(push, object, (struct http_body){ record, .size = len }, err);
+}
+
+static int commit(struct push *push, const char *tag, struct layerfs_error *err)
+{
+	struct patience patience = patience_fresh(&push->network.terms);
+	int ret = push->remote->ops->commit(push->remote, &push->sent, tag, &patience, err);
+
+	if (ret == TAG_UNCHANGED)
+		network_log(
+			&push->network,
+			"the tag already names this snapshot and is immutable: pulls get its "
+			"new signatures, but another compression or working set needs a new tag");
+	return MIN(ret, 0);
+}
+
+/*
+ * Each push deposits its signatures before it writes the record, and looks for others afterwards.
+ * So whichever writes the record last sees them all, and writes it again if it has missed one.
+ */
+static int commit_with_signatures(struct push *push, const char *tag, struct layerfs_error *err)
+{
+	const struct layerfs_id *id = &push->manifest->id;
+	size_t written;
+	int ret = signers_load(&push->signers, push->network.store, id, err);
+
+	if (ret >= 0)
+		ret = signatures_deposit(push->remote, id, &push->signers, &push->network.terms,
+					 err);
+	if (ret == 0 && is_registry(push) && *tag)
+		ret = add_their_signers(push, &push->tagged, err);
+	if (ret == 0)
+		ret = gather_signers(push, err);
+	if (ret < 0)
+		return ret;
+	do {
+		written = push->signers.count;
+		ret = push_signatures(push, err) ?: commit(push, tag, err);
+		if (ret == 0 && is_registry(push))
+			ret = look_up(push, "", &push->same, err);
+		if (ret == 0)
+			ret = gather_signers(push, err);
+	} while (ret == 0 && push->signers.count > written);
+	return ret;
 }
 
 static int send_all(struct push *push, const char *tag, struct layerfs_error *err)
@@ -326,8 +385,7 @@ static int send_all(struct push *push, const char *tag, struct layerfs_error *er
 		ret = look_up(push, tag, &push->tagged, err);
 	if (ret == 0)
 		ret = send_objects(push, err);
-	patience = patience_fresh(&patience);
-	return ret < 0 ? ret : remote->ops->commit(remote, &push->sent, tag, &patience, err);
+	return ret < 0 ? ret : commit_with_signatures(push, tag, err);
 }
 
 int remote_push(struct layerfs_snapshot *snapshot, const struct remote_name *name,
@@ -345,14 +403,17 @@ int remote_push(struct layerfs_snapshot *snapshot, const struct remote_name *nam
 		return error_set(err, -EBADMSG,
 				 "the snapshot is " ID_PREFIX "%s, not the pinned " ID_PREFIX "%s",
 				 id_hex(&manifest->id).text, id_hex(&name->pin).text);
+	if (is_digest_reference(name->tag))
+		return error_set(err, -EINVAL, "a push takes :TAG or @ID, not a registry's digest");
 	ret = network_remote(&push.network, &settings, &push.remote, err);
 	if (ret < 0)
 		return ret;
 	if (!push.remote->ops->put)
-		return error_set(
-			err, -EROFS,
-			"%s: a web server is read-only; push to the directory that it serves",
-			name->location);
+		return error_set(err, -EROFS, "%s: %s", name->location,
+				 is_registry(&push) ? "an OCI layout is read-only; push to a "
+						      "registry, and copy from there"
+						    : "a web server is read-only; push to the "
+						      "directory that it serves");
 	ret = manifest_layers(manifest, &push.layers, err);
 	if (ret == 0)
 		ret = send_all(&push, name->tag, err);

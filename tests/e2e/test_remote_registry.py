@@ -208,7 +208,7 @@ class Artifacts(RemoteCase):
         self.layerfs("pull", f"{self.repository}:v1", "x", status=1, message="no tag 'v1'")
         self.relay.fault = lambda request, answer: answer()
         self.push("base", f"{self.repository}:v1")
-        last = self.relay.requests[-1]
+        last = [request for request in self.relay.requests if request.method != "GET"][-1]
         self.assertEqual((last.method, last.path), ("PUT", "/v2/vms/web/manifests/v1"))
 
     def test_an_upload_goes_on_from_what_the_registry_has(self):

@@ -10,10 +10,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 import harness
 import servers
 from remote_case import RemoteCase
+from test_remote_push import BucketPushers
 from test_remote_s3 import BucketTests
 
 
-class Seaweed(BucketTests, RemoteCase):
+class Seaweed(BucketTests, BucketPushers, RemoteCase):
     @classmethod
     def setUpClass(cls):
         # Debian has none. e2e/test_remote_s3.py runs the same tests against a stand-in.

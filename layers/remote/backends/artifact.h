@@ -1,9 +1,12 @@
 /* A snapshot as an OCI artifact, as docs/remotes.md gives it. No I/O. */
 #pragma once
 
+#include "layers/read/format.h"
 #include "layers/remote/backends/inventory.h"
 
 #define OCI_MANIFEST_TYPE "application/vnd.oci.image.manifest.v1+json"
+#define OCI_INDEX_TYPE "application/vnd.oci.image.index.v1+json"
+#define DOCKER_INDEX_TYPE "application/vnd.docker.distribution.manifest.list.v2+json"
 #define ARTIFACT_CONFIG "{}"
 /* What the distribution specification has registries accept: about 13,000 blobs. */
 #define MAX_ARTIFACT_BYTES (4 * MIB)
@@ -17,3 +20,44 @@ char *artifact_encode(const struct inventory *inventory);
  */
 int artifact_parse(const char *text, size_t len, const char *content_type,
 		   struct inventory *inventory, struct layerfs_error *err);
+
+struct part {
+	struct digest digest;
+	struct section span; /* of the layer's file */
+};
+
+struct part_list {
+	ARRAY(struct part) parts;
+	uint64_t layer_bytes;
+	uint64_t text_bytes; /* of the blob that it was parsed from */
+};
+
+/* Returns 0 or -ENOMEM. */
+int part_list_add(struct part_list *list, const struct digest *digest, uint64_t size);
+void part_list_free(struct part_list *list);
+/* A new string; NULL without memory. */
+char *part_list_encode(const struct part_list *list);
+/* Fills the empty @list; free it in either case. */
+int part_list_parse(const char *text, size_t len, struct part_list *list,
+		    struct layerfs_error *err);
+/* Appends the blobs of a @layer in parts, for artifact_encode(). Returns 0 or -ENOMEM. */
+int artifact_add_parts(struct inventory *inventory, const struct remote_object *layer,
+		       const struct part_list *list);
+
+/* The OCI manifest that holds the @record (may be NULL) of one signature. NULL without memory. */
+char *signature_manifest_encode(const struct layerfs_id *id, const char *record);
+/* That record as a new string, or NULL. */
+char *signature_manifest_parse(const char *text, size_t len);
+
+struct index_entry {
+	struct digest digest;
+	char architecture[16]; /* "" if it names none */
+};
+typedef ARRAY(struct index_entry) index_entry_list;
+
+/*
+ * Adds the entries of an OCI index that may lead to a snapshot: all, or those called @name.
+ * -EMEDIUMTYPE, without a message, if @text is no index.
+ */
+int index_parse(const char *text, size_t len, const char *name, index_entry_list *entries,
+		struct layerfs_error *err);

@@ -18,14 +18,15 @@ struct directory {
 	int leases;
 };
 
-/* A mount reads it later, from another working directory. */
+char *directory_absolute(const char *path)
+{
+	return path[0] == '/' ? strdup(path) : realpath(path, NULL) ?: path_absolute(path);
+}
+
 static int directory_open(struct remote *remote, struct layerfs_error *err)
 {
-	char *absolute;
+	char *absolute = directory_absolute(remote->location);
 
-	if (remote->location[0] == '/')
-		return 0;
-	absolute = realpath(remote->location, NULL) ?: path_absolute(remote->location);
 	if (!absolute)
 		return error_errno(err, "cannot tell the working directory");
 	free(remote->location);
@@ -47,7 +48,8 @@ static void directory_close(struct remote *remote)
 static int open_object(const struct remote *remote, const struct remote_object *object,
 		       struct stat *st, struct layerfs_error *err)
 {
-	CLEANUP(closep) int root = open(remote->location, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	CLEANUP(closep)
+	int root = open(location_directory(remote->location), O_PATH | O_DIRECTORY | O_CLOEXEC);
 	CLEANUP(closep) int area = -1;
 	const char *slash = strchr(object->path, '/');
 	char area_name[sizeof(object->path)] = ".";

@@ -28,5 +28,6 @@ const struct remote_ops http_store_ops = {
 	.ping = layout_ping,
 	.get = web_get,
 	.read = web_read,
+	.get_signature = layout_get_signature,
 	.request = http_store_request,
 };

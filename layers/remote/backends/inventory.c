@@ -1,9 +1,11 @@
 #include "layers/remote/backends/inventory.h"
 
+#include "layers/remote/http/http_text.h"
 #include "layers/remote/http/url.h"
 #include "verify/sha256.h"
 
 #define LOWER_ALNUM "abcdefghijklmnopqrstuvwxyz0123456789"
+#define PARTS_PREFIX "parts+"
 
 struct tag_text tag_of_id(const struct layerfs_id *id)
 {
@@ -13,12 +15,42 @@ struct tag_text tag_of_id(const struct layerfs_id *id)
 	return tag;
 }
 
+struct key_name key_name(const struct public_key *key)
+{
+	struct key_name name = { 0 };
+
+	hex_encode(name.text, key->bytes, sizeof(key->bytes) / 2);
+	return name;
+}
+
+bool key_name_parse(const char *text, size_t len, struct key_name *name)
+{
+	struct public_key key = { 0 };
+
+	if (len != sizeof(name->text) - 1 || !hex_decode(key.bytes, text, len / 2))
+		return false;
+	*name = key_name(&key);
+	return true;
+}
+
 struct remote_object remote_object(enum store_area area, const char *name)
 {
 	struct remote_object object = { 0 };
 
 	snprintf(object.path, sizeof(object.path), "%s/%s", store_area_name(area), name);
 	return object;
+}
+
+int remote_object_check(const struct remote_object *object, const void *bytes, size_t len,
+			struct layerfs_error *err)
+{
+	if (object->digest.text[0] && object->size != UNKNOWN_SIZE && len != object->size)
+		return error_set(err, -EBADMSG, "%s is not as long as its descriptor says",
+				 object->path);
+	if (digest_is_checkable(&object->digest) &&
+	    strcmp(digest_of(bytes, len).text, object->digest.text) != 0)
+		return error_set(err, -EBADMSG, "%s does not match its digest", object->path);
+	return 0;
 }
 
 static int compare_paths(const void *a, const void *b)
@@ -99,4 +131,28 @@ struct digest digest_of(const void *bytes, size_t len)
 
 	sha256(bytes, len, hash);
 	return digest_of_hash(hash);
+}
+
+bool digest_is_of_parts(const struct digest *digest)
+{
+	return string_starts(digest->text, PARTS_PREFIX);
+}
+
+struct digest digest_of_parts(const struct digest *of_list)
+{
+	struct digest digest = { PARTS_PREFIX };
+	size_t len = strlen(of_list->text);
+
+	if (len == 0 || strlen(PARTS_PREFIX) + len >= sizeof(digest.text))
+		return (struct digest){ 0 };
+	memcpy(digest.text + strlen(PARTS_PREFIX), of_list->text, len);
+	return digest;
+}
+
+struct digest digest_of_list(const struct digest *of_parts)
+{
+	struct digest digest = { 0 };
+
+	digest_parse(of_parts->text + strlen(PARTS_PREFIX), &digest);
+	return digest;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "layers/store/store.h"
+#include "verify/signature.h"
 
 #define DIGEST_PREFIX "sha256:"
 
@@ -34,7 +35,19 @@ struct tag_text {
 };
 struct tag_text tag_of_id(const struct layerfs_id *id);
 
+/* The first half of a public key, in hex: it tells one signature of a snapshot from another. */
+struct key_name {
+	char text[sizeof(struct public_key) + 1];
+};
+typedef ARRAY(struct key_name) key_name_list;
+
+struct key_name key_name(const struct public_key *key);
+bool key_name_parse(const char *text, size_t len, struct key_name *name);
+
 struct remote_object remote_object(enum store_area area, const char *name);
+/* -EBADMSG unless these bytes have the digest of @object, if any, and then its size, if known. */
+int remote_object_check(const struct remote_object *object, const void *bytes, size_t len,
+			struct layerfs_error *err);
 
 /* Sets *@object in either case. False if the remote is known to lack it. */
 bool inventory_find(const struct inventory *inventory, enum store_area area,
@@ -47,3 +60,9 @@ bool digest_parse(const char *text, struct digest *digest);
 bool digest_is_checkable(const struct digest *digest);
 struct digest digest_of_hash(const uint8_t hash[32]);
 struct digest digest_of(const void *bytes, size_t len);
+
+/* A layer in parts goes by "parts+" and the digest of the blob that lists them. */
+bool digest_is_of_parts(const struct digest *digest);
+/* From the list's to the layer's, which is "" if it does not fit; and back. */
+struct digest digest_of_parts(const struct digest *of_list);
+struct digest digest_of_list(const struct digest *of_parts);

@@ -42,6 +42,9 @@ int layout_resolve(struct remote *remote, const char *tag, const struct layerfs_
 
 	if (ret < 0)
 		return ret;
+	if (is_digest_reference(tag))
+		return error_set(err, -ENOENT,
+				 "only a registry or an OCI layout knows a digest; give the ID");
 	if (!*tag) {
 		inventory->snapshot = *pin;
 		return 0;
@@ -85,6 +88,30 @@ int layout_begin_push(struct remote *remote, const struct manifest *manifest,
 	if (ret < 0 || present)
 		return ret;
 	return put_text(remote, format_file, FORMAT_TEXT, patience, err);
+}
+
+static struct remote_object signature_file(const struct layerfs_id *id, const struct key_name *key)
+{
+	char name[ID_HEX_DIGITS + 1 + sizeof(key->text)];
+
+	snprintf(name, sizeof(name), "%s.%s", id_hex(id).text, key->text);
+	return remote_object(AREA_SIGNATURES, name);
+}
+
+int layout_put_signature(struct remote *remote, const struct layerfs_id *id,
+			 const struct key_name *key, const char *record, struct patience *patience,
+			 struct layerfs_error *err)
+{
+	return put_text(remote, signature_file(id, key), record, patience, err);
+}
+
+int layout_get_signature(struct remote *remote, const struct layerfs_id *id,
+			 const struct key_name *key, byte_list *record, struct patience *patience,
+			 struct layerfs_error *err)
+{
+	const struct remote_object file = signature_file(id, key);
+
+	return remote->ops->get(remote, &file, MAX_SHORT_FILE_BYTES, record, patience, err);
 }
 
 int layout_put_tag(struct remote *remote, const char *tag, const struct layerfs_id *id,

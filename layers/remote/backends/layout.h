@@ -10,6 +10,12 @@ int layout_ping(struct remote *remote, struct patience *patience, struct layerfs
 /* Refuses a store of another format, and marks a new one. */
 int layout_begin_push(struct remote *remote, const struct manifest *manifest,
 		      struct patience *patience, struct layerfs_error *err);
+int layout_put_signature(struct remote *remote, const struct layerfs_id *id,
+			 const struct key_name *key, const char *record, struct patience *patience,
+			 struct layerfs_error *err);
+int layout_get_signature(struct remote *remote, const struct layerfs_id *id,
+			 const struct key_name *key, byte_list *record, struct patience *patience,
+			 struct layerfs_error *err);
 int layout_put_tag(struct remote *remote, const char *tag, const struct layerfs_id *id,
 		   struct patience *patience, struct layerfs_error *err);
 int layout_commit(struct remote *remote, const struct inventory *inventory, const char *tag,

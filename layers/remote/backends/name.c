@@ -1,5 +1,6 @@
 #include "layers/remote/backends/name.h"
 
+#include "layers/remote/backends/inventory.h"
 #include "layers/remote/http/http_text.h"
 #include "layers/remote/http/url.h"
 #include "layers/store/tag.h"
@@ -23,6 +24,12 @@ struct location_parts location_split(const char *location)
 	return parts;
 }
 
+const char *location_directory(const char *location)
+{
+	return location +
+	       (string_starts(location, OCI_LAYOUT_PREFIX "/") ? strlen(OCI_LAYOUT_PREFIX) : 0);
+}
+
 static int read_kind(struct remote_name *name, struct layerfs_error *err)
 {
 	const char *text = name->location;
@@ -42,14 +49,20 @@ static int read_kind(struct remote_name *name, struct layerfs_error *err)
 	return 0;
 }
 
-static int cut_pin(struct remote_name *name, struct layerfs_error *err)
+/* Sets *@digest instead of the pin if a registry's digest follows the @. */
+static int cut_pin(struct remote_name *name, struct digest *digest, struct layerfs_error *err)
 {
 	char *at = strrchr(name->location, '@'), *hex, *tag;
 	char rest[sizeof(name->location)];
+	struct layerfs_id hash;
+	bool is_digest;
 
 	if (!at || strchr(at, '/'))
 		return 0;
-	hex = at + 1 + (string_starts(at + 1, ID_PREFIX) ? strlen(ID_PREFIX) : 0);
+	is_digest = strncasecmp(at + 1, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) == 0;
+	hex = at + 1;
+	if (is_digest || string_starts(hex, ID_PREFIX))
+		hex = strchr(hex, ':') + 1;
 	/* @ID:TAG is taken for :TAG@ID. */
 	tag = strchrnul(hex, ':');
 	snprintf(rest, sizeof(rest), "%s", tag);
@@ -57,10 +70,15 @@ static int cut_pin(struct remote_name *name, struct layerfs_error *err)
 	for (char *digit = hex; *digit; digit++)
 		if (*digit >= 'A' && *digit <= 'F')
 			*digit += 'a' - 'A';
-	if (!id_from_hex(&name->pin, hex))
+	if (!id_from_hex(&hash, hex))
 		return error_set(err, -EINVAL,
-				 "after @ a remote takes a whole ID: " ID_PREFIX " and 64 digits");
-	name->pinned = true;
+				 "after @ a remote takes a whole ID or digest: " ID_PREFIX
+				 " or " DIGEST_PREFIX " and 64 digits");
+	if (is_digest)
+		*digest = digest_of_hash(hash.bytes);
+	else
+		name->pin = hash;
+	name->pinned = !is_digest;
 	memcpy(at, rest, strlen(rest) + 1);
 	return 0;
 }
@@ -172,6 +190,7 @@ static int refuse_secrets(const struct remote_name *name, struct layerfs_error *
 int remote_name_parse(const char *text, size_t len, struct remote_name *name,
 		      struct layerfs_error *err)
 {
+	struct digest digest = { 0 };
 	size_t shortest;
 
 	*name = (struct remote_name){ 0 };
@@ -181,8 +200,11 @@ int remote_name_parse(const char *text, size_t len, struct remote_name *name,
 	memcpy(name->location, text, len);
 	if (read_kind(name, err) < 0 ||
 	    (name->kind != REMOTE_DIRECTORY && refuse_secrets(name, err) < 0) ||
-	    cut_pin(name, err) < 0 || cut_tag(name, err) < 0)
+	    cut_pin(name, &digest, err) < 0 || cut_tag(name, err) < 0)
 		return -EINVAL;
+	/* As for container images, a tag beside it is only a comment. */
+	if (digest.text[0])
+		snprintf(name->tag, sizeof(name->tag), "%s", digest.text);
 
 	len = strlen(name->location);
 	shortest = name->kind == REMOTE_DIRECTORY ? 1 : strcspn(name->location, "/") + 2;

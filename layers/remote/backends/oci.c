@@ -3,27 +3,14 @@
 
 #include <jansson.h>
 
-#include "layers/remote/backends/artifact.h"
+#include "layers/remote/backends/oci_index.h"
 #include "layers/remote/http/url.h"
 
-/* A registry finds nothing by ID, so every snapshot gets a tag that spells it. */
-#define ID_TAG_PREFIX "terrapin-sha256-"
+#define FOUND 1
 #define MAX_SEARCHED_TAGS 100
 #define MAX_TAG_PAGES 1000
 #define MAX_LINK_BYTES 4096
 #define MAX_TAG_LIST_BYTES (4 * MIB)
-
-struct id_tag {
-	char text[sizeof(ID_TAG_PREFIX) + ID_HEX_DIGITS];
-};
-
-static struct id_tag id_tag(const struct layerfs_id *id)
-{
-	struct id_tag tag;
-
-	snprintf(tag.text, sizeof(tag.text), ID_TAG_PREFIX "%s", id_hex(id).text);
-	return tag;
-}
 
 static int oci_open(struct remote *remote, struct layerfs_error *err)
 {
@@ -48,34 +35,41 @@ static void oci_close(struct remote *remote)
 	for (size_t i = 0; i < OCI_LINKS; i++)
 		free(oci->links[i].url);
 	free(oci->authorization);
+	parts_cache_free(&oci->parts_cache);
 	free(oci->tls_root);
 	free(oci->plain_root);
 }
 
-static int read_artifact(struct oci *oci, const char *tag, struct inventory *inventory,
-			 struct patience *patience, struct layerfs_error *err)
+int oci_get_manifest(struct remote *remote, const char *reference, struct http_response *response,
+		     struct patience *patience, struct layerfs_error *err)
 {
-	CLEANUP(http_response_free) struct http_response response = { 0 };
-	CLEANUP(freep) char *path = string_format("manifests/%s", tag);
-	/* The other types are accepted so that an image is told from a missing tag. */
+	CLEANUP(freep) char *path = string_format("manifests/%s", reference);
+	/* The last type is accepted so that an image is told from a missing tag. */
 	const struct http_request request = {
 		.url = path,
-		.headers = { "Accept: " OCI_MANIFEST_TYPE
-			     ", application/vnd.oci.image.index.v1+json, "
-			     "application/vnd.docker.distribution.manifest.v2+json" },
+		.headers = { "Accept: " OCI_MANIFEST_TYPE ", " OCI_INDEX_TYPE ", " DOCKER_INDEX_TYPE
+			     ", application/vnd.docker.distribution.manifest.v2+json" },
 		.limit = MAX_ARTIFACT_BYTES,
 	};
-	int ret = oci_send(oci, &request, &response, patience, err);
+	int ret = oci_send(oci_of(remote), &request, response, patience, err);
 
 	if (ret == 0)
-		ret = http_check(&response, err);
+		ret = http_check(response, err);
 	if (ret == -ENOENT)
-		return error_context(err, ret, "there is no tag '%s'", tag);
-	if (ret < 0)
-		return ret;
-	inventory_free(inventory);
-	return artifact_parse(response.body.items, response.body.count,
-			      response.fields[HTTP_CONTENT_TYPE], inventory, err);
+		return error_context(err, ret, "there is no %s '%s'",
+				     is_digest_reference(reference) ? "manifest" : "tag",
+				     reference);
+	return ret;
+}
+
+static int read_artifact(struct oci *oci, const char *reference, const struct layerfs_id *pin,
+			 struct inventory *inventory, struct patience *patience,
+			 struct layerfs_error *err)
+{
+	const struct artifact_query query = { &oci->remote, oci_get_manifest, reference,
+					      .pin = pin };
+
+	return artifact_find(&query, inventory, patience, err);
 }
 
 /* Reads the page at *@url, and replaces that with the address of the next, or with NULL. */
@@ -107,74 +101,79 @@ static int read_tag_page(struct oci *oci, char **url, json_t **page, struct pati
 	return 0;
 }
 
+int oci_each_tag(struct oci *oci,
+		 int (*visit)(void *context, const char *tag, struct layerfs_error *err),
+		 void *context, struct patience *patience, struct layerfs_error *err)
+{
+	CLEANUP(freep) char *url = strdup("tags/list");
+	int ret = url ? 0 : error_no_memory(err);
+
+	for (size_t pages = 0; ret == 0 && url && pages < MAX_TAG_PAGES; pages++) {
+		json_auto_t *page = NULL;
+		const json_t *tags;
+
+		ret = read_tag_page(oci, &url, &page, patience, err);
+		tags = json_object_get(page, "tags");
+		for (size_t i = 0; ret == 0 && i < json_array_size(tags); i++)
+			ret = visit(context, json_string_value(json_array_get(tags, i)) ?: "", err);
+	}
+	return ret;
+}
+
 struct search {
+	struct oci *oci;
 	struct snapshot_visitor visitor;
 	struct inventory *inventory; /* of the snapshot that was visited last */
-	bool skips_id_tags;
+	struct patience *patience;
+	const struct layerfs_id *pin; /* if set, the tag of its ID has been tried */
 	size_t tags_tried;
 };
 
-static int try_tag(struct oci *oci, const char *tag, struct search *search,
-		   struct patience *patience, struct layerfs_error *err)
+static int try_tag(const struct search *search, const char *tag, struct layerfs_error *err)
 {
-	int ret = read_artifact(oci, tag, search->inventory, patience, err);
+	int ret = read_artifact(search->oci, tag, search->pin, search->inventory, search->patience,
+				err);
 
 	if (ret < 0)
 		return ret == REMOTE_AWAY || patience_has_ended(ret) ? ret : -ENOENT;
 	return search->visitor.visit(search->visitor.context, search->inventory, err);
 }
 
-static int try_tags(struct oci *oci, const json_t *tags, struct search *search,
-		    struct patience *patience, struct layerfs_error *err)
+static int try_listed_tag(void *context, const char *tag, struct layerfs_error *err)
 {
-	for (size_t i = 0; i < json_array_size(tags) && search->tags_tried < MAX_SEARCHED_TAGS;
-	     i++) {
-		const char *tag = json_string_value(json_array_get(tags, i)) ?: "";
-		struct remote_name name = { .kind = REMOTE_OCI };
-		int ret;
+	struct search *search = context;
+	struct remote_name name = { .kind = REMOTE_OCI };
+	int ret;
 
-		if ((search->skips_id_tags && string_starts(tag, ID_TAG_PREFIX)) ||
-		    remote_name_set_tag(&name, tag, NULL) < 0)
-			continue;
-		search->tags_tried++;
-		ret = try_tag(oci, tag, search, patience, err);
-		if (ret != -ENOENT)
-			return ret;
-	}
-	return -ENOENT;
+	/* The tag of an ID with a dot after it is a signature's. */
+	if ((string_starts(tag, ID_TAG_PREFIX) && (search->pin || strchr(tag, '.'))) ||
+	    remote_name_set_tag(&name, tag, NULL) < 0)
+		return 0;
+	if (search->tags_tried++ == MAX_SEARCHED_TAGS)
+		return -ENOENT;
+	ret = try_tag(search, tag, err);
+	return ret == -ENOENT ? 0 : ret ?: FOUND;
 }
 
-static int search_tags(struct oci *oci, struct search *search, struct patience *patience,
-		       struct layerfs_error *err)
+static int search_tags(struct search *search, struct layerfs_error *err)
 {
-	CLEANUP(freep) char *url = strdup("tags/list");
+	int ret = oci_each_tag(search->oci, try_listed_tag, search, search->patience, err);
 
-	if (!url)
-		return error_no_memory(err);
-	for (size_t i = 0; url && i < MAX_TAG_PAGES && search->tags_tried < MAX_SEARCHED_TAGS;
-	     i++) {
-		json_auto_t *page = NULL;
-		int ret = read_tag_page(oci, &url, &page, patience, err)
-				  ?: try_tags(oci, json_object_get(page, "tags"), search, patience,
-					      err);
-
-		if (ret != -ENOENT)
-			return ret;
-	}
-	return error_set(err, -ENOENT, "there is no such snapshot");
+	if (ret == 0 || ret == -ENOENT)
+		return error_set(err, -ENOENT, "there is no such snapshot");
+	return MIN(ret, 0);
 }
 
 static int oci_search(struct remote *remote, const id_list *likely, struct snapshot_visitor visitor,
 		      struct patience *patience, struct layerfs_error *err)
 {
 	CLEANUP(inventory_free) struct inventory inventory = { 0 };
-	struct search search = { visitor, .inventory = &inventory };
+	struct search search = { oci_of(remote), visitor, &inventory, .patience = patience };
 	int ret = -ENOENT;
 
 	for (size_t i = 0; ret == -ENOENT && i < likely->count; i++)
-		ret = try_tag(oci_of(remote), id_tag(&likely->items[i]).text, &search, patience,
-			      err);
-	return ret == -ENOENT ? search_tags(oci_of(remote), &search, patience, err) : ret;
+		ret = try_tag(&search, tag_of_id(&likely->items[i]).text, err);
+	return ret == -ENOENT ? search_tags(&search, err) : ret;
 }
 
 static int has_id(void *id, const struct inventory *inventory, struct layerfs_error *err)
@@ -188,12 +187,13 @@ static int oci_resolve(struct remote *remote, const char *tag, const struct laye
 		       struct layerfs_error *err)
 {
 	struct oci *oci = oci_of(remote);
-	struct search search = { { has_id, (void *)pin }, inventory, .skips_id_tags = true };
-	int ret = read_artifact(oci, *tag ? tag : id_tag(pin).text, inventory, patience, err);
+	struct search search = { oci, { has_id, (void *)pin }, inventory, patience, .pin = pin };
+	int ret =
+		read_artifact(oci, *tag ? tag : tag_of_id(pin).text, pin, inventory, patience, err);
 
 	/* Another tool may have copied the artifact under its own tag alone. */
 	if (ret == -ENOENT && !*tag && !oci->pushing)
-		return search_tags(oci, &search, patience, err);
+		return search_tags(&search, err);
 	return ret;
 }
 
@@ -257,6 +257,18 @@ static int oci_request(struct remote *remote, const struct remote_object *object
 	return ret;
 }
 
+static int oci_read(struct remote *remote, const struct remote_object *object,
+		    struct range_read *read, struct patience *patience, struct layerfs_error *err)
+{
+	return parts_read(oci_blob_reader(remote), object, read, patience, err);
+}
+
+static int oci_check_parts(struct remote *remote, const struct remote_object *object,
+			   struct patience *patience, struct layerfs_error *err)
+{
+	return parts_check(oci_blob_reader(remote), object, patience, err);
+}
+
 static int oci_begin_push(struct remote *remote, const struct manifest *manifest,
 			  struct patience *patience, struct layerfs_error *err)
 {
@@ -267,42 +279,9 @@ static int oci_begin_push(struct remote *remote, const struct manifest *manifest
 
 	(void)manifest;
 	oci_of(remote)->pushing = true;
-	ret = oci_put(remote, &upload, patience, err);
+	ret = oci_choose_part_size(oci_of(remote), err)
+		      ?: oci_put_blob(remote, &upload, patience, err);
 	return MIN(ret, 0);
-}
-
-static int put_artifact(struct oci *oci, const char *text, const char *tag,
-			struct patience *patience, struct layerfs_error *err)
-{
-	CLEANUP(http_response_free) struct http_response response = { 0 };
-	CLEANUP(freep) char *path = string_format("manifests/%s", tag);
-	const struct http_body body = { text, .size = strlen(text) };
-	const struct http_request request = {
-		"PUT", path, { "Content-Type: " OCI_MANIFEST_TYPE }, .body = &body
-	};
-	int ret;
-
-	do {
-		ret = oci_send(oci, &request, &response, patience, err);
-		if (ret == 0)
-			ret = http_check(&response, err);
-	} while (patience_retry(patience, &ret, err));
-	return ret < 0 ? error_context(err, ret, "tag '%s'", tag) : 0;
-}
-
-static int oci_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
-		      struct patience *patience, struct layerfs_error *err)
-{
-	CLEANUP(freep) char *text = artifact_encode(inventory);
-	int ret;
-
-	if (!text)
-		return error_no_memory(err);
-	if (strlen(text) > MAX_ARTIFACT_BYTES)
-		return error_set(err, -E2BIG,
-				 "the snapshot has too many layers for a registry; flatten it");
-	ret = put_artifact(oci_of(remote), text, id_tag(&inventory->snapshot).text, patience, err);
-	return ret < 0 || !*tag ? ret : put_artifact(oci_of(remote), text, tag, patience, err);
 }
 
 const struct remote_ops oci_ops = {
@@ -314,10 +293,14 @@ const struct remote_ops oci_ops = {
 	.forget = oci_forget,
 	.ping = oci_ping,
 	.get = web_get,
-	.read = web_read,
+	.read = oci_read,
+	.check_parts = oci_check_parts,
 	.request = oci_request,
 	.begin_push = oci_begin_push,
 	.put = oci_put,
 	.borrow = oci_borrow,
 	.commit = oci_commit,
+	.put_signature = oci_put_signature,
+	.get_signature = oci_get_signature,
+	.list_signatures = oci_list_signatures,
 };

@@ -1,7 +1,7 @@
 /* What the files of the registry's back end share. */
 #pragma once
 
-#include "layers/remote/backends/remote.h"
+#include "layers/remote/backends/parts.h"
 
 #define OCI_LINKS 16
 #define OCI_WARNINGS 8
@@ -18,6 +18,8 @@ struct oci {
 	char *tls_root, *plain_root; /* "https://HOST/v2/" */
 	atomic_bool scheme_known;
 	bool pushing;
+	_Atomic uint64_t part_bytes; /* the most that a push puts into one blob of a layer */
+	struct parts_cache parts_cache;
 
 	pthread_mutex_t lock; /* for all below */
 	char *authorization;  /* the header that was last obtained */
@@ -50,7 +52,40 @@ int oci_token_parse(const char *text, size_t len, char **authorization, struct l
 char *oci_session_unpack(const char *note, const char *location, const struct digest *digest,
 			 const char *root);
 
+/* By tag or by digest, in one try. */
+int oci_get_manifest(struct remote *remote, const char *reference, struct http_response *response,
+		     struct patience *patience, struct layerfs_error *err);
+/* Calls @visit until it returns other than 0, in one try. A refusal to list is an empty list. */
+int oci_each_tag(struct oci *oci,
+		 int (*visit)(void *context, const char *tag, struct layerfs_error *err),
+		 void *context, struct patience *patience, struct layerfs_error *err);
+/* Succeeds also if an immutable @tag has this manifest already. -EEXIST if it has another. */
+int oci_put_tag(struct oci *oci, const char *tag, const char *text, const struct patience *terms,
+		struct layerfs_error *err);
+
+#define BLOB_TOO_LARGE (-EMSGSIZE)
+
+/* put() and borrow(), for one blob. */
+int oci_put_blob(struct remote *remote, const struct upload *upload, struct patience *patience,
+		 struct layerfs_error *err);
+bool oci_mount_blob(struct remote *remote, const char *from, const struct digest *digest,
+		    struct patience *patience);
+
+int oci_choose_part_size(struct oci *oci, struct layerfs_error *err);
+struct blob_reader oci_blob_reader(struct remote *remote);
+
+/* Those of its remote_ops that have files of their own. */
 bool oci_borrow(struct remote *remote, const char *from, const struct digest *digest,
 		struct patience *patience);
 int oci_put(struct remote *remote, const struct upload *upload, struct patience *patience,
 	    struct layerfs_error *err);
+int oci_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
+	       struct patience *patience, struct layerfs_error *err);
+int oci_put_signature(struct remote *remote, const struct layerfs_id *id,
+		      const struct key_name *key, const char *record, struct patience *patience,
+		      struct layerfs_error *err);
+int oci_get_signature(struct remote *remote, const struct layerfs_id *id,
+		      const struct key_name *key, byte_list *record, struct patience *patience,
+		      struct layerfs_error *err);
+int oci_list_signatures(struct remote *remote, const struct layerfs_id *id, key_name_list *keys,
+			struct patience *patience, struct layerfs_error *err);

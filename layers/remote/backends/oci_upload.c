@@ -18,6 +18,7 @@ struct session {
 	uint64_t received; /* by the registry */
 	unsigned opened;
 	bool keeps_note;   /* so that a later push can go on with it */
+	bool is_noted;	   /* the note is of this blob, and not of another part of the layer */
 	bool is_inherited; /* from an earlier push */
 	bool is_picked_up; /* @received is the registry's word */
 	bool in_one_put;   /* since the registry has refused a PATCH */
@@ -50,8 +51,9 @@ static void remember(struct session *session)
 				     upload->object->digest.text, session->url);
 	if (note)
 		note_write_private(upload->notebook, NOTE_TOPIC, note);
-	else
+	else if (session->is_noted)
 		note_remove(upload->notebook, NOTE_TOPIC);
+	session->is_noted = note;
 }
 
 /* The lock on the layer's file keeps one push from taking over the session of a living other. */
@@ -66,7 +68,7 @@ static void inherit(struct session *session)
 	if (note)
 		session->url = oci_session_unpack(note, session->oci->remote.location,
 						  &upload->object->digest, oci_root(session->oci));
-	session->is_inherited = session->url;
+	session->is_noted = session->is_inherited = session->url;
 }
 
 /* Every answer in a session says where the next request goes. */
@@ -234,6 +236,13 @@ static int send_and_close(struct session *session, struct layerfs_error *err)
 	return ret < 0 ? ret : close_session(session, err);
 }
 
+static bool refuses_size(const struct http_response *response)
+{
+	return response->status == 413 ||
+	       strcmp(error_code_parse(response->body.items, response->body.count).text,
+		      "SIZE_INVALID") == 0;
+}
+
 static int try_upload(struct session *session, struct layerfs_error *err)
 {
 	int ret = session->url ? pick_up(session, err) : 0;
@@ -249,6 +258,8 @@ static int try_upload(struct session *session, struct layerfs_error *err)
 	if (ret < 0)
 		return ret;
 	ret = send_and_close(session, err);
+	if ((ret == -EPROTO || ret == -EACCES) && refuses_size(&session->response))
+		return BLOB_TOO_LARGE;
 	/* The registry has lost the session, or what it has of it is not what we thought. */
 	if (session->opened < MAX_SESSIONS &&
 	    (ret == -ENOENT ||
@@ -260,8 +271,8 @@ static int try_upload(struct session *session, struct layerfs_error *err)
 }
 
 /* A registry that does not mount the blob opens an upload instead. */
-bool oci_borrow(struct remote *remote, const char *from, const struct digest *digest,
-		struct patience *patience)
+bool oci_mount_blob(struct remote *remote, const char *from, const struct digest *digest,
+		    struct patience *patience)
 {
 	const struct upload nothing = { 0 };
 	struct session session = { oci_of(remote), &nothing, .patience = patience };
@@ -285,8 +296,8 @@ bool oci_borrow(struct remote *remote, const char *from, const struct digest *di
 	return is_mounted;
 }
 
-int oci_put(struct remote *remote, const struct upload *upload, struct patience *terms,
-	    struct layerfs_error *err)
+int oci_put_blob(struct remote *remote, const struct upload *upload, struct patience *terms,
+		 struct layerfs_error *err)
 {
 	struct patience patience;
 	struct session session = { oci_of(remote), upload, .patience = &patience };

@@ -19,15 +19,18 @@ int remote_open(const struct remote_settings *settings, struct remote **out,
 		[REMOTE_S3] = &s3_ops,
 	};
 	CLEANUP(remote_closep) struct remote *remote = NULL;
+	const struct remote_ops *ops;
 	enum remote_kind kind;
 	int ret = location_check(settings->location, &kind, err);
 
 	if (ret < 0)
 		return ret;
-	remote = calloc(1, back_ends[kind]->size);
+	ops = kind == REMOTE_DIRECTORY && is_oci_layout(settings->location) ? &oci_layout_ops
+									    : back_ends[kind];
+	remote = calloc(1, ops->size);
 	if (!remote)
 		return error_no_memory(err);
-	remote->ops = back_ends[kind];
+	remote->ops = ops;
 	remote->kind = kind;
 	remote->plain_http = settings->plain_http;
 	if (!copy_text(&remote->location, settings->location) ||
@@ -96,6 +99,18 @@ int remote_read_header(struct remote *remote, struct remote_object *object,
 	return 0;
 }
 
+int remote_find_layer(struct remote *remote, struct remote_object *object,
+		      const struct layerfs_id *id, struct patience *patience,
+		      struct layerfs_error *err)
+{
+	uint8_t header[LAYER_HEADER_BYTES];
+	int ret = remote_read_header(remote, object, id, header, patience, err);
+
+	if (ret < 0 || !remote->ops->check_parts)
+		return ret;
+	return remote->ops->check_parts(remote, object, patience, err);
+}
+
 int remote_get_optional(struct remote *remote, const struct remote_object *object, size_t limit,
 			byte_list *bytes, struct patience *patience, struct layerfs_error *err)
 {
@@ -137,15 +152,10 @@ int web_get(struct remote *remote, const struct remote_object *object, size_t li
 
 	if (ret == 0)
 		ret = http_check(&response, err);
+	if (ret == 0)
+		ret = remote_object_check(object, response.body.items, response.body.count, err);
 	if (ret < 0)
 		return ret;
-	if (object->digest.text[0] && response.body.count != object->size)
-		return error_set(err, -EBADMSG, "%s is not as long as its descriptor says",
-				 object->path);
-	if (digest_is_checkable(&object->digest) &&
-	    strcmp(digest_of(response.body.items, response.body.count).text, object->digest.text) !=
-		    0)
-		return error_set(err, -EBADMSG, "%s does not match its digest", object->path);
 	*bytes = TAKE_VALUE(response.body, (byte_list){ 0 });
 	return 0;
 }

@@ -18,6 +18,8 @@ struct upload {
 
 /* From put(): nothing had to be sent. */
 #define ALREADY_THERE 1
+/* From commit(): the tag is immutable, and names the same snapshot by another artifact. */
+#define TAG_UNCHANGED 1
 
 /* Is shown one snapshot on a remote after another, for as long as it returns -ENOENT. */
 struct snapshot_visitor {
@@ -38,6 +40,9 @@ struct remote_ops {
 	int (*resolve)(struct remote *remote, const char *tag, const struct layerfs_id *pin,
 		       struct inventory *inventory, struct patience *patience,
 		       struct layerfs_error *err);
+	/* May be NULL. Finds its only snapshot, where that need not have a tag. */
+	int (*resolve_sole)(struct remote *remote, struct inventory *inventory,
+			    struct patience *patience, struct layerfs_error *err);
 	/* Goes through its snapshots, the @likely ones first. NULL where paths find all objects. */
 	int (*search)(struct remote *remote, const id_list *likely, struct snapshot_visitor visitor,
 		      struct patience *patience, struct layerfs_error *err);
@@ -50,6 +55,9 @@ struct remote_ops {
 		   byte_list *bytes, struct patience *patience, struct layerfs_error *err);
 	int (*read)(struct remote *remote, const struct remote_object *object,
 		    struct range_read *read, struct patience *patience, struct layerfs_error *err);
+	/* May be NULL. -ENOENT if the layer lies in parts, and one of them is missing. */
+	int (*check_parts)(struct remote *remote, const struct remote_object *object,
+			   struct patience *patience, struct layerfs_error *err);
 	/* For web_get() and web_read(): http_send() of a GET, once it has a URL and credentials. */
 	int (*request)(struct remote *remote, const struct remote_object *object,
 		       struct http_request *request, struct http_response *response,
@@ -66,9 +74,24 @@ struct remote_ops {
 	/* Names the snapshot, all of whose objects are there. @tag may be "". */
 	int (*commit)(struct remote *remote, const struct inventory *inventory, const char *tag,
 		      struct patience *patience, struct layerfs_error *err);
+
+	/* Each may be NULL. The record of one signature alone; see layers/remote/signatures.h. */
+	int (*put_signature)(struct remote *remote, const struct layerfs_id *id,
+			     const struct key_name *key, const char *record,
+			     struct patience *patience, struct layerfs_error *err);
+	int (*get_signature)(struct remote *remote, const struct layerfs_id *id,
+			     const struct key_name *key, byte_list *record,
+			     struct patience *patience, struct layerfs_error *err);
+	int (*list_signatures)(struct remote *remote, const struct layerfs_id *id,
+			       key_name_list *keys, struct patience *patience,
+			       struct layerfs_error *err);
 };
 
-extern const struct remote_ops directory_ops, http_store_ops, oci_ops, s3_ops;
+extern const struct remote_ops directory_ops, http_store_ops, oci_ops, oci_layout_ops, s3_ops;
+
+bool is_oci_layout(const char *location);
+/* A new string for a mount, which has another working directory. NULL and errno. */
+char *directory_absolute(const char *path);
 
 /* All that it takes to reach a remote again, but for credentials. */
 struct remote_settings {
@@ -79,7 +102,7 @@ struct remote_settings {
 
 struct remote {
 	const struct remote_ops *ops;
-	enum remote_kind kind;
+	enum remote_kind kind; /* REMOTE_OCI also for an OCI layout: both find objects by digest */
 	char *location, *endpoint, *region;
 	struct http_client *http;
 	/* May be NULL. Hears what the server wants its user to know. */
@@ -108,6 +131,10 @@ int remote_read_start(struct remote *remote, const struct remote_object *object,
 int remote_read_header(struct remote *remote, struct remote_object *object,
 		       const struct layerfs_id *id, uint8_t header[LAYER_HEADER_BYTES],
 		       struct patience *patience, struct layerfs_error *err);
+/* 0 if all of layer @id seems to be there, by its header and its parts. One try. */
+int remote_find_layer(struct remote *remote, struct remote_object *object,
+		      const struct layerfs_id *id, struct patience *patience,
+		      struct layerfs_error *err);
 /* get(), for an object that need not exist: @bytes then stays empty. */
 int remote_get_optional(struct remote *remote, const struct remote_object *object, size_t limit,
 			byte_list *bytes, struct patience *patience, struct layerfs_error *err);

@@ -236,6 +236,20 @@ static int send_signed(struct s3 *s3, const struct credentials *keys, struct htt
 	return http_send(s3->remote.http, &request, response, patience, err);
 }
 
+static char *request_url(const struct s3 *s3, const struct remote_object *object, const char *query)
+{
+	CLEANUP(freep) char *prefix = NULL;
+	size_t len = strlen(s3->base);
+
+	if (object)
+		return string_format("%s/%s%s", s3->base, object->path, query);
+	prefix = url_escape(location_split(s3->remote.location).path, "/");
+	if (!prefix)
+		return NULL;
+	len -= *prefix ? strlen(prefix) + 1 : 0;
+	return string_format("%.*s/%s", (int)len, s3->base, query);
+}
+
 /* A signature covers the body, so MD5 is spent only without one, or where it is demanded. */
 static int send_with(struct s3 *s3, const struct credentials *keys,
 		     const struct http_request *request, struct http_response *response,
@@ -271,7 +285,7 @@ int s3_send(struct remote *remote, const struct remote_object *object, const cha
 	    struct patience *patience, struct layerfs_error *err)
 {
 	struct s3 *s3 = CONTAINER_OF(remote, struct s3, remote);
-	CLEANUP(freep) char *url = string_format("%s/%s%s", s3->base, object->path, query);
+	CLEANUP(freep) char *url = request_url(s3, object, query);
 	CLEANUP(credentials_releasep) struct credentials *keys = NULL;
 	struct http_request addressed = *request;
 	int ret = credentials_get(s3->credentials, patience, &keys, err);
@@ -310,4 +324,7 @@ const struct remote_ops s3_ops = {
 	.begin_push = layout_begin_push,
 	.put = s3_put,
 	.commit = layout_commit,
+	.put_signature = layout_put_signature,
+	.get_signature = layout_get_signature,
+	.list_signatures = s3_list_signatures,
 };

@@ -1,4 +1,4 @@
-/* What the two files of the S3 back end share. */
+/* What the files of the S3 back end share. */
 #pragma once
 
 #include <jansson.h>
@@ -6,9 +6,9 @@
 #include "layers/remote/backends/remote.h"
 
 /*
- * Signs and sends one request for @object. @query is "" or begins with "?"; an older libcurl
- * signs it as it stands, so it must be sorted and escaped, with a "=" after every name. It may
- * have one header of its own.
+ * Signs and sends one request for @object or, if NULL, for the bucket. @query is "" or begins with
+ * "?"; an older libcurl signs it as it stands, so it must be sorted and escaped, with a "=" after
+ * every name. It may have one header of its own.
  */
 int s3_send(struct remote *remote, const struct remote_object *object, const char *query,
 	    const struct http_request *request, struct http_response *response,
@@ -22,3 +22,5 @@ bool s3_upload_unpack(json_t *state, const char *location, const char **id, json
 
 int s3_put(struct remote *remote, const struct upload *upload, struct patience *patience,
 	   struct layerfs_error *err);
+int s3_list_signatures(struct remote *remote, const struct layerfs_id *id, key_name_list *keys,
+		       struct patience *patience, struct layerfs_error *err);

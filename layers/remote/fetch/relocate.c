@@ -119,15 +119,13 @@ static int take_other_file(void *context, const struct inventory *inventory,
 {
 	const struct search *search = context;
 	struct source *source = search->source;
-	uint8_t header[LAYER_HEADER_BYTES];
 	struct remote_object object;
 	int ret;
 
 	if (!inventory_find(inventory, AREA_LAYERS, search->layer, &object) ||
 	    strcmp(object.digest.text, source->digest.text) == 0)
 		return -ENOENT;
-	ret = remote_read_header(source->remote, &object, search->layer, header, search->patience,
-				 err);
+	ret = remote_find_layer(source->remote, &object, search->layer, search->patience, err);
 	if (ret < 0)
 		return patience_has_ended(ret) ? ret : -ENOENT;
 	*source = (struct source){ source->remote, object.digest, inventory->snapshot };

@@ -1,0 +1,120 @@
+/* Puts an object into a registry, or borrows it there: as one blob or, if it is large, in parts. */
+#include "layers/remote/backends/oci.h"
+
+#define PART_SIZE_VARIABLE "LAYERFS_PART_SIZE"
+/* GHCR takes 10 GB in a blob, but also only what arrives in ten minutes: this needs 15 Mbit/s. */
+#define DEFAULT_PART_BYTES GIB
+#define MIN_PART_BYTES (4 * KIB)
+/* A registry that refuses this much has another reason. */
+#define MIN_GUESSED_PART_BYTES (256 * KIB)
+#define MAX_PARTS 8192
+
+int oci_choose_part_size(struct oci *oci, struct layerfs_error *err)
+{
+	const char *text = environment(PART_SIZE_VARIABLE);
+	uint64_t bytes = DEFAULT_PART_BYTES;
+
+	if (text && (!size_parse(text, &bytes) || bytes < MIN_PART_BYTES))
+		return error_set(err, -EINVAL,
+				 PART_SIZE_VARIABLE " must be a size of 4K or more, such as 100M");
+	oci->part_bytes = bytes;
+	return 0;
+}
+
+struct blob_reader oci_blob_reader(struct remote *remote)
+{
+	return (struct blob_reader){ remote, web_read, &oci_of(remote)->parts_cache };
+}
+
+static int put_list(struct remote *remote, const struct upload *layer, const struct part_list *list,
+		    struct patience *terms, struct layerfs_error *err)
+{
+	CLEANUP(freep) char *text = part_list_encode(list);
+	struct remote_object object = { 0 };
+	struct upload upload = { &object, .force = layer->force };
+	int ret;
+
+	if (!text)
+		return error_no_memory(err);
+	upload.body = (struct http_body){ text, .size = strlen(text) };
+	ret = oci_put_blob(remote, &upload, terms, err);
+	layer->object->digest = digest_of_parts(&object.digest);
+	layer->object->size = layer->body.size;
+	return ret;
+}
+
+/* One after another, so that each has the whole line and ends within the registry's time. */
+static int put_in_parts(struct remote *remote, const struct upload *layer, uint64_t part_bytes,
+			struct patience *terms, struct layerfs_error *err)
+{
+	CLEANUP(part_list_free) struct part_list list = { 0 };
+	int result = ALREADY_THERE;
+
+	if (div_round_up(layer->body.size, part_bytes) > MAX_PARTS)
+		return error_set(err, -E2BIG,
+				 "it would take more than %d parts of %s; raise " PART_SIZE_VARIABLE
+				 " or the registry's limit",
+				 MAX_PARTS, size_text(part_bytes).text);
+	while (list.layer_bytes < layer->body.size) {
+		struct remote_object object = { 0 };
+		struct upload part = { &object, layer->body, layer->notebook, layer->force };
+		int ret;
+
+		part.body.offset += list.layer_bytes;
+		part.body.size = MIN(part_bytes, layer->body.size - list.layer_bytes);
+		ret = oci_put_blob(remote, &part, terms, err);
+		if (ret < 0)
+			return error_context(err, ret, "part %zu", list.parts.count + 1);
+		if (part_list_add(&list, &object.digest, object.size) < 0)
+			return error_no_memory(err);
+		result = MIN(result, ret);
+	}
+	return MIN(put_list(remote, layer, &list, terms, err), 0) ?: result;
+}
+
+/* A power of two, so that hosts that meet the same limit cut a layer alike. */
+static uint64_t power_of_two_below(uint64_t bytes)
+{
+	return (uint64_t)1 << (63 - __builtin_clzll(bytes - 1));
+}
+
+int oci_put(struct remote *remote, const struct upload *upload, struct patience *terms,
+	    struct layerfs_error *err)
+{
+	struct oci *oci = oci_of(remote);
+
+	if (!upload->notebook)
+		return oci_put_blob(remote, upload, terms, err);
+	for (;;) {
+		uint64_t blob_bytes = oci->part_bytes;
+		int ret = upload->body.size <= blob_bytes
+				  ? oci_put_blob(remote, upload, terms, err)
+				  : put_in_parts(remote, upload, blob_bytes, terms, err);
+
+		blob_bytes = MIN(blob_bytes, upload->body.size);
+		if (ret != BLOB_TOO_LARGE || blob_bytes <= MIN_GUESSED_PART_BYTES)
+			return ret;
+		oci->part_bytes = power_of_two_below(blob_bytes);
+	}
+}
+
+bool oci_borrow(struct remote *remote, const char *from, const struct digest *digest,
+		struct patience *patience)
+{
+	const struct remote_object layer = { .digest = *digest };
+	const struct part_list *list;
+	struct digest of_list;
+
+	if (!digest_is_of_parts(digest))
+		return oci_mount_blob(remote, from, digest, patience);
+	of_list = digest_of_list(digest);
+	if (!oci_mount_blob(remote, from, &of_list, patience) ||
+	    parts_find(oci_blob_reader(remote), &layer, &list, patience, NULL) < 0)
+		return false;
+	for (size_t i = 0; i < list->parts.count; i++) {
+		*patience = patience_fresh(patience);
+		if (!oci_mount_blob(remote, from, &list->parts.items[i].digest, patience))
+			return false;
+	}
+	return true;
+}

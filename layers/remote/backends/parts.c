@@ -1,0 +1,155 @@
+#include "layers/remote/backends/parts.h"
+
+#include "layers/read/partial.h"
+#include "support/parallel.h"
+
+#define PARALLEL_PROBES 8
+
+struct cached_parts {
+	struct cached_parts *next;
+	struct digest digest;
+	struct part_list list;
+};
+
+void parts_cache_free(struct parts_cache *cache)
+{
+	for (struct cached_parts *cached = cache->first, *next; cached; cached = next) {
+		next = cached->next;
+		part_list_free(&cached->list);
+		free(cached);
+	}
+}
+
+static int fetch_list(struct remote *remote, const struct remote_object *layer,
+		      struct part_list *list, struct patience *patience, struct layerfs_error *err)
+{
+	const struct remote_object object = { "its list of parts", digest_of_list(&layer->digest),
+					      UNKNOWN_SIZE };
+	CLEANUP(array_freep) byte_list text = { 0 };
+	int ret = remote->ops->get(remote, &object, MAX_ARTIFACT_BYTES, &text, patience, err);
+
+	if (ret < 0)
+		return ret == -EFBIG ? -EBADMSG : ret;
+	return part_list_parse(text.items, text.count, list, err);
+}
+
+int parts_find(struct blob_reader reader, const struct remote_object *layer,
+	       const struct part_list **out, struct patience *patience, struct layerfs_error *err)
+{
+	CLEANUP(part_list_free) struct part_list list = { 0 };
+	struct cached_parts *cached = reader.cache->first;
+
+	while (cached && strcmp(cached->digest.text, layer->digest.text) != 0)
+		cached = cached->next;
+	if (!cached) {
+		int ret = fetch_list(reader.remote, layer, &list, patience, err);
+
+		if (ret < 0)
+			return ret;
+		cached = malloc(sizeof(*cached));
+		if (!cached)
+			return error_no_memory(err);
+		cached->digest = layer->digest;
+		cached->list = TAKE_VALUE(list, (struct part_list){ 0 });
+		cached->next = reader.cache->first;
+		while (!atomic_compare_exchange_weak(&reader.cache->first, &cached->next, cached))
+			continue;
+	}
+	*out = &cached->list;
+	return 0;
+}
+
+struct part_read {
+	struct range_read *whole;
+	const struct part *part;
+};
+
+static int take_from_part(void *context, uint64_t offset, const uint8_t *bytes, size_t len,
+			  struct layerfs_error *err)
+{
+	const struct part_read *read = context;
+
+	return read->whole->take(read->whole->context, read->part->span.offset + offset, bytes, len,
+				 err);
+}
+
+static int read_part(struct blob_reader reader, struct remote_object object,
+		     const struct part *part, struct range_read *whole, struct patience *patience,
+		     struct layerfs_error *err)
+{
+	struct section ranges[MAX_REQUEST_RANGES];
+	struct range_read read = { ranges, 0, part->span.size, take_from_part,
+				   .context = &(struct part_read){ whole, part } };
+	int ret;
+
+	for (size_t i = 0; i < whole->count; i++) {
+		uint64_t start = MAX(whole->ranges[i].offset, part->span.offset);
+		uint64_t end = MIN(section_end(whole->ranges[i]), section_end(part->span));
+
+		if (start < end)
+			ranges[read.count++] =
+				(struct section){ start - part->span.offset, end - start };
+	}
+	if (read.count == 0)
+		return 0;
+	object.digest = part->digest;
+	ret = reader.read(reader.remote, &object, &read, patience, err);
+	whole->ranges_ignored |= read.ranges_ignored;
+	return ret;
+}
+
+int parts_read(struct blob_reader reader, const struct remote_object *object,
+	       struct range_read *read, struct patience *patience, struct layerfs_error *err)
+{
+	const struct part_list *list;
+	int ret;
+
+	if (!digest_is_of_parts(&object->digest))
+		return reader.read(reader.remote, object, read, patience, err);
+	ret = parts_find(reader, object, &list, patience, err);
+	if (ret == 0)
+		ret = range_read_check_size(read, list->layer_bytes, err);
+	for (size_t i = 0; ret == 0 && i < list->parts.count; i++)
+		ret = read_part(reader, *object, &list->parts.items[i], read, patience, err);
+	return ret;
+}
+
+struct probes {
+	struct blob_reader reader;
+	const struct remote_object *object;
+	const struct part_list *list;
+	const struct patience *patience;
+};
+
+static int take_nothing(void *context, uint64_t offset, const uint8_t *bytes, size_t len,
+			struct layerfs_error *err)
+{
+	(void)context, (void)offset, (void)bytes, (void)len, (void)err;
+	return 0;
+}
+
+static int probe_part(void *context, size_t index, struct layerfs_error *err)
+{
+	const struct probes *probes = context;
+	const struct part *part = &probes->list->parts.items[index];
+	const struct section first = { part->span.offset, 1 };
+	struct range_read read = { &first, 1, .take = take_nothing };
+	struct patience patience = *probes->patience;
+	int ret = read_part(probes->reader, *probes->object, part, &read, &patience, err);
+
+	return ret < 0 ? error_context(err, ret, "part %zu", index + 1) : 0;
+}
+
+int parts_check(struct blob_reader reader, const struct remote_object *object,
+		struct patience *patience, struct layerfs_error *err)
+{
+	struct probes probes = { reader, object, .patience = patience };
+	int ret;
+
+	if (!digest_is_of_parts(&object->digest))
+		return 0;
+	ret = parts_find(reader, object, &probes.list, patience, err);
+	if (ret < 0)
+		return ret;
+	return parallel_for(probes.list->parts.count, PARALLEL_PROBES, probe_part, &probes, err);
+}

@@ -13,6 +13,7 @@
 #include "support/cleanup.h"
 #include "tests/kvm/rig.h"
 #include "vmm-glue/compose/kernel.h"
+#include "vmm-glue/kvm/vm.h"
 
 #define CAP_PRE_FAULT_MEMORY 236
 #define REGISTER_SSP 0x2030000300000000
@@ -224,17 +225,21 @@ static void assert_reset_forgets_page_tables(void)
 static void reset_drops_shadow_tables_under_two_level_paging_too(void **state)
 {
 	struct vmm vmm;
+	bool has_shadows;
 
+	clone_of(&vmm, "base", NULL);
+	has_shadows = vmm.vm->shadow_paging;
+	vmm_stop(&vmm);
 	kernel.two_level_paging = true;
 	assert_reset_forgets_page_tables();
 
 	/* But only if there are new ones. */
 	clone_of(&vmm, "base", NULL);
 	poke(&vmm, GUEST_HEAP, 1);
-	must(layerfs_vm_reset(vmm.vm, &error));
 	kernel.slots_removed = 0;
-	must(layerfs_vm_reset(vmm.vm, &error));
-	assert_int_equal(kernel.slots_removed, 0);
+	for (int round = 0; round < 2; round++)
+		must(layerfs_vm_reset(vmm.vm, &error));
+	assert_int_equal(kernel.slots_removed, has_shadows);
 	vmm_stop(&vmm);
 }
 

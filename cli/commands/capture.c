@@ -200,6 +200,7 @@ static const struct command_option options[] = {
 	{ .name = "resize",
 	  .help = "let --add take a pipe that is shorter than the parent's file" },
 	COMPRESS_OPTION,
+	FETCH_TIMEOUT_OPTION,
 	{ 0 },
 };
 

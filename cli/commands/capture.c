@@ -198,7 +198,7 @@ static const struct command_option options[] = {
 	  .repeats = true },
 	ADD_OPTION,
 	{ .name = "resize",
-	  .help = "let --add take a pipe that is shorter than the parent's file" },
+	  .help = "let --add take a pipe that is empty or shorter than the parent's file" },
 	COMPRESS_OPTION,
 	FETCH_TIMEOUT_OPTION,
 	{ 0 },

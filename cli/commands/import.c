@@ -64,8 +64,8 @@ static const struct command_option import_options[] = {
 	  .help = "SOURCE is a sparse diff: its holes inherit from the parent, and its written "
 		  "bytes, zeros too, replace" },
 	{ .name = "resize",
-	  .help = "allow a pipe that is shorter than the parent's file, or a diff of another "
-		  "length" },
+	  .help = "allow a pipe that is empty or shorter than the parent's file, or a diff of "
+		  "another length" },
 	{ .name = "dedup",
 	  .help = "store no changed page that exists anywhere in the parent's bottom layer" },
 	COMPRESS_OPTION,

@@ -45,7 +45,7 @@ enum layerfs_import_flags {
 	LAYERFS_IMPORT_RAW = 1 << 2,
 	/* Also record the Terrapin tree of each file's bytes, for the mount's images/. */
 	LAYERFS_IMPORT_IMAGE = 1 << 3,
-	/* Allow a pipe that is shorter than the parent's file, and a diff of another length. */
+	/* Allow a pipe that is empty or shorter than the parent's, and a diff of any length. */
 	LAYERFS_IMPORT_RESIZE = 1 << 4,
 };
 
@@ -64,8 +64,6 @@ struct layerfs_import_options {
  * @tag: moved to the new snapshot; may be NULL
  * @options: may be NULL
  * @id: may be NULL
- *
- * An empty pipe is refused.
  *
  * On success the snapshot is durable. On failure no snapshot has changed, and no tag unless
  * the very last step, syncing it, failed; the message then says so.

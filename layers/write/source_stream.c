@@ -152,10 +152,10 @@ static int check_not_cut(const struct input *input, uint64_t length, struct laye
 	/* Ctrl-C ends the writer too. */
 	if (progress_advance(input->store->progress, 0, err) < 0)
 		return -ECANCELED;
-	if (length == 0)
+	if (length == 0 && !input->may_resize)
 		return error_set(err, -EINVAL,
-				 "%s is empty; did the program that writes it fail? To store no "
-				 "bytes, name an empty file",
+				 "%s is empty; did the program that writes it fail? If it is "
+				 "whole, pass --resize",
 				 input->name);
 	if (length < input->parent_length && !input->may_resize)
 		return error_set(

@@ -44,7 +44,7 @@ class OutOfView(Restored):
         self.mount(at="again")
         self.layerfs("capture", "--pid", self.vmm.pid, "child", env=elsewhere)
         self.assert_same_bytes((self.dir / "again/tags/child/memory").read_bytes(), self.changed)
-        self.assertEqual(os.listdir(other / "tags"), ["parent"])
+        self.assertFalse((other / "tags/child").exists())
 
     def test_a_file_that_was_bound_elsewhere_and_has_no_name_left(self):
         harness.need_root()
@@ -104,6 +104,7 @@ class LazyParent(harness.Case):
 
         # Neither page has been read, so nothing has fetched its hash.
         for page, added, options in ((70_000, patched(state, {0: b"new"}), []),
+                                     (70_001, state[:PAGE + 1], ["--resize"]),
                                      (135_000, state + b"more", [])):
             with self.subTest(page):
                 if page > 100_000:

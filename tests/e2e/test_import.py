@@ -209,10 +209,12 @@ class Refused(ImportCase):
         for name, options in self.through_a_pipe(b""):
             self.assert_refused(name, "base", message="is empty", **options)
         for name, options in self.through_a_pipe(b""):
-            self.assert_refused(self.clean, "base", f"--add=state={name}", "--resize",
-                                message="is empty", **options)
+            self.assert_refused(self.clean, "base", f"--add=state={name}", message="is empty",
+                                **options)
         self.assert_refused("-", "base", input=self.zstd(b""), message="is empty")
         self.assert_refused("-", "base", message="standard input is empty")
+        self.snapshot("import", "-", "emptied", "--parent", "base", "--resize", input=b"")
+        self.assertEqual(self.exported("emptied"), b"")
 
     def test_pipe_shorter_than_its_parent_unless_resized(self):
         self.snapshot("import", self.clean, "base", "--add", f"state={self.clean}")

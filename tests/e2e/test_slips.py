@@ -85,7 +85,7 @@ class Pipes(harness.Case):
         with self.mounted() as mnt:
             vm.write(vm.map_file(str(mnt / "tags/vm/memory")), b"written")
             line = ("capture", "--pid", vm.pid, "vm", "--add", "state=-")
-            self.layerfs(*line, "--resize", input=b"", status=1, message="is empty")
+            self.layerfs(*line, input=b"", status=1, message="is empty")
             self.layerfs(*line, input=b"regis", status=1, message="shorter.*--resize")
             self.assertEqual((mnt / "tags/vm").resolve().name, before)
             self.snapshot(*line, "--resize", input=b"regis")

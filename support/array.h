@@ -26,3 +26,5 @@
 
 int array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_size);
 void array_freep(void *array);
+/* qsort() without system calls: glibc's asks for sysinfo(), which a VMM's filter may forbid. */
+void array_sort(void *items, size_t count, size_t size, int (*compare)(const void *, const void *));

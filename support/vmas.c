@@ -155,6 +155,7 @@ int process_parse_vmas(int fd, uint64_t start, uint64_t end, vma_visitor visit, 
 		       struct layerfs_error *err)
 {
 	struct walk walk = { start, end, visit, context };
+	char buffer[BUFSIZ];
 	CLEANUP(fclosep) FILE *file = fdopen(fd, "r");
 	CLEANUP(freep) char *path = NULL;
 	CLEANUP(freep) char *line = NULL;
@@ -165,6 +166,8 @@ int process_parse_vmas(int fd, uint64_t start, uint64_t end, vma_visitor visit, 
 		close(fd);
 		return error_no_memory(err);
 	}
+	/* Else libc calls fstat(), which would end some threads of a VMM under the shim. */
+	setvbuf(file, buffer, _IOFBF, sizeof(buffer));
 	while (vma.start < end && getline(&line, &capacity, file) > 0) {
 		int ret;
 

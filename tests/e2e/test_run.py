@@ -10,6 +10,7 @@ import sys
 
 import harness
 from harness import BUILD, LAYERFS, PAGE
+from qemu_guest import QEMU
 
 SHIM = next(BUILD.glob("lib*/**/layerfs/liblayerfs-preload.so"))
 
@@ -87,6 +88,38 @@ class Run(harness.Case):
         edited = harness.noise(8 * PAGE, seed=1)
         path = self.file(f"copy/snapshots/{snapshot}/memory", edited)
         self.assertEqual(self.map_under_run(path), (hashlib.sha256(edited).hexdigest(), 0))
+
+    def fragmented(self):
+        """The bytes and the path of a delta of some hundred runs."""
+        base = harness.noise(1024 * PAGE)
+        data = harness.patched(base, {page * PAGE: b"child" for page in range(0, 1024, 4)})
+        self.import_bytes(base, "base")
+        self.import_bytes(data, "child", "--parent", "base")
+        return data, self.mount() / "tags/child/memory"
+
+    def test_shim_passes_the_seccomp_filters_of_cloud_hypervisor(self):
+        harness.need_plain_build()
+        data, path = self.fragmented()
+        printed = self.layerfs("run", harness.tool("filtered_mapper"), path, self.file("other", data),
+                               binary=True).stdout
+        self.assert_same_bytes(printed[:len(data)], data)
+        self.assertEqual(printed[len(data):].count(b"/pages\n"), 256)
+
+    def test_shim_passes_the_sandbox_of_qemu(self):
+        data, path = self.fragmented()
+        qemu = self.spawn(
+            LAYERFS, "run", "--", harness.need_program(QEMU), "-nodefaults", "-display", "none", "-S",
+            "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
+            "-machine", "none,memory-backend=ram", "-m", "4M", "-monitor", "stdio", "-object",
+            f"memory-backend-file,id=ram,size=4M,share=off,mem-path={path}", stdin=subprocess.PIPE)
+        qemu.stdin.write(b"pmemsave 0 %d \"dump\"\n" % len(data))
+        qemu.stdin.flush()
+        harness.wait_for((self.dir / "dump").exists, "the dump")
+        with open(f"/proc/{qemu.pid}/maps") as maps:
+            self.assertEqual(maps.read().count("/pages\n"), 256)
+        qemu.communicate(b"quit\n", harness.TIME_LIMIT)
+        self.assertEqual(qemu.returncode, 0)
+        self.assert_same_bytes((self.dir / "dump").read_bytes(), data)
 
     def test_images_and_layers_stay_flat(self):
         self.import_bytes(harness.noise(8 * PAGE), "base")

@@ -113,8 +113,7 @@ int compose_pages(const struct composition *composition, const page_set *pages,
 	for (size_t i = 0; i < pages->count; i++)
 		if (list_pieces(composition, &pages->items[i], &below, &above) < 0)
 			return error_no_memory(err);
-	if (above.count)
-		qsort(above.items, above.count, sizeof(*above.items), by_source);
+	array_sort(above.items, above.count, sizeof(*above.items), by_source);
 	ret = map_pieces(composition, &below, err);
 	return ret < 0 ? ret : map_pieces(composition, &above, err);
 }

@@ -112,7 +112,7 @@ int plan_limit(struct plan *plan, size_t budget)
 		return -ENOMEM;
 	for (size_t i = 0; i < count; i++)
 		candidates[i] = (struct candidate){ plan->segments.items[i].count, i };
-	qsort(candidates, count, sizeof(*candidates), shortest_first);
+	array_sort(candidates, count, sizeof(*candidates), shortest_first);
 
 	/* The shortest lose the least sharing. Each saves a mapping for each chosen neighbour. */
 	for (size_t i = 0; i < count && left > budget; i++) {

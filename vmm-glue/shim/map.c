@@ -4,11 +4,31 @@
 #include <sys/vfs.h>
 
 #include "support/proc.h"
+#include "support/text.h"
 #include "vmm-glue/compose/budget.h"
 #include "vmm-glue/compose/compose.h"
 #include "vmm-glue/shim/shim.h"
 
 #define TOUCHING_FLAGS (MAP_POPULATE | MAP_LOCKED)
+
+/* Any thread may map any file, so this makes only calls that all of a VMM's filters allow. */
+static bool may_be_on_layerfs(int fd)
+{
+	CLEANUP(freep) char *mounts = NULL;
+	CLEANUP(freep) char *info = NULL;
+	char name[32];
+	long id;
+
+	snprintf(name, sizeof(name), "fdinfo/%d", fd);
+	if (fcntl(fd, F_GET_SEALS) >= 0 || proc_read(0, name, &info, NULL) < 0 ||
+	    proc_read(0, "mountinfo", &mounts, NULL) < 0)
+		return false;
+	id = strtol(string_after(info, "mnt_id:"), NULL, 10);
+	for (char *rest = mounts, *line; (line = strsep(&rest, "\n"));)
+		if (*line && strtol(line, NULL, 10) == id)
+			return strstr(line, " - fuse.layerfs ");
+	return true; /* it was opened in another namespace */
+}
 
 struct snapshot_file *shim_reopen(int fd)
 {
@@ -19,14 +39,15 @@ struct snapshot_file *shim_reopen(int fd)
 	struct stat st;
 	int mode;
 
-	if (descriptor_path(fd, path) < 0 || !path_find_id(path, SNAPSHOTS_FOLDER, &id))
+	if (!may_be_on_layerfs(fd) || descriptor_path(fd, path) < 0 ||
+	    !path_find_id(path, SNAPSHOTS_FOLDER, &id))
 		return NULL;
 	/* The kernel refuses to map these, and so must we. */
 	mode = fcntl(fd, F_GETFL);
 	if (mode < 0 || mode & O_PATH || (mode & O_ACCMODE) == O_WRONLY)
 		return NULL;
 	/* A copy of a mount's tree has the same paths, but anyone may have edited it. */
-	if (fstatfs(fd, &fs) < 0 || fs.f_type != FUSE_SUPER_MAGIC)
+	if (statfs(descriptor_link(fd).text, &fs) < 0 || fs.f_type != FUSE_SUPER_MAGIC)
 		return NULL;
 	if (sysconf(_SC_PAGESIZE) != LAYERFS_PAGE_SIZE || fstat(fd, &st) < 0 ||
 	    !S_ISREG(st.st_mode) || snapshot_file_open(path, &file, NULL) < 0)

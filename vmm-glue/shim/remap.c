@@ -5,6 +5,12 @@
 
 #define KNOWN_FLAGS (MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP)
 
+/* VMMs allow only the ioctls that they know. */
+__attribute__((constructor)) static void avoid_ioctls(void)
+{
+	process_avoid_ioctls = true;
+}
+
 /* The mappings that the old range is made of. */
 struct pieces {
 	ARRAY(struct page_range) list;

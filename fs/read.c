@@ -7,6 +7,7 @@
 #include "fs/cache/record.h"
 #include "fs/daemon/connection.h"
 #include "fs/report.h"
+#include "fs/stuck_vcpu.h"
 #include "layers/read/burst.h"
 #include "support/io.h"
 
@@ -165,6 +166,17 @@ static void look_ahead(struct worker *worker, const struct fuse_read_in *request
 		readahead_note(worker, file, request->offset, len, window);
 }
 
+static void note_failure(struct worker *worker, const struct fuse_in_header *header,
+			 const struct fuse_read_in *request, int code,
+			 const struct layerfs_error *err)
+{
+	if (code != -ECANCELED && fills_cache(request) && !is_readahead(request) &&
+	    stuck_vcpu_note_failure(header, request->offset, err))
+		state_count(worker->state, COUNT_FAILURES, 1);
+	else
+		worker_fail(worker, code == -ENOENT ? -EIO : code, err);
+}
+
 void read_answer(struct worker *worker, struct thread *thread)
 {
 	const struct fuse_in_header *header = &thread->slot->request.header;
@@ -185,7 +197,7 @@ void read_answer(struct worker *worker, struct thread *thread)
 	else if (len == DECLINED)
 		state_count(worker->state, COUNT_READAHEADS_DECLINED, 1);
 	else if (len < 0)
-		worker_fail(worker, len == -ENOENT ? -EIO : (int)len, &err);
+		note_failure(worker, header, &request, (int)len, &err);
 	connection_reply(worker->state->device_fd, header->unique, len < 0 ? -EIO : 0,
 			 thread->buffer, (size_t)len);
 	readahead_start(worker, &window);

@@ -1,5 +1,6 @@
 #include "vmm-glue/kvm/vcpu.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "vmm-glue/kvm/bad_page.h"
@@ -40,6 +41,9 @@ int layerfs_vm_add_vcpu(struct layerfs_vm *vm, int vcpu_fd, struct layerfs_vcpu 
 		return error_errno(error, "vCPU %u: cannot map descriptor %d", added->index,
 				   vcpu_fd);
 	added->run = run;
+	/* It means nothing to KVM. It tells the mount to send no SIGBUS for a bad page. */
+	if (fcntl(vcpu_fd, F_SETFL, O_NONBLOCK) < 0)
+		return error_errno(error, "vCPU %u: cannot set O_NONBLOCK", added->index);
 	ret = dirty_map_ring(added, error);
 	if (ret < 0)
 		return ret;

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "support/cleanup.h"
+#include "support/io.h"
 #include "support/macros.h"
 #include "support/proc.h"
 
@@ -153,6 +154,64 @@ static struct host_finding check_background_cap(void)
 		       cap);
 }
 
+static struct host_finding check_request_timeout(void)
+{
+	static const char fix[] =
+		"sudo sysctl -w fs.fuse.max_request_timeout=0 fs.fuse.default_request_timeout=0"
+		"  # then mount again";
+	long most = kernel_setting("/proc/sys/fs/fuse/max_request_timeout");
+	long usual = kernel_setting("/proc/sys/fs/fuse/default_request_timeout");
+
+	if (most > 0)
+		return finding(
+			HOST_LIMITED, fix,
+			"fs.fuse.max_request_timeout is %ld s: a VM cannot wait out a remote's "
+			"outage of that length",
+			most);
+	if (usual > 0)
+		return finding(
+			HOST_LIMITED, fix,
+			"fs.fuse.default_request_timeout is %ld s: a mount extends that, but "
+			"waits out no outage of over 13 hours",
+			usual);
+	return all_well("none: a VM waits out a remote's outage");
+}
+
+/* A mount started from here joins this cgroup, and the setting of any above it counts too. */
+static struct host_finding check_oom_group(void)
+{
+	CLEANUP(freep) char *groups = NULL;
+	char path[PATH_MAX], *group = NULL, *slash;
+
+	proc_read(getpid(), "cgroup", &groups, NULL);
+	for (char *rest = groups, *line; (line = strsep(&rest, "\n"));)
+		if (strncmp(line, "0::", 3) == 0)
+			group = line + 3;
+	for (; group; *slash = '\0') {
+		snprintf(path, sizeof(path), "/sys/fs/cgroup%s/memory.oom.group", group);
+		if (kernel_setting(path) > 0)
+			return finding(HOST_LIMITED, "sudo systemctl enable --now layerfs",
+				       "one OOM kill ends both processes of a mount without "
+				       "CAP_SYS_RESOURCE: it is 1 in cgroup %s",
+				       *group ? group : "/");
+		if (!(slash = strrchr(group, '/')))
+			break;
+	}
+	return all_well("not set for this cgroup");
+}
+
+static struct host_finding check_swap(void)
+{
+	CLEANUP(freep) char *swaps = NULL;
+
+	read_whole_file(AT_FDCWD, "/proc/swaps", MIB, &swaps, NULL);
+	if (!swaps || !strstr(swaps, "\n/"))
+		return all_well("none");
+	return finding(HOST_LIMITED, "layerfs capture --pid ...  # instead of import --diff",
+		       "in use: without track_dirty_pages, Firecracker leaves swapped pages out of "
+		       "its diffs");
+}
+
 /* Yama's scopes: 1 spares all but descendants, 2 all, each unless root asks; 3 is final. */
 static struct host_finding check_ptrace(void)
 {
@@ -194,6 +253,9 @@ const struct host_check host_checks[] = {
 	{ "fusermount3", check_fusermount },
 	{ "user_allow_other", check_allow_other },
 	{ "max_user_bgreq", check_background_cap },
+	{ "request_timeout", check_request_timeout },
+	{ "memory.oom.group", check_oom_group },
+	{ "swap", check_swap },
 	{ "vm.max_map_count", check_map_count },
 	{ "/dev/kvm", check_kvm },
 	{ "ptrace", check_ptrace },

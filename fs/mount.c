@@ -101,6 +101,32 @@ static void raise_descriptor_limit(void)
 	}
 }
 
+/* A read that fails ends one VM. One that outlasts the kernel's timeout would end them all. */
+static void stay_within_timeout(const struct layerfs_store *store, struct mount_options *options)
+{
+	uint32_t timeout = connection_timeout(), longest = timeout / 4 * 3;
+
+	if (timeout == 0 || (options->fetch_timeout && options->fetch_timeout <= longest))
+		return;
+	options->fetch_timeout = longest;
+	if (timeout < UINT16_MAX)
+		store_warn(
+			store,
+			"fs.fuse.max_request_timeout is set, so a read fails once its remote has "
+			"given nothing for %u s; 'layerfs doctor' says how to lift that",
+			longest);
+}
+
+/* Else memory.oom.group kills supervisor and worker together. It takes CAP_SYS_RESOURCE. */
+static void avoid_oom_killer(void)
+{
+	static const char never[] = "-1000";
+	CLEANUP(closep) int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+
+	if (fd >= 0)
+		write_all(fd, never, strlen(never));
+}
+
 /* Whoever reads a pipe that the caller passed down waits until the daemon has closed it too. */
 static void drop_inherited_descriptors(void)
 {
@@ -152,6 +178,8 @@ int mount_store(struct layerfs_store *store, const char *path, const struct moun
 	served.state->options = *options;
 	log_start(served.state);
 	raise_descriptor_limit();
+	avoid_oom_killer();
+	stay_within_timeout(store, &served.state->options);
 
 	ret = prepare_state(served.state, store, path, err);
 	if (ret == 0)

@@ -16,9 +16,9 @@
 /* Readahead for a guest that needs only a neighbour fails on a page once, not in such rounds. */
 #define ROUNDS_OF_A_STUCK_VCPU 4
 /* Without the kernel's turns, only their number tells them from a VMM's own retries. */
-#define ROUNDS_IF_KERNEL_UNHEARD 1000
+#define ROUNDS_IF_KERNEL_UNHEARD 256
 /* A handler may let one pass, and count on the fault to recur. */
-#define SIGNALS_BEFORE_KILL 20
+#define SIGNALS_BEFORE_KILL 10
 #define ROUND_PAUSE_US 10000
 #define VCPU_LINK "anon_inode:kvm-vcpu"
 

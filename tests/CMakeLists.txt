@@ -44,7 +44,7 @@ endforeach()
 set_tests_properties(e2e/test_qemu e2e/test_crash e2e/test_remote_lazy e2e/test_remote_qemu
   e2e/test_capture_pid e2e/test_walkthroughs PROPERTIES COST 100)
 
-set_tests_properties(e2e/test_clones e2e/test_failover_vm PROPERTIES LABELS kvm)
+set_tests_properties(e2e/test_clones e2e/test_failover_vm e2e/test_stock_kvm PROPERTIES LABELS kvm)
 
 # Folders with a build of their own.
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)

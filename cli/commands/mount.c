@@ -36,6 +36,8 @@ static int run_mount(const struct invocation *call, struct layerfs_error *err)
 				 options.only_count ? MISSING_STORE_FAILS
 						    : MISSING_STORE_IS_CREATED,
 				 &store, err);
+	if (ret == 0)
+		store->warn = print_warning;
 	if (ret == 0 && store->is_new)
 		print_note(call, "there was no store at %s; made an empty one", store->path);
 	/* For the guess at a mistyped one. */

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/uio.h>
 
+#include "support/proc.h"
+
 /* Stalled readahead must not use up the requests in flight. The kernel caps it for users. */
 #define MAX_BACKGROUND 4096
 /* An interrupt has the ID of its request, with this bit set. */
@@ -15,6 +17,11 @@
 #define WANTED_FEATURES                                                                            \
 	(FUSE_ASYNC_READ | FUSE_ATOMIC_O_TRUNC | FUSE_PARALLEL_DIROPS | FUSE_MAX_PAGES |           \
 	 FUSE_CACHE_SYMLINKS | FUSE_EXPLICIT_INVAL_DATA)
+
+/* FUSE_REQUEST_TIMEOUT, which older headers lack: its bit in flags2, and its field's place. */
+#define REQUEST_TIMEOUT_FLAG (1U << (42 - 32))
+#define REQUEST_TIMEOUT_AT 40
+#define SHORTEST_TIMEOUT 15
 
 static int send_message(int device_fd, struct fuse_out_header header, const void *fields,
 			size_t fields_len, const void *bytes, size_t len)
@@ -34,6 +41,28 @@ int connection_reply(int device_fd, uint64_t unique, int code, const void *bytes
 	const struct fuse_out_header header = { .error = code, .unique = unique };
 
 	return send_message(device_fd, header, bytes, code ? 0 : len, NULL, 0);
+}
+
+uint32_t connection_timeout(void)
+{
+	long most = kernel_setting("/proc/sys/fs/fuse/max_request_timeout");
+
+	if (most > 0)
+		return (uint32_t)MIN(MAX(most, SHORTEST_TIMEOUT), UINT16_MAX);
+	return kernel_setting("/proc/sys/fs/fuse/default_request_timeout") > 0 ? UINT16_MAX : 0;
+}
+
+/* The protocol has no word for "never", so this is only for a host that has set a timeout. */
+static void ask_for_longest_timeout(const struct fuse_init_in *offer, struct fuse_init_out *answer)
+{
+	const uint16_t seconds = (uint16_t)connection_timeout();
+
+	if (seconds == 0 || !(offer->flags & FUSE_INIT_EXT) ||
+	    !(offer->flags2 & REQUEST_TIMEOUT_FLAG))
+		return;
+	answer->flags |= FUSE_INIT_EXT;
+	answer->flags2 |= REQUEST_TIMEOUT_FLAG;
+	memcpy((uint8_t *)answer + REQUEST_TIMEOUT_AT, &seconds, sizeof(seconds));
 }
 
 int connection_greet(int device_fd, const struct mount_options *options, struct layerfs_error *err)
@@ -67,6 +96,7 @@ int connection_greet(int device_fd, const struct mount_options *options, struct 
 				 "this kernel's FUSE is too old: Linux 5.4 is needed");
 
 	answer.flags = request.offer.flags & WANTED_FEATURES;
+	ask_for_longest_timeout(&request.offer, &answer);
 	ret = connection_reply(device_fd, request.header.unique, 0, &answer, sizeof(answer));
 	return ret < 0 ? error_cause(err, ret, "cannot write to /dev/fuse") : 0;
 }

@@ -10,6 +10,12 @@
 /* Linux 5.4. The messages of later versions that are used here begin the same way. */
 #define PROTOCOL_MINOR 31
 
+/*
+ * After how many seconds without an answer the kernel ends a connection, and with it every VM on
+ * the mount; 0 for never. connection_greet() asks for the longest that the host allows.
+ */
+uint32_t connection_timeout(void);
+
 /* Answers the kernel's first request. */
 int connection_greet(int device_fd, const struct mount_options *options, struct layerfs_error *err);
 

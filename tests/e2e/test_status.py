@@ -161,6 +161,8 @@ class Doctor(harness.Case):
             mount -t tmpfs none /sys/module; mkdir -p /sys/module/fuse/parameters
             echo {requests} >/sys/module/fuse/parameters/max_user_bgreq
             echo {requests} >/sys/module/fuse/parameters/max_user_congthresh
+            mount -t tmpfs none /sys/fs/cgroup; mkdir -p /proc/sys/fs/fuse
+            echo Filename >swaps; mount --bind swaps /proc/swaps
             mount -t tmpfs none /etc; echo '{fuse_conf}' >/etc/fuse.conf
             mount -t tmpfs none /dev; touch /dev/null
             mv bin/qemu bin/qemu-system-$(uname -m); PATH=$PWD/bin:$PATH
@@ -182,6 +184,24 @@ class Doctor(harness.Case):
                                    ("QEMU", "limited", "layerfs run")):
             self.assertEqual(checks[name]["verdict"], verdict, name)
             self.assertIn(fix, checks[name]["fix"])
+
+    def test_settings_that_end_vms_or_spoil_diffs(self):
+        good = "echo 0::/pods/pod/box >cgroup; mount --bind cgroup /proc/$$/cgroup; touch /dev/fuse\n"
+        for name, detail, change in (
+                ("request_timeout", "max_request_timeout is 60 s",
+                 "echo 60 >/proc/sys/fs/fuse/max_request_timeout"),
+                ("request_timeout", "default_request_timeout is 30 s",
+                 "echo 30 >/proc/sys/fs/fuse/default_request_timeout"),
+                ("memory.oom.group", "cgroup /$", "echo 1 >/sys/fs/cgroup/memory.oom.group"),
+                ("memory.oom.group", "cgroup /pods/pod$",
+                 "cd /sys/fs/cgroup; mkdir -p pods/pod/box; echo 1 >pods/pod/memory.oom.group; "
+                 "echo 0 >pods/pod/box/memory.oom.group"),
+                ("swap", "track_dirty_pages", "echo /swapfile file 1024 0 -2 >>swaps")):
+            with self.subTest(change):
+                script = self.host(1048576, 4096, 0, "user_allow_other", "10.0.2") + good + change
+                check = self.examine(script, status=0)[name]
+                self.assertEqual(check["verdict"], "limited")
+                self.assertRegex(check["detail"], detail)
 
     def test_an_ordinary_user_hears_what_root_would_not_need(self):
         script = self.host(1048576, 4096, 1, "user_allow_other", "10.0.2") + """

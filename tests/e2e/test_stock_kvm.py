@@ -145,7 +145,7 @@ class StockVm(harness.Case):
             for path in ("/dev/fuse", "/dev/kvm", "/dev/null") for number in [os.stat(path).st_rdev])
         script = f"""
             ./layerfs mount -f mnt 2>log & until test -e {self.memory}; do sleep 0.01; done
-            yes {BAD} | head -n 5000 | ./stock_vm {self.memory} >out; kill -l $?; umount mnt; wait"""
+            yes {BAD} | head -n 1000 | ./stock_vm {self.memory} >out; kill -l $?; umount mnt; wait"""
         done = self.command(
             "unshare", "--mount", "sh", "-c", devices + 'exec "$@"', "sh",
             "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups",

@@ -200,7 +200,8 @@ static void broken_configuration_is_named_by_its_line_and_not_quoted(void **stat
 	CLEANUP(login_free) struct login login = { 0 };
 	struct layerfs_error err;
 
-	assert_int_equal(login_parse_config(TEXT("{\n\"a\": secret}"), "h", &login, &err), -EINVAL);
+	assert_int_equal(login_parse_config(TEXT("{\n\"a\": secret}"), "h", "r", &login, &err),
+			 -EINVAL);
 	assert_string_equal(err.message, "line 2 is not valid JSON");
 }
 
@@ -232,12 +233,12 @@ static void credentials_are_those_of_the_very_host(void **state)
 	struct layerfs_error err;
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		assert_ok(login_parse_config(TEXT(config), cases[i][0], &login, &err), &err);
+		assert_ok(login_parse_config(TEXT(config), cases[i][0], "r", &login, &err), &err);
 		assert_string_equal(login.basic ?: "none", cases[i][1]);
 		login_free(&login);
 	}
-	assert_refused(login_parse_config(TEXT(config), "b.example", &login, &err), -EINVAL, &err,
-		       "line break");
+	assert_refused(login_parse_config(TEXT(config), "b.example", "r", &login, &err), -EINVAL,
+		       &err, "line break");
 }
 
 #define MANIFEST_BLOB(digest, title)                                                               \

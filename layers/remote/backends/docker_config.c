@@ -1,26 +1,16 @@
 #include "layers/remote/backends/docker_config.h"
 
-#include <fcntl.h>
 #include <jansson.h>
 #include <openssl/evp.h>
-#include <poll.h>
-#include <pwd.h>
-#include <signal.h>
-#include <spawn.h>
-#include <string.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 
-#include "layers/remote/http/http_text.h"
-#include "layers/remote/http/url.h"
-#include "support/cleanup.h"
-#include "support/io.h"
+#include "layers/remote/backends/credential_helper.h"
+#include "layers/remote/backends/user_file.h"
+#include "support/text.h"
 
-#define MAX_CONFIG_BYTES (4 * MIB)
-#define MAX_HELPER_ANSWER_BYTES (64 * KIB)
-#define HELPER_POLL_MS 50
 /* The name under which Docker keeps the credentials of its own registry. */
 #define DOCKER_HUB_KEY "https://index.docker.io/v1/"
+/* How a helper says that it has nothing for a registry. */
+#define HELPER_HAS_NONE "credentials not found"
 
 void login_free(struct login *login)
 {
@@ -28,38 +18,103 @@ void login_free(struct login *login)
 	free(login->identity_token);
 	free(login->registry_token);
 	free(login->helper);
+	free(login->problem);
 	*login = (struct login){ 0 };
 }
 
-static bool is_docker_hub(const char *host)
+/* How well a key fits a repository. A namespace adds its length, so the longest is best. */
+enum fit {
+	FIT_NONE,
+	FIT_URL, /* Docker takes a URL for its host, whatever its path */
+	FIT_API,
+	FIT_HOST,
+};
+
+struct host_name {
+	char text[MAX_LOCATION_BYTES + 1];
+};
+
+/* One spelling for all names of a registry. */
+static struct host_name host_name(const char *host, size_t len)
 {
-	return strcmp(host, "docker.io") == 0 || strcmp(host, "index.docker.io") == 0 ||
-	       strcmp(host, "registry-1.docker.io") == 0;
+	size_t port_len = strlen(":443");
+	struct host_name name;
+
+	if (len > port_len && memcmp(host + len - port_len, ":443", port_len) == 0)
+		len -= port_len;
+	snprintf(name.text, sizeof(name.text), "%.*s", (int)len, host);
+	if (strcasecmp(name.text, "index.docker.io") == 0 ||
+	    strcasecmp(name.text, "registry-1.docker.io") == 0)
+		return (struct host_name){ "docker.io" };
+	return name;
 }
 
-/* A key is a host, or a URL on it. */
-static json_t *entry_of_host(json_t *entries, const char *host)
+static bool is_namespace_of(const char *path, size_t len, const char *repository)
 {
-	json_t *entry = json_object_get(entries, host);
+	return strncmp(path, repository, len) == 0 && strchr("/", repository[len]);
+}
+
+/* A key is [SCHEME://]HOST[/v1|/v2][/NAMESPACE][/]. */
+static size_t fit_of(const char *key, const char *host, const char *repository)
+{
+	const char *scheme_end = strstr(key, "://"), *name = scheme_end ? scheme_end + 3 : key;
+	size_t name_len = strcspn(name, "/");
+	const char *path = name + name_len + strspn(name + name_len, "/");
+	size_t len = strlen(path);
+
+	if (strcasecmp(host_name(name, name_len).text, host_name(host, strlen(host)).text) != 0)
+		return FIT_NONE;
+	while (len && path[len - 1] == '/')
+		len--;
+	if (len == 0)
+		return strcmp(key, host) == 0 ? FIT_HOST : FIT_API;
+	if (is_namespace_of(path, len, repository))
+		return FIT_HOST + len;
+	if (is_namespace_of("v1", 2, path) || is_namespace_of("v2", 2, path)) {
+		if (len == 2)
+			return FIT_API;
+		if (is_namespace_of(path + 3, len - 3, repository))
+			return FIT_HOST + len - 3;
+	}
+	return scheme_end ? FIT_URL : FIT_NONE;
+}
+
+/* The value of the key that fits best. Beside a helper, `docker login` leaves empty objects. */
+static json_t *best_entry(json_t *entries, const char *host, const char *repository, size_t *fit)
+{
+	json_t *entry, *best = NULL;
 	const char *key;
 
-	if (entry)
-		return entry;
-	if (is_docker_hub(host))
-		return json_object_get(entries, DOCKER_HUB_KEY);
+	*fit = FIT_NONE;
 	json_object_foreach(entries, key, entry)
 	{
-		const char *name = strstr(key, "://");
+		size_t own = fit_of(key, host, repository);
 
-		if (name && string_starts(name + 3, host) && strchr("/", name[3 + strlen(host)]))
-			return entry;
+		if (own > *fit && (json_is_string(entry) || json_object_size(entry))) {
+			*fit = own;
+			best = entry;
+		}
+	}
+	return best;
+}
+
+/* In any letter case, as Docker reads them. */
+static json_t *member(json_t *object, const char *name)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(object, key, value)
+	{
+		if (strcasecmp(key, name) == 0)
+			return value;
 	}
 	return NULL;
 }
 
-static const char *text_of(const json_t *object, const char *key)
+static const char *text_of(json_t *object, const char *name)
 {
-	const char *text = json_string_value(json_object_get(object, key));
+	const char *text = json_string_value(member(object, name));
 
 	return text && *text ? text : NULL;
 }
@@ -87,20 +142,34 @@ static bool set_password(struct login *login, const char *user, const char *pass
 	return login->basic;
 }
 
-int login_parse_config(const char *text, size_t len, const char *host, struct login *login,
-		       struct layerfs_error *err)
+static bool is_blank(const char *text, size_t len)
 {
+	while (len && strchr(" \t\r\n", text[len - 1]))
+		len--;
+	return len == 0;
+}
+
+int login_parse_config(const char *text, size_t len, const char *host, const char *repository,
+		       struct login *login, struct layerfs_error *err)
+{
+	size_t entry_fit, helper_fit;
 	json_error_t fault;
 	json_auto_t *config = json_loadb(text, len, 0, &fault);
-	json_t *entry = entry_of_host(json_object_get(config, "auths"), host);
-	json_t *own_helper = entry_of_host(json_object_get(config, "credHelpers"), host);
+	json_t *entry = best_entry(member(config, "auths"), host, repository, &entry_fit);
+	json_t *own_helper =
+		best_entry(member(config, "credHelpers"), host, repository, &helper_fit);
 	const char *helper = json_string_value(own_helper) ?: text_of(config, "credsStore");
 
+	if (is_blank(text, len))
+		return 0;
 	/* Not jansson's text, which quotes the file. */
-	if (len > 0 && !config)
+	if (!config)
 		return error_set(err, -EINVAL, "line %d is not valid JSON", fault.line);
-	if (len > 0 && !json_is_object(config))
+	if (!json_is_object(config))
 		return error_set(err, -EINVAL, "it is not a JSON object");
+	/* A helper wins, but not over an entry for a narrower namespace. */
+	if (entry_fit > MAX(helper_fit, FIT_HOST))
+		helper = NULL;
 	if (!set_password(login, text_of(entry, "username"), text_of(entry, "password")) ||
 	    !copy_into(&login->basic, text_of(entry, "auth")) ||
 	    !copy_into(&login->identity_token, text_of(entry, "identitytoken")) ||
@@ -122,113 +191,49 @@ int login_parse_helper(const char *text, size_t len, struct login *login, struct
 	const char *user = text_of(answer, "Username"), *secret = text_of(answer, "Secret");
 	bool is_token = user && strcmp(user, "<token>") == 0;
 
-	/* A helper that has nothing says so in plain words. */
+	if (!answer)
+		return error_set(err, -EKEYREJECTED, "its answer is not JSON");
 	if (is_token ? copy_into(&login->identity_token, secret)
 		     : set_password(login, user, secret))
 		return 0;
 	return error_no_memory(err);
 }
 
-static int spawn_helper(char *program, int channel, pid_t *pid)
-{
-	char *argv[] = { program, "get", NULL };
-	posix_spawn_file_actions_t actions;
-	int ret = posix_spawn_file_actions_init(&actions);
-
-	if (ret)
-		return -ret;
-	ret = posix_spawn_file_actions_adddup2(&actions, channel, STDIN_FILENO);
-	ret = ret ?: posix_spawn_file_actions_adddup2(&actions, channel, STDOUT_FILENO);
-	ret = ret ?: posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-	ret = ret ?: posix_spawnp(pid, program, &actions, NULL, argv, environ);
-	posix_spawn_file_actions_destroy(&actions);
-	return -ret;
-}
-
-static int converse(int channel, const char *host, struct login *login,
-		    const struct patience *patience, struct layerfs_error *err)
-{
-	const char *question = is_docker_hub(host) ? DOCKER_HUB_KEY : host;
-	CLEANUP(freep) char *answer = malloc(MAX_HELPER_ANSWER_BYTES);
-	struct pollfd readable = { .fd = channel, .events = POLLIN };
-	size_t len = 0;
-
-	if (!answer)
-		return error_no_memory(err);
-	send(channel, question, strlen(question), MSG_NOSIGNAL);
-	shutdown(channel, SHUT_WR);
-	for (ssize_t got = 1; got > 0;) {
-		int ret = patience_check(patience, 0, err);
-
-		if (ret < 0)
-			/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
-			return ret;
-		if (poll(&readable, 1, HELPER_POLL_MS) <= 0)
-			continue;
-		got = read(channel, answer + len, MAX_HELPER_ANSWER_BYTES - len);
-		len += (size_t)MAX(got, 0);
-	}
-	return login_parse_helper(answer, len, login, err);
-}
-
-static int ask_helper(const char *host, struct login *login, const struct patience *patience,
+static int ask_helper(struct renewal *renewal, const char *host, struct login *login,
 		      struct layerfs_error *err)
 {
 	CLEANUP(freep) char *program = string_format("docker-credential-%s", login->helper);
-	int ends[2], ret;
-	pid_t pid = 0;
+	bool is_hub = strcmp(host_name(host, strlen(host)).text, "docker.io") == 0;
+	CLEANUP(freep) char *answer = NULL;
+	int ret;
 
 	if (!program)
 		return error_no_memory(err);
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-		return error_errno(err, "cannot run %s", program);
-	ret = spawn_helper(program, ends[1], &pid);
-	close(ends[1]);
-	if (ret == 0) {
-		ret = converse(ends[0], host, login, patience, err);
-		kill(pid, SIGKILL);
-		waitpid(pid, NULL, 0);
-	} else {
-		ret = error_set(err, -EACCES, "cannot run it: %s", strerror(-ret));
-	}
-	close(ends[0]);
+	ret = credential_helper_run(renewal, (char *[]){ program, "get", NULL },
+				    is_hub ? DOCKER_HUB_KEY : host, &answer, err);
+	if (ret < 0)
+		return ret;
+	ret = login_parse_helper(answer, strlen(answer), login, err);
 	return ret < 0 ? error_context(err, ret, "%s", program) : 0;
 }
 
-static char *config_path(void)
+int login_find(struct renewal *renewal, const char *host, const char *repository,
+	       struct login *login, struct layerfs_error *err)
 {
-	const char *home = environment("HOME");
-	struct passwd entry, *found = NULL;
-	char buf[4096];
-
-	if (environment("DOCKER_CONFIG"))
-		return string_format("%s/config.json", environment("DOCKER_CONFIG"));
-	/* A system service has no $HOME. */
-	if (!home && getpwuid_r(geteuid(), &entry, buf, sizeof(buf), &found) == 0 && found)
-		home = found->pw_dir;
-	return string_format("%s/.docker/config.json", home ?: "");
-}
-
-int login_find(const char *host, struct login *login, const struct patience *patience,
-	       struct layerfs_error *err)
-{
-	CLEANUP(freep) char *path = config_path();
-	CLEANUP(closep) int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+	CLEANUP(freep)
+	char *path = user_file_path("DOCKER_CONFIG", "/config.json", ".docker/config.json");
 	CLEANUP(freep) char *text = NULL;
-	size_t len = 0;
-	int ret;
+	int ret = user_file_read(path, &text, err);
 
-	if (!path)
-		return error_no_memory(err);
-	if (fd < 0)
-		return errno == ENOENT || errno == ENOTDIR
-			       ? 0
-			       : error_errno(err, "cannot open %s", path);
-	ret = read_to_end(fd, MAX_CONFIG_BYTES, &text, &len);
 	if (ret < 0)
-		return error_cause(err, ret, "cannot read %s", path);
-	ret = login_parse_config(text, len, host, login, err);
+		return ret;
+	ret = login_parse_config(text, strlen(text), host, repository, login, err);
 	if (ret < 0)
 		return error_context(err, ret, "%s", path);
-	return login->helper ? ask_helper(host, login, patience, err) : 0;
+	ret = login->helper ? ask_helper(renewal, host, login, err) : 0;
+	if (ret != -EKEYREJECTED)
+		return ret;
+	if (!strstr(err->message, HELPER_HAS_NONE))
+		renewal_warn(renewal, err->message);
+	return copy_into(&login->problem, err->message) ? 0 : error_no_memory(err);
 }

@@ -22,7 +22,8 @@ static int oci_open(struct remote *remote, struct layerfs_error *err)
 	host = strcmp(oci->parts.host, "docker.io") == 0 ? "registry-1.docker.io" : oci->parts.host;
 	oci->tls_root = string_format("https://%s/v2/", host);
 	oci->plain_root = string_format("http://%s/v2/", host);
-	if (!oci->tls_root || !oci->plain_root)
+	oci->credentials = credential_cache_new(remote, oci_log_in);
+	if (!oci->tls_root || !oci->plain_root || !oci->credentials)
 		return error_no_memory(err);
 	oci->scheme_known = remote->plain_http || !url_is_loopback(oci->tls_root);
 	return http_client_new(NULL, &remote->http, err);
@@ -34,7 +35,7 @@ static void oci_close(struct remote *remote)
 
 	for (size_t i = 0; i < OCI_LINKS; i++)
 		free(oci->links[i].url);
-	free(oci->authorization);
+	credential_cache_free(oci->credentials);
 	parts_cache_free(&oci->parts_cache);
 	free(oci->tls_root);
 	free(oci->plain_root);

@@ -1,6 +1,7 @@
 /* What the files of the registry's back end share. */
 #pragma once
 
+#include "layers/remote/backends/credentials.h"
 #include "layers/remote/backends/parts.h"
 
 #define OCI_LINKS 16
@@ -18,11 +19,13 @@ struct oci {
 	char *tls_root, *plain_root; /* "https://HOST/v2/" */
 	atomic_bool scheme_known;
 	bool pushing;
+	struct credential_cache *credentials;
+	atomic_bool lacks_challenge; /* the last refusal did */
 	_Atomic uint64_t part_bytes; /* the most that a push puts into one blob of a layer */
 	struct parts_cache parts_cache;
 
-	pthread_mutex_t lock; /* for all below */
-	char *authorization;  /* the header that was last obtained */
+	pthread_mutex_t lock;	    /* for all below */
+	struct challenge challenge; /* the last */
 	struct oci_link links[OCI_LINKS];
 	size_t next_link;
 	struct digest warnings[OCI_WARNINGS]; /* of those that have been passed on */
@@ -45,8 +48,16 @@ const char *oci_root(const struct oci *oci);
 
 int oci_ping(struct remote *remote, struct patience *patience, struct layerfs_error *err);
 
-/* The bearer token in a token server's answer, as a new header. No I/O. */
-int oci_token_parse(const char *text, size_t len, char **authorization, struct layerfs_error *err);
+/* Keeps what oci_log_in() must know of it. */
+void oci_note_refusal(struct oci *oci, const struct http_response *response);
+/* Anonymous until the registry has refused a request. */
+obtain_credentials oci_log_in;
+
+/* The bearer token in a token server's answer, and its lifetime. No I/O. */
+int oci_token_parse(const char *text, size_t len, struct credentials *credentials,
+		    struct layerfs_error *err);
+/* The scopes that a challenge has @asked for and, since Quay names too few, those of a push. */
+char *oci_scopes(const char *asked, const char *repository, bool pushing);
 
 /* The session in the @note of an upload, as a new string, if it is of these and on @root. */
 char *oci_session_unpack(const char *note, const char *location, const struct digest *digest,

@@ -1,13 +1,11 @@
-/* Getting through to a registry: TLS or not, and Basic or bearer authentication. */
-#include <jansson.h>
-
-#include "layers/remote/backends/docker_config.h"
+/* Getting through to a registry: TLS or not, and a new login when it refuses the last. */
 #include "layers/remote/backends/oci.h"
 #include "layers/remote/http/url.h"
 
-#define MAX_TOKEN_ANSWER_BYTES MIB
 /* A token can expire on its way, so a fresh one may be refused too. */
 #define MAX_LOGINS 3
+/* After a 400 or 403, which may well have another cause. */
+#define MAX_DOUBTFUL_LOGINS 2
 #define SAYS "the registry says: "
 
 const char *oci_root(const struct oci *oci)
@@ -53,137 +51,6 @@ int oci_ping(struct remote *remote, struct patience *patience, struct layerfs_er
 	return ret < 0 ? error_context(err, ret, "there is no registry") : 0;
 }
 
-int oci_token_parse(const char *text, size_t len, char **authorization, struct layerfs_error *err)
-{
-	json_auto_t *answer = json_loadb(text ?: "", len, 0, NULL);
-	const char *token = json_string_value(json_object_get(answer, "token"));
-
-	if (!token || !*token)
-		token = json_string_value(json_object_get(answer, "access_token"));
-	if (!token || !is_header_token(token))
-		return error_set(err, -EPROTO, "its answer holds no token");
-	*authorization = string_format("Authorization: Bearer %s", token);
-	return *authorization ? 0 : error_no_memory(err);
-}
-
-/* Appends "&name=value" to *@form, which becomes NULL without memory. */
-static void add_field(char **form, const char *name, const char *value)
-{
-	CLEANUP(freep) char *escaped = url_escape(value, ":/,");
-	CLEANUP(freep) char *before = *form;
-
-	*form = before && escaped
-			? string_format("%s%s%s=%s", before, *before ? "&" : "", name, escaped)
-			: NULL;
-}
-
-static char *token_form(const struct oci *oci, const struct challenge *challenge,
-			const struct login *login)
-{
-	char scopes[MAX_LOCATION_BYTES + 32], *form = strdup(""), *rest = scopes;
-
-	if (challenge->scope[0])
-		snprintf(scopes, sizeof(scopes), "%s", challenge->scope);
-	else
-		snprintf(scopes, sizeof(scopes), "repository:%s:pull%s", oci->parts.path,
-			 oci->pushing ? ",push" : "");
-	if (challenge->service[0])
-		add_field(&form, "service", challenge->service);
-	/* OAuth 2 takes all scopes in one field; a GET takes one in each. */
-	while (rest)
-		add_field(&form, "scope", strsep(&rest, login->identity_token ? "" : " "));
-	add_field(&form, "client_id", "layerfs");
-	if (login->identity_token) {
-		add_field(&form, "grant_type", "refresh_token");
-		add_field(&form, "refresh_token", login->identity_token);
-	}
-	return form;
-}
-
-static bool realm_is_safe(const struct oci *oci, const char *realm)
-{
-	if (url_is_tls(realm))
-		return true;
-	if (url_is_loopback(oci->tls_root))
-		return url_is_loopback(realm);
-	return oci->remote.plain_http;
-}
-
-static int fetch_token(struct oci *oci, const struct challenge *challenge,
-		       const struct login *login, char **authorization, struct patience *patience,
-		       struct layerfs_error *err)
-{
-	CLEANUP(http_response_free) struct http_response response = { 0 };
-	CLEANUP(freep) char *realm = url_resolve(oci_root(oci), challenge->realm);
-	CLEANUP(freep) char *form = token_form(oci, challenge, login);
-	CLEANUP(freep) char *basic = string_format("Authorization: Basic %s", login->basic ?: "");
-	CLEANUP(freep) char *url = NULL;
-	struct http_request request = { .limit = MAX_TOKEN_ANSWER_BYTES };
-	int ret;
-
-	if (!form || !basic)
-		return error_no_memory(err);
-	if (!challenge->realm[0] || !realm || !realm_is_safe(oci, realm))
-		return error_set(err, -EPROTO, "the registry names none that has TLS");
-	if (login->identity_token) {
-		request.url = realm;
-		request.form = form;
-	} else {
-		url = string_format("%s%c%s", realm, strchr(realm, '?') ? '&' : '?', form);
-		request.url = url;
-		request.credentials =
-			(struct http_credentials){ realm, .header = login->basic ? basic : NULL };
-	}
-	ret = http_send(oci->remote.http, &request, &response, patience, err);
-	if (ret == 0)
-		ret = http_check(&response, err);
-	if (ret < 0)
-		return ret;
-	return oci_token_parse(response.body.items, response.body.count, authorization, err);
-}
-
-/* Reads the credentials anew each time, so that a mount sees them change. */
-static int log_in(struct oci *oci, const char *asked, char **authorization,
-		  struct patience *patience, struct layerfs_error *err)
-{
-	CLEANUP(login_free) struct login login = { 0 };
-	struct challenge challenge;
-	int ret = login_find(oci->parts.host, &login, patience, err);
-
-	if (ret < 0)
-		return ret;
-	challenge_parse(asked, strlen(asked), &challenge);
-	if (challenge.scheme == CHALLENGE_BEARER && login.registry_token) {
-		*authorization = string_format("Authorization: Bearer %s", login.registry_token);
-	} else if (challenge.scheme == CHALLENGE_BEARER) {
-		ret = fetch_token(oci, &challenge, &login, authorization, patience, err);
-		/* Not all token servers have OAuth 2, and all have the GET. */
-		if (ret == -ENOENT && login.identity_token) {
-			free(TAKE_PTR(login.identity_token));
-			ret = fetch_token(oci, &challenge, &login, authorization, patience, err);
-		}
-		return ret < 0 ? error_context(err, ret == -ENOENT ? -EPROTO : ret, "token server")
-			       : 0;
-	} else if (challenge.scheme == CHALLENGE_BASIC && login.basic) {
-		*authorization = string_format("Authorization: Basic %s", login.basic);
-	} else {
-		return error_set(err, -EACCES, "the registry wants credentials");
-	}
-	return *authorization ? 0 : error_no_memory(err);
-}
-
-/* Makes @fresh the header that requests start with, unless it is NULL. Returns a copy of that. */
-static char *shared_authorization(struct oci *oci, char *fresh)
-{
-	LOCK_SCOPE(&oci->lock);
-
-	if (fresh) {
-		free(oci->authorization);
-		oci->authorization = fresh;
-	}
-	return oci->authorization ? strdup(oci->authorization) : NULL;
-}
-
 static bool is_new_warning(struct oci *oci, const char *warning)
 {
 	LOCK_SCOPE(&oci->lock);
@@ -217,32 +84,69 @@ static void pass_on_warnings(struct oci *oci, const struct http_response *respon
 			oci->remote.warn(oci->remote.listener, &oci->remote, said);
 }
 
+/* A 400 that is plainly about something else than the login. */
+static bool is_about_content(const struct http_response *response)
+{
+	static const char *const topics[] = { "BLOB_", "DIGEST_", "MANIFEST_",
+					      "NAME_", "SIZE_",	  "TAG_" };
+	const struct error_code code = error_code_parse(response->body.items, response->body.count);
+
+	for (size_t i = 0; i < ARRAY_SIZE(topics); i++)
+		if (string_starts(code.text, topics[i]))
+			return true;
+	return false;
+}
+
+/* Of a login that has expired, ECR says 403 and ECR Public 400. */
+static bool refuses_login(const struct oci *oci, const struct http_response *response,
+			  const struct credentials *credentials)
+{
+	long status = response->status;
+
+	/* Where a redirect leads, nobody may ask for the registry's credentials. */
+	return (status == 401 || status == 403 ||
+		(status == 400 && credentials->header && !is_about_content(response))) &&
+	       url_same_origin(response->url, oci_root(oci));
+}
+
+/* No login has helped. The caller makes sense of all answers but these. */
+static int final_refusal(const struct http_response *response,
+			 const struct credentials *credentials, struct layerfs_error *err)
+{
+	if (response->status == 401)
+		return blame_problem(error_set(err, -EACCES, "the registry refuses access"),
+				     credentials->problem, err);
+	if (response->status == 403 && credentials->problem)
+		return blame_problem(http_check(response, err), credentials->problem, err);
+	return 0;
+}
+
 static int send_logged_in(struct oci *oci, struct http_request request,
 			  struct http_response *response, struct patience *patience,
 			  struct layerfs_error *err)
 {
-	CLEANUP(freep) char *authorization = shared_authorization(oci, NULL);
+	CLEANUP(credentials_releasep) struct credentials *credentials = NULL;
+	int ret = credentials_get(oci->credentials, patience, &credentials, err);
 
-	for (int logins = 0;; logins++) {
-		char *fresh = NULL;
-		int ret;
-
+	for (int logins = 0; ret == 0; logins++) {
 		request.credentials =
-			(struct http_credentials){ oci_root(oci), .header = authorization };
+			(struct http_credentials){ oci_root(oci), .header = credentials->header };
 		ret = http_send(oci->remote.http, &request, response, patience, err);
-		pass_on_warnings(oci, response, authorization);
-		/* Where a redirect leads, nobody may ask for the registry's credentials. */
-		if (ret < 0 || response->status != 401 ||
-		    !url_same_origin(response->url, oci_root(oci)))
-			return ret;
-		if (logins == MAX_LOGINS)
-			return error_set(err, -EACCES, "the registry refuses access");
-		ret = log_in(oci, response->fields[HTTP_CHALLENGE] ?: "", &fresh, patience, err);
+		pass_on_warnings(oci, response, credentials->header);
 		if (ret < 0)
-			return ret;
-		free(authorization);
-		authorization = shared_authorization(oci, fresh);
+			break;
+		if (!refuses_login(oci, response, credentials)) {
+			credentials_accepted(oci->credentials);
+			break;
+		}
+		oci_note_refusal(oci, response);
+		if (logins >= (response->status == 401 ? MAX_LOGINS : MAX_DOUBTFUL_LOGINS))
+			return final_refusal(response, credentials, err);
+		ret = credentials_replace(oci->credentials, patience, &credentials, err);
+		if (ret == CREDENTIALS_UNCHANGED)
+			return final_refusal(response, credentials, err);
 	}
+	return ret;
 }
 
 int oci_send(struct oci *oci, const struct http_request *request, struct http_response *response,

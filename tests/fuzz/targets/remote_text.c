@@ -1,5 +1,7 @@
 /* Any bytes as each text that a remote, a user or a configuration file gives the client. */
 #include "layers/remote/backends/artifact.h"
+#include "layers/remote/backends/aws_keys.h"
+#include "layers/remote/backends/aws_profile.h"
 #include "layers/remote/backends/docker_config.h"
 #include "layers/remote/backends/oci.h"
 #include "layers/remote/fetch/origin.h"
@@ -14,6 +16,12 @@ static void make_seeds(void)
 	fuzz_seed_text("http://127.0.0.1:8080:v1");
 	fuzz_seed_text("bytes 0-127/4096");
 	fuzz_seed_text("0-4095");
+	fuzz_seed_text("[profile p]\r\nregion = 'r' # c\ns3 =\n  a = b\ncredential_process = \"a "
+		       "b\" c\\ d");
+	fuzz_seed_text("{\"Version\":1,\"AccessKeyId\":\"k\",\"SecretAccessKey\":\"s\","
+		       "\"SessionToken\":\"t\",\"Expiration\":\"2030-01-01T00:00:00.5+01:00\"}");
+	fuzz_seed_text(
+		"{\"auths\":{\"h/v2/a/\":{\"auth\":\"x\"}},\"token\":\"t\",\"expires_in\":9}");
 	fuzz_seed_text("Fri, 31 Dec 2027 23:59:59 GMT");
 	fuzz_seed_text("Basic realm=x, Bearer realm=\"https://a/t\",service=\"a\\\"b\",scope=s");
 	fuzz_seed_text("<a>; rel=prev, </v2/a/tags/list?last=b>; title=\"x\"; rel=\"up next\"");
@@ -79,16 +87,32 @@ static bool as_link_warning_or_digest(const char *text, size_t len)
 static bool as_credentials(const char *text, size_t len)
 {
 	CLEANUP(login_free) struct login login = { 0 };
-	CLEANUP(freep) char *authorization = NULL;
+	CLEANUP(credentials_releasep) struct credentials *token = credentials_new();
 	struct layerfs_error err;
 
-	if (!fuzz_refused(oci_token_parse(text, len, &authorization, &err), &err))
-		require(!strpbrk(authorization, "\r\n"));
-	if (fuzz_refused(login_parse_config(text, len, "h", &login, &err), &err) ||
+	if (!fuzz_refused(oci_token_parse(text, len, token, &err), &err))
+		require(!strpbrk(token->header, "\r\n"));
+	if (fuzz_refused(login_parse_config(text, len, "h", "a/b", &login, &err), &err) ||
 	    fuzz_refused(login_parse_helper(text, len, &login, &err), &err))
 		return false;
 	require(!login.basic || is_header_token(login.basic));
 	return true;
+}
+
+static bool as_aws_settings(const char *text, size_t len)
+{
+	CLEANUP(credentials_releasep) struct credentials *keys = credentials_new();
+	CLEANUP(aws_profile_free) struct aws_profile profile = { 0 };
+	CLEANUP(freep) char *file = strndup(text, len);
+	struct layerfs_error err;
+	char *words[4];
+
+	if (!fuzz_refused(aws_keys_parse(text, len, 0, keys, &err), &err))
+		require(is_header_token(keys->access_key) && !strpbrk(keys->header ?: "", "\r\n"));
+	if (fuzz_refused(aws_profile_parse(file, "p", &profile, &err), &err))
+		return false;
+	return profile.settings[AWS_PROCESS] &&
+	       command_split(profile.settings[AWS_PROCESS], words, ARRAY_SIZE(words));
 }
 
 static bool as_artifact(const char *text, size_t len)
@@ -125,9 +149,10 @@ static bool as_origin(const char *text, size_t len)
 
 static bool run(const uint8_t *data, size_t len)
 {
-	bool (*const parsers[])(const char *,
-				size_t) = { as_name,	    as_header,	 as_link_warning_or_digest,
-					    as_credentials, as_artifact, as_origin };
+	bool (*const parsers[])(const char *, size_t) = {
+		as_name,     as_header, as_link_warning_or_digest, as_credentials, as_aws_settings,
+		as_artifact, as_origin
+	};
 	bool taken = false;
 
 	for (size_t i = 0; i < ARRAY_SIZE(parsers); i++)

@@ -54,7 +54,7 @@ static int parse_regions(const struct invocation *call, region_list *regions,
 /* What a capture holds open, in the order in which it lets go. */
 struct held {
 	struct layerfs_snapshot *snapshot;
-	struct subject subject;
+	struct guest_ram ram;
 	struct lazy *lazy;
 	struct layerfs_store *store;
 };
@@ -62,55 +62,55 @@ struct held {
 static void held_release(struct held *held)
 {
 	layerfs_snapshot_close(held->snapshot);
-	subject_free(&held->subject);
+	guest_ram_free(&held->ram);
 	lazy_detach(held->lazy);
 	layerfs_store_close(held->store);
 }
 
 /* Unless --store says otherwise, a snapshot goes where its parent is served from. */
-static int choose_store(const struct invocation *call, const struct subject *subject,
+static int choose_store(const struct invocation *call, const struct guest_ram *ram,
 			const char *usual, const char **path, struct layerfs_error *err)
 {
 	*path = call->store;
-	if (call->store || subject->ranges.count == 0)
+	if (call->store || ram->ranges.count == 0)
 		return 0;
-	if (!subject->mount)
+	if (!ram->mount)
 		return error_set(err, -ENOENT,
 				 "process %d maps %s from no layerfs mount that is known here; "
 				 "name its store with --store",
-				 subject->pid, subject->ranges.items[0].path);
-	*path = subject->mount->store;
+				 ram->pid, ram->ranges.items[0].path);
+	*path = ram->mount->store;
 	if (environment("LAYERFS_STORE") && (!usual || strcmp(usual, *path) != 0))
 		print_note(call, "capturing into %s, which the guest was restored from", *path);
 	return 0;
 }
 
-static int open_subject(const struct invocation *call, struct held *held, struct capture *capture,
-			struct layerfs_error *err)
+static int open_ram(const struct invocation *call, struct held *held, struct capture *capture,
+		    struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *usual = NULL;
-	struct subject *subject = &held->subject;
+	struct guest_ram *ram = &held->ram;
 	struct invocation chosen = *call;
 	struct command command = *call->command;
 	const char *usual_path =
 		store_open(call->store, false, &usual, NULL) == 0 ? usual->path : NULL;
-	int ret = subject_find(subject, usual_path, err);
+	int ret = guest_ram_find(ram, usual_path, err);
 
 	if (ret == 0)
-		ret = choose_store(call, subject, usual_path, &chosen.store, err);
+		ret = choose_store(call, ram, usual_path, &chosen.store, err);
 	if (ret < 0)
 		return ret;
 	/* A store that is not there has no parent. */
-	if (subject->ranges.count > 0)
+	if (ram->ranges.count > 0)
 		command.missing_store = MISSING_STORE_FAILS;
 	chosen.command = &command;
 	/* A mount that can be asked fetches what a lazy parent lacks, with its own credentials. */
-	ret = subject->mount && subject->mount->path
+	ret = ram->mount && ram->mount->path
 		      ? open_store(&chosen, &held->store, err)
 		      : open_fetching_store(&chosen, &held->store, &held->lazy, err);
 	capture->store = held->store;
-	capture->subject = subject;
-	return ret < 0 ? ret : subject_open(subject, held->store, err);
+	capture->ram = ram;
+	return ret < 0 ? ret : guest_ram_open(ram, held->store, err);
 }
 
 static int from_process(const struct invocation *call, struct capture capture,
@@ -120,11 +120,11 @@ static int from_process(const struct invocation *call, struct capture capture,
 	CLEANUP(held_release) struct held held = { 0 };
 	int ret;
 
-	if (!parse_pid(text, &held.subject.pid))
+	if (!parse_pid(text, &held.ram.pid))
 		return usage_error(err, "--pid takes the number of one process, not '%s'", text);
-	ret = parse_regions(call, &held.subject.given, err);
+	ret = parse_regions(call, &held.ram.given, err);
 	if (ret == 0)
-		ret = open_subject(call, &held, &capture, err);
+		ret = open_ram(call, &held, &capture, err);
 	if (ret == 0)
 		ret = capture_process(&capture, &held.snapshot, err);
 	if (ret == 0)
@@ -145,10 +145,10 @@ static int from_qemu(const struct invocation *call, struct capture capture,
 		ret = qemu_machine_inspect(qmp, &machine, err);
 	if (ret < 0)
 		return ret;
-	held.subject = (struct subject){ .pid = qmp->pid,
-					 .ram_address = machine.memory.address,
-					 .ram_length = machine.memory.length };
-	ret = open_subject(call, &held, &capture, err);
+	held.ram = (struct guest_ram){ .pid = qmp->pid,
+				       .reported_address = machine.memory.address,
+				       .reported_length = machine.memory.length };
+	ret = open_ram(call, &held, &capture, err);
 	if (ret == 0)
 		ret = capture_qemu(&capture, qmp, &machine, &paused_ns, &held.snapshot, err);
 	if (ret < 0)

@@ -2,14 +2,14 @@
 
 #include <fcntl.h>
 
-#include "vmm-glue/capture/device_io.h"
 #include "vmm-glue/capture/qemu_pause.h"
 #include "vmm-glue/capture/qemu_state.h"
 #include "vmm-glue/process/commit.h"
+#include "vmm-glue/process/device_io.h"
 
-static const char *memory_name(const struct subject *subject)
+static const char *memory_name(const struct guest_ram *ram)
 {
-	return subject_parent(subject) ? subject->parent.file.name : MEMORY_FILE;
+	return guest_ram_parent(ram) ? ram->parent.file.name : MEMORY_FILE;
 }
 
 /* Before a guest is disturbed in vain. @reserved may be NULL. */
@@ -19,7 +19,7 @@ static int check_added_files(const struct capture *capture, const char *reserved
 	for (size_t i = 0; i < capture->added_count; i++) {
 		const struct layerfs_import_file *file = &capture->added[i];
 
-		if (strcmp(file->name, memory_name(capture->subject)) == 0 ||
+		if (strcmp(file->name, memory_name(capture->ram)) == 0 ||
 		    (reserved && strcmp(file->name, reserved) == 0))
 			return error_set(err, -EEXIST,
 					 "the capture makes '%s' itself; add %s under another name",
@@ -36,9 +36,9 @@ static int store_copy(const struct capture *capture, const struct page_copy *cop
 		      struct layerfs_error *err)
 {
 	const struct commit commit = {
-		.parent = subject_parent(capture->subject),
-		.name = memory_name(capture->subject),
-		.length = capture->subject->length,
+		.parent = guest_ram_parent(capture->ram),
+		.name = memory_name(capture->ram),
+		.length = capture->ram->length,
 		.runs = copy->runs.items,
 		.run_count = copy->runs.count,
 		.packed = copy->packed,
@@ -64,35 +64,35 @@ struct frozen_copy {
 static int copy_process(void *context, const struct frozen *process, struct layerfs_error *err)
 {
 	const struct frozen_copy *work = context;
-	struct subject *subject = work->capture->subject;
+	struct guest_ram *ram = work->capture->ram;
 	int ret = device_io_check(process, err);
 
 	if (ret == 0)
-		ret = subject_locate(subject, err);
+		ret = guest_ram_locate(ram, err);
 	if (ret == 0)
-		ret = page_copy_take(work->copy, subject, work->capture->store, err);
-	return ret < 0 ? ret : page_copy_check(work->copy, subject, err);
+		ret = page_copy_take(work->copy, ram, work->capture->store, err);
+	return ret < 0 ? ret : page_copy_check(work->copy, ram, err);
 }
 
 int capture_process(const struct capture *capture, struct layerfs_snapshot **snapshot,
 		    struct layerfs_error *err)
 {
-	const struct subject *subject = capture->subject;
+	const struct guest_ram *ram = capture->ram;
 	CLEANUP(page_copy_free) struct page_copy copy = { 0 };
 	struct frozen_copy work = { capture, &copy };
 	int ret = check_added_files(capture, NULL, err);
 
 	if (ret == 0)
-		ret = page_copy_prepare(&copy, subject, capture->store, err);
+		ret = page_copy_prepare(&copy, ram, capture->store, err);
 	if (ret == 0)
-		ret = process_while_frozen(subject->pid, copy_process, &work, err);
+		ret = process_while_frozen(ram->pid, copy_process, &work, err);
 	if (ret < 0)
 		return ret;
-	if (subject_missing_pages(subject) > 0)
+	if (guest_ram_missing_pages(ram) > 0)
 		store_warn(capture->store,
 			   "the regions leave out %s of %s, which stay as the parent has them",
-			   size_text(subject_missing_pages(subject) * PAGE_BYTES).text,
-			   memory_name(subject));
+			   size_text(guest_ram_missing_pages(ram) * PAGE_BYTES).text,
+			   memory_name(ram));
 	return store_copy(capture, &copy, NULL, snapshot, err);
 }
 
@@ -113,7 +113,7 @@ static int copy_guest(void *context, struct layerfs_error *err)
 		ret = qemu_state_save(work->state, &work->machine->firmware, err);
 	if (ret < 0)
 		return ret;
-	return page_copy_take(work->copy, work->capture->subject, work->capture->store, err);
+	return page_copy_take(work->copy, work->capture->ram, work->capture->store, err);
 }
 
 int capture_qemu(const struct capture *capture, struct qmp *qmp, const struct qemu_machine *machine,
@@ -131,7 +131,7 @@ int capture_qemu(const struct capture *capture, struct qmp *qmp, const struct qe
 	if (ret == 0)
 		ret = qemu_state_prepare(&state, qmp, err);
 	if (ret == 0)
-		ret = page_copy_prepare(&copy, capture->subject, capture->store, err);
+		ret = page_copy_prepare(&copy, capture->ram, capture->store, err);
 	if (ret == 0)
 		ret = progress_advance(capture->store->progress, 0, err);
 	if (ret == 0)

@@ -8,8 +8,8 @@
 #define STATE_FILE "state"
 
 struct capture {
-	struct layerfs_store *store; /* it must have the subject's parent */
-	struct subject *subject;
+	struct layerfs_store *store; /* it must have the parent of @ram */
+	struct guest_ram *ram;
 	const char *tag;
 	const struct layerfs_import_file *added;
 	size_t added_count;

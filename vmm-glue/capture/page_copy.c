@@ -53,21 +53,21 @@ static int make_room(struct page_copy *copy, size_t len, const struct layerfs_st
 	return 0;
 }
 
-static int scan(struct page_copy *copy, const struct subject *subject, struct layerfs_error *err)
+static int scan(struct page_copy *copy, const struct guest_ram *ram, struct layerfs_error *err)
 {
 	int ret;
 
 	copy->runs.count = 0;
-	ret = subject_scan(subject, &copy->runs, err);
+	ret = guest_ram_changes(ram, &copy->runs, err);
 	copy->len = packed_bytes(copy->runs.items, copy->runs.count);
 	return ret;
 }
 
 /* The runs that have bytes, with the process's pages in place of the file's. */
-static int locate_runs(const run_list *runs, const struct subject *subject, run_list *located,
+static int locate_runs(const run_list *runs, const struct guest_ram *ram, run_list *located,
 		       struct layerfs_error *err)
 {
-	const struct region *region = subject->regions.items;
+	const struct region *region = ram->regions.items;
 
 	for (size_t i = 0; i < runs->count; i++) {
 		struct source_run run = runs->items[i];
@@ -81,15 +81,12 @@ static int locate_runs(const run_list *runs, const struct subject *subject, run_
 	return 0;
 }
 
-static int read_runs(struct page_copy *copy, const struct subject *subject,
-		     struct layerfs_error *err)
+static int read_runs(struct page_copy *copy, const struct guest_ram *ram, struct layerfs_error *err)
 {
 	CLEANUP(array_freep) run_list located = { 0 };
-	int ret = locate_runs(&copy->runs, subject, &located, err);
+	int ret = locate_runs(&copy->runs, ram, &located, err);
 
-	return ret
-		       ?: process_read(subject->pid, 0, located.items, located.count, copy->packed,
-				       err);
+	return ret ?: process_read(ram->pid, 0, located.items, located.count, copy->packed, err);
 }
 
 static bool has_swapped_pages(pid_t pid)
@@ -100,28 +97,28 @@ static bool has_swapped_pages(pid_t pid)
 	       strtol(string_after(status, "\nVmSwap:"), NULL, 10) > 0;
 }
 
-int page_copy_prepare(struct page_copy *copy, const struct subject *subject,
+int page_copy_prepare(struct page_copy *copy, const struct guest_ram *ram,
 		      const struct layerfs_store *store, struct layerfs_error *err)
 {
-	int ret = scan(copy, subject, err);
+	int ret = scan(copy, ram, err);
 
 	if (ret == 0)
 		ret = make_room(copy, copy->len + copy->len / 8, store, err);
 	if (ret == 0 && copy->capacity <= LARGEST_IN_RAM)
 		madvise(copy->packed, copy->capacity, MADV_POPULATE_WRITE);
-	if (ret == 0 && has_swapped_pages(subject->pid))
-		read_runs(copy, subject, NULL);
+	if (ret == 0 && has_swapped_pages(ram->pid))
+		read_runs(copy, ram, NULL);
 	return ret;
 }
 
-int page_copy_take(struct page_copy *copy, const struct subject *subject,
+int page_copy_take(struct page_copy *copy, const struct guest_ram *ram,
 		   const struct layerfs_store *store, struct layerfs_error *err)
 {
-	int ret = scan(copy, subject, err);
+	int ret = scan(copy, ram, err);
 
 	if (ret == 0)
 		ret = make_room(copy, copy->len, store, err);
-	return ret ?: read_runs(copy, subject, err);
+	return ret ?: read_runs(copy, ram, err);
 }
 
 static bool same_runs(const run_list *a, const run_list *b)
@@ -134,17 +131,17 @@ static bool same_runs(const run_list *a, const run_list *b)
 }
 
 /* -EBUSY at the first difference. */
-static int compare_bytes(const struct page_copy *copy, const struct subject *subject,
+static int compare_bytes(const struct page_copy *copy, const struct guest_ram *ram,
 			 struct layerfs_error *err)
 {
 	CLEANUP(array_freep) run_list located = { 0 };
 	struct page_batch batch = { 0 };
 	struct runs_source batches;
-	int ret = locate_runs(&copy->runs, subject, &located, err);
+	int ret = locate_runs(&copy->runs, ram, &located, err);
 
 	runs_source_init(&batches, 0, located.items, located.count, copy->packed);
 	while (ret == 0 && (ret = source_next(&batches.source, &batch, err)) == 0) {
-		ret = process_read(subject->pid, 0, batch.runs, batch.run_count, batch.buffer, err);
+		ret = process_read(ram->pid, 0, batch.runs, batch.run_count, batch.buffer, err);
 		if (ret == 0 &&
 		    memcmp(batch.buffer, batch.bytes, batch.page_count * PAGE_BYTES) != 0)
 			ret = -EBUSY;
@@ -153,19 +150,19 @@ static int compare_bytes(const struct page_copy *copy, const struct subject *sub
 	return ret == PIPELINE_END ? 0 : ret;
 }
 
-int page_copy_check(const struct page_copy *copy, const struct subject *subject,
+int page_copy_check(const struct page_copy *copy, const struct guest_ram *ram,
 		    struct layerfs_error *err)
 {
 	CLEANUP(array_freep) run_list runs = { 0 };
-	int ret = compare_bytes(copy, subject, err);
+	int ret = compare_bytes(copy, ram, err);
 
 	if (ret == 0)
-		ret = subject_scan(subject, &runs, err);
+		ret = guest_ram_changes(ram, &runs, err);
 	if (ret == -EBUSY || (ret == 0 && !same_runs(&copy->runs, &runs)))
 		return error_set(err, -EBUSY,
 				 "the memory of process %d changes while its threads are stopped; "
 				 "pause the device or the other process that writes to it",
-				 subject->pid);
+				 ram->pid);
 	return ret;
 }
 

@@ -1,8 +1,8 @@
-/* A subject's changed pages, copied out so that they hold still while they are stored. */
+/* A guest's changed pages, copied out so that they hold still while they are stored. */
 #pragma once
 
 #include "layers/store/store.h"
-#include "vmm-glue/capture/subject.h"
+#include "vmm-glue/capture/guest_ram.h"
 
 /* Zeroed, it is empty. Release it with page_copy_free(). */
 struct page_copy {
@@ -12,12 +12,12 @@ struct page_copy {
 };
 
 /* Optional, before a pause: makes room for what has changed so far, and brings it out of swap. */
-int page_copy_prepare(struct page_copy *copy, const struct subject *subject,
+int page_copy_prepare(struct page_copy *copy, const struct guest_ram *ram,
 		      const struct layerfs_store *store, struct layerfs_error *err);
 /* A large copy is backed by a nameless file in @store, so that it need not fit in RAM. */
-int page_copy_take(struct page_copy *copy, const struct subject *subject,
+int page_copy_take(struct page_copy *copy, const struct guest_ram *ram,
 		   const struct layerfs_store *store, struct layerfs_error *err);
-/* Reads it all again: -EBUSY unless @subject still has those pages, and so had them all at once. */
-int page_copy_check(const struct page_copy *copy, const struct subject *subject,
+/* Reads it all again: -EBUSY unless @ram still has those pages, and so had them all at once. */
+int page_copy_check(const struct page_copy *copy, const struct guest_ram *ram,
 		    struct layerfs_error *err);
 void page_copy_free(struct page_copy *copy);

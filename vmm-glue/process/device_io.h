@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "vmm-glue/capture/freeze.h"
+#include "vmm-glue/process/freeze.h"
 
 /* -EBUSY if vhost, VFIO or io_uring may be writing for @process, and its guest is not paused. */
 int device_io_check(const struct frozen *process, struct layerfs_error *err);

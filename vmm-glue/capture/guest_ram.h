@@ -14,14 +14,14 @@ struct region {
 typedef ARRAY(struct region) region_list;
 
 /*
- * Set the first fields of a zeroed one, then call subject_find() and subject_open(). Release it
- * with subject_free(), also after a failure.
+ * Set the first fields of a zeroed one, then call guest_ram_find() and guest_ram_open(). Release it
+ * with guest_ram_free(), also after a failure.
  */
-struct subject {
+struct guest_ram {
 	pid_t pid;
 	region_list given; /* may be empty; if not, it chooses among files, and says where one is */
 	/* Where a VMM has said that its RAM is, whatever backs that; or a length of 0. */
-	uint64_t ram_address, ram_length;
+	uint64_t reported_address, reported_length;
 
 	struct known_mounts mounts;
 	range_list ranges;		 /* all of one file; empty for RAM that no mount serves */
@@ -33,23 +33,23 @@ struct subject {
 };
 
 /* Finds the one snapshot's file that is mapped. @store, or NULL, is a store that may serve it. */
-int subject_find(struct subject *subject, const char *store, struct layerfs_error *err);
-/* Opens that file's snapshot in @store, which must outlive @subject, and sets the regions. */
-int subject_open(struct subject *subject, struct layerfs_store *store, struct layerfs_error *err);
+int guest_ram_find(struct guest_ram *ram, const char *store, struct layerfs_error *err);
+/* Opens that file's snapshot in @store, which must outlive @ram, and sets the regions. */
+int guest_ram_open(struct guest_ram *ram, struct layerfs_store *store, struct layerfs_error *err);
 /* Sets the regions anew. It fails rather than guess where a part of the file is. */
-int subject_locate(struct subject *subject, struct layerfs_error *err);
-void subject_free(struct subject *subject);
+int guest_ram_locate(struct guest_ram *ram, struct layerfs_error *err);
+void guest_ram_free(struct guest_ram *ram);
 
 /* NULL for RAM that no mount serves. */
-static inline const struct snapshot_file *subject_parent(const struct subject *subject)
+static inline const struct snapshot_file *guest_ram_parent(const struct guest_ram *ram)
 {
-	return subject->parent.snapshot ? &subject->parent.file : NULL;
+	return ram->parent.snapshot ? &ram->parent.file : NULL;
 }
 
 /* Those of the file that lie in no region. */
-uint64_t subject_missing_pages(const struct subject *subject);
+uint64_t guest_ram_missing_pages(const struct guest_ram *ram);
 /* Adds the pages that may differ from the parent's, or from zeros. No run spans two regions. */
-int subject_scan(const struct subject *subject, run_list *runs, struct layerfs_error *err);
+int guest_ram_changes(const struct guest_ram *ram, run_list *runs, struct layerfs_error *err);
 
 static inline uint64_t region_end(const struct region *region)
 {

@@ -1,4 +1,4 @@
-#include "vmm-glue/capture/device_io.h"
+#include "vmm-glue/process/device_io.h"
 
 #include <fcntl.h>
 #include <linux/io_uring.h>

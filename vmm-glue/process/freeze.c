@@ -1,4 +1,4 @@
-#include "vmm-glue/capture/freeze.h"
+#include "vmm-glue/process/freeze.h"
 
 #include <fcntl.h>
 #include <signal.h>

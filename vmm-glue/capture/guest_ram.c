@@ -1,10 +1,10 @@
-#include "vmm-glue/capture/subject.h"
+#include "vmm-glue/capture/guest_ram.h"
 
 #include <inttypes.h>
 
 #include "layers/store/manifest.h"
 #include "support/error.h"
-#include "vmm-glue/capture/first_scan.h"
+#include "vmm-glue/process/populated.h"
 
 #define LISTED_RANGES 4
 
@@ -35,15 +35,15 @@ static void keep_ranges(range_list *ranges,
 }
 
 /* The process's ranges that reach into the regions that were given, or all if none were. */
-static int find_ranges(const struct subject *subject, range_list *ranges, struct layerfs_error *err)
+static int find_ranges(const struct guest_ram *ram, range_list *ranges, struct layerfs_error *err)
 {
-	const device_list *devices = &subject->mounts.devices;
-	int ret = ranges_find_on(subject->pid, devices->items, devices->count, ranges, err);
+	const device_list *devices = &ram->mounts.devices;
+	int ret = ranges_find_on(ram->pid, devices->items, devices->count, ranges, err);
 
-	if (subject->given.count > 0)
-		keep_ranges(ranges, overlaps_any, &subject->given);
+	if (ram->given.count > 0)
+		keep_ranges(ranges, overlaps_any, &ram->given);
 	if (ret == -ENOENT || ret == -ESRCH)
-		return error_set(err, -ESRCH, "there is no process %d", subject->pid);
+		return error_set(err, -ESRCH, "there is no process %d", ram->pid);
 	return ret;
 }
 
@@ -108,47 +108,47 @@ static int ask_to_choose(pid_t pid, const char *what, const range_list *ranges,
 			 list_options(ranges, ", or ").text);
 }
 
-static int refuse_no_file(const struct subject *subject, struct layerfs_error *err)
+static int refuse_no_file(const struct guest_ram *ram, struct layerfs_error *err)
 {
 	return error_set(err, -ENOENT,
 			 "process %d maps no snapshot's file privately%s; give the VMM's own "
 			 "process, restored from below a mount's tags/ or snapshots/, or make a "
 			 "first snapshot with import or capture --qmp",
-			 subject->pid, subject->given.count ? " in that region" : "");
+			 ram->pid, ram->given.count ? " in that region" : "");
 }
 
-int subject_find(struct subject *subject, const char *store, struct layerfs_error *err)
+int guest_ram_find(struct guest_ram *ram, const char *store, struct layerfs_error *err)
 {
-	const struct region ram = { subject->ram_address, 0, pages_in(subject->ram_length) };
-	range_list *ranges = &subject->ranges;
-	int ret = mounts_find(subject->pid, store, &subject->mounts, err);
+	const struct region reported = { ram->reported_address, 0, pages_in(ram->reported_length) };
+	range_list *ranges = &ram->ranges;
+	int ret = mounts_find(ram->pid, store, &ram->mounts, err);
 
-	if (ret == 0 && ram.count > 0 && array_push(&subject->given, ram) < 0)
+	if (ret == 0 && reported.count > 0 && array_push(&ram->given, reported) < 0)
 		return error_no_memory(err);
 	if (ret == 0)
-		ret = find_ranges(subject, ranges, err);
+		ret = find_ranges(ram, ranges, err);
 	if (ret < 0)
 		return ret;
 	if (ranges->count == 0)
-		return ram.count > 0 ? 0 : refuse_no_file(subject, err);
-	if (subject->given.count == 0)
+		return reported.count > 0 ? 0 : refuse_no_file(ram, err);
+	if (ram->given.count == 0)
 		prefer_memory(ranges);
 	for (size_t i = 1; i < ranges->count; i++)
 		if (!is_same_file(&ranges->items[i], &ranges->items[0]))
-			return ask_to_choose(subject->pid, "several snapshots' files", ranges, err);
-	subject->mount = mounts_lookup(&subject->mounts, ranges->items[0].device);
+			return ask_to_choose(ram->pid, "several snapshots' files", ranges, err);
+	ram->mount = mounts_lookup(&ram->mounts, ranges->items[0].device);
 	return 0;
 }
 
 /* A mapping may reach past the end of its file. */
-static int add_region(struct subject *subject, struct region region, struct layerfs_error *err)
+static int add_region(struct guest_ram *ram, struct region region, struct layerfs_error *err)
 {
-	const uint64_t pages = pages_in(subject->length);
+	const uint64_t pages = pages_in(ram->length);
 
 	if (region.page >= pages)
 		return 0;
 	region.count = MIN(region.count, pages - region.page);
-	return array_push(&subject->regions, region) < 0 ? error_no_memory(err) : 0;
+	return array_push(&ram->regions, region) < 0 ? error_no_memory(err) : 0;
 }
 
 static int compare_regions(const void *a, const void *b)
@@ -170,26 +170,26 @@ static bool sort_regions(region_list *regions)
 	return true;
 }
 
-static int take_given_regions(struct subject *subject, struct layerfs_error *err)
+static int take_given_regions(struct guest_ram *ram, struct layerfs_error *err)
 {
-	const region_list *given = &subject->given;
+	const region_list *given = &ram->given;
 	int ret = 0;
 
 	for (size_t i = 0; ret == 0 && i < given->count; i++)
-		ret = add_region(subject, given->items[i], err);
-	if (ret == 0 && (subject->regions.count < given->count || !sort_regions(&subject->regions)))
+		ret = add_region(ram, given->items[i], err);
+	if (ret == 0 && (ram->regions.count < given->count || !sort_regions(&ram->regions)))
 		return error_set(err, -EINVAL,
 				 "the regions must begin within %s, and not overlap there",
-				 subject->ranges.items[0].path);
+				 ram->ranges.items[0].path);
 	return ret;
 }
 
-uint64_t subject_missing_pages(const struct subject *subject)
+uint64_t guest_ram_missing_pages(const struct guest_ram *ram)
 {
-	uint64_t missing = pages_in(subject->length);
+	uint64_t missing = pages_in(ram->length);
 
-	for (size_t i = 0; i < subject->regions.count; i++)
-		missing -= subject->regions.items[i].count;
+	for (size_t i = 0; i < ram->regions.count; i++)
+		missing -= ram->regions.items[i].count;
 	return missing;
 }
 
@@ -197,7 +197,7 @@ uint64_t subject_missing_pages(const struct subject *subject)
  * A balloon over the end of a flat mapping, or over all of any mapping, leaves no trace there. It
  * cannot be told from the anonymous neighbour of a process that maps only part of the file.
  */
-static int ask_where(const struct subject *subject, const range_list *ranges,
+static int ask_where(const struct guest_ram *ram, const range_list *ranges,
 		     struct layerfs_error *err)
 {
 	const struct mapped_range *first = &ranges->items[0];
@@ -206,111 +206,113 @@ static int ask_where(const struct subject *subject, const range_list *ranges,
 	if (ranges->count == 1 && first->offset <= first->start)
 		snprintf(whole, sizeof(whole),
 			 "--region 0x%" PRIx64 ":0:%" PRIu64 " if that is one piece, or ",
-			 first->start - first->offset, pages_in(subject->length) * PAGE_BYTES);
+			 first->start - first->offset, pages_in(ram->length) * PAGE_BYTES);
 	return error_set(
 		err, -ENOTUNIQ,
 		"cannot tell where process %d has %s of its %s, which a balloon may cover; "
 		"say where all of the guest's RAM is: %s%s if there is no balloon",
-		subject->pid, size_text(subject_missing_pages(subject) * PAGE_BYTES).text,
-		subject->parent.file.name, whole, list_options(ranges, " and ").text);
+		ram->pid, size_text(guest_ram_missing_pages(ram) * PAGE_BYTES).text,
+		ram->parent.file.name, whole, list_options(ranges, " and ").text);
 }
 
-static int take_mapped_regions(struct subject *subject, const range_list *ranges,
+static int take_mapped_regions(struct guest_ram *ram, const range_list *ranges,
 			       struct layerfs_error *err)
 {
 	for (size_t i = 0; i < ranges->count; i++) {
 		const struct mapped_range *range = &ranges->items[i];
 		const struct region region = { range->start, range->offset / PAGE_BYTES,
 					       pages_in(range->end - range->start) };
-		int ret = add_region(subject, region, err);
+		int ret = add_region(ram, region, err);
 
 		if (ret < 0)
 			return ret;
 	}
-	if (!sort_regions(&subject->regions))
-		return ask_to_choose(subject->pid, "the same pages more than once", ranges, err);
-	return subject_missing_pages(subject) == 0 ? 0 : ask_where(subject, ranges, err);
+	if (!sort_regions(&ram->regions))
+		return ask_to_choose(ram->pid, "the same pages more than once", ranges, err);
+	return guest_ram_missing_pages(ram) == 0 ? 0 : ask_where(ram, ranges, err);
 }
 
-static int take_ram(struct subject *subject, struct layerfs_error *err)
+static int take_reported_region(struct guest_ram *ram, struct layerfs_error *err)
 {
-	const struct mapped_range *range = subject->ranges.items;
-	struct region region = subject->given.items[0];
+	const struct mapped_range *range = ram->ranges.items;
+	struct region region = ram->given.items[0];
 
-	if (subject->ranges.count > 0)
+	if (ram->ranges.count > 0)
 		region.page = (range->offset + region.address - range->start) / PAGE_BYTES;
-	return add_region(subject, region, err);
+	return add_region(ram, region, err);
 }
 
-int subject_locate(struct subject *subject, struct layerfs_error *err)
+int guest_ram_locate(struct guest_ram *ram, struct layerfs_error *err)
 {
 	CLEANUP(range_list_free) range_list ranges = { 0 };
 	int ret;
 
-	subject->regions.count = 0;
-	if (subject->ram_length > 0)
-		return take_ram(subject, err);
-	ret = find_ranges(subject, &ranges, err);
+	ram->regions.count = 0;
+	if (ram->reported_length > 0)
+		return take_reported_region(ram, err);
+	ret = find_ranges(ram, &ranges, err);
 	if (ret < 0)
 		return ret;
-	keep_ranges(&ranges, is_same_file, &subject->ranges.items[0]);
+	keep_ranges(&ranges, is_same_file, &ram->ranges.items[0]);
 	if (ranges.count == 0)
-		return refuse_no_file(subject, err);
-	return subject->given.count ? take_given_regions(subject, err)
-				    : take_mapped_regions(subject, &ranges, err);
+		return refuse_no_file(ram, err);
+	return ram->given.count ? take_given_regions(ram, err)
+				: take_mapped_regions(ram, &ranges, err);
 }
 
-static int explain_no_parent(const struct subject *subject, const struct layerfs_store *store,
+static int explain_no_parent(const struct guest_ram *ram, const struct layerfs_store *store,
 			     struct layerfs_error *err)
 {
-	const char *path = subject->ranges.items[0].path;
+	const char *path = ram->ranges.items[0].path;
 
-	if (subject->mount && strcmp(subject->mount->store, store->path) == 0)
+	if (ram->mount && strcmp(ram->mount->store, store->path) == 0)
 		return error_set(err, -ENOENT,
 				 "process %d maps %s, which names no snapshot that can be opened; "
 				 "restore the guest from a file below tags/ or snapshots/",
-				 subject->pid, path);
+				 ram->pid, path);
 	return error_set(err, -ENOENT, "store %s lacks the parent, %s; use %s", store->path, path,
-			 subject->mount ? subject->mount->store : "the store that it came from");
+			 ram->mount ? ram->mount->store : "the store that it came from");
 }
 
-int subject_open(struct subject *subject, struct layerfs_store *store, struct layerfs_error *err)
+int guest_ram_open(struct guest_ram *ram, struct layerfs_store *store, struct layerfs_error *err)
 {
-	subject->length = subject->ram_length;
-	if (subject->ranges.count > 0) {
-		int ret = parent_open(store, subject->pid, &subject->ranges.items[0],
-				      &subject->parent, err);
+	ram->length = ram->reported_length;
+	if (ram->ranges.count > 0) {
+		int ret = parent_open(store, ram->pid, &ram->ranges.items[0], &ram->parent, err);
 
 		if (ret < 0)
-			return ret == -ENOENT ? explain_no_parent(subject, store, err) : ret;
-		subject->length = subject->parent.file.length;
-		subject->parent.file.mount = subject->mount ? subject->mount->path : NULL;
+			return ret == -ENOENT ? explain_no_parent(ram, store, err) : ret;
+		ram->length = ram->parent.file.length;
+		ram->parent.file.mount = ram->mount ? ram->mount->path : NULL;
 	}
-	return subject_locate(subject, err);
+	return guest_ram_locate(ram, err);
 }
 
-void subject_free(struct subject *subject)
+void guest_ram_free(struct guest_ram *ram)
 {
-	free(subject->given.items);
-	mounts_free(&subject->mounts);
-	range_list_free(&subject->ranges);
-	parent_close(&subject->parent);
-	free(subject->regions.items);
+	free(ram->given.items);
+	mounts_free(&ram->mounts);
+	range_list_free(&ram->ranges);
+	parent_close(&ram->parent);
+	free(ram->regions.items);
 }
 
-static int scan_region(const struct subject *subject, const struct region *region, run_list *runs,
+static int scan_region(const struct guest_ram *ram, const struct region *region, run_list *runs,
 		       struct layerfs_error *err)
 {
-	const struct scan_target target = { .pid = subject->pid,
+	const struct scan_target target = { .pid = ram->pid,
 					    .address = region->address,
 					    .page = region->page,
 					    .count = region->count,
-					    .plan = &subject->parent.plan,
-					    .file = subject_parent(subject) };
+					    .plan = &ram->parent.plan,
+					    .file = guest_ram_parent(ram) };
 	CLEANUP(changes_free) struct changes changes = { 0 };
 	CLEANUP(array_freep) run_list found = { 0 };
 	int ret = target.file ? changes_scan(&target, &changes, err)
-			      : first_scan(subject->pid, region, &changes.written, err);
+			      : process_populated_pages(
+					ram->pid, region->address,
+					(struct page_range){ region->page, region->count },
+					&changes.written, err);
 
 	if (ret < 0)
 		return ret;
@@ -321,11 +323,11 @@ static int scan_region(const struct subject *subject, const struct region *regio
 	return 0;
 }
 
-int subject_scan(const struct subject *subject, run_list *runs, struct layerfs_error *err)
+int guest_ram_changes(const struct guest_ram *ram, run_list *runs, struct layerfs_error *err)
 {
 	int ret = 0;
 
-	for (size_t i = 0; ret == 0 && i < subject->regions.count; i++)
-		ret = scan_region(subject, &subject->regions.items[i], runs, err);
+	for (size_t i = 0; ret == 0 && i < ram->regions.count; i++)
+		ret = scan_region(ram, &ram->regions.items[i], runs, err);
 	return ret;
 }

@@ -1,4 +1,4 @@
-#include "vmm-glue/capture/first_scan.h"
+#include "vmm-glue/process/populated.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -10,9 +10,9 @@
 #include "support/vmas.h"
 #include "vmm-glue/process/pages.h"
 
-struct scan {
+struct search {
 	pid_t pid;
-	const struct region *region;
+	uint64_t origin; /* the address of page 0 */
 	page_set *pages;
 };
 
@@ -43,46 +43,48 @@ static int open_backing(pid_t pid, const struct vma *vma)
 }
 
 /* Adds the pages of @vma, the first of which is number @page, where its file has data. */
-static int add_file_data(const struct scan *scan, const struct vma *vma, uint64_t page)
+static int add_file_data(const struct search *search, const struct vma *vma, uint64_t page)
 {
-	CLEANUP(closep) int fd = open_backing(scan->pid, vma);
+	CLEANUP(closep) int fd = open_backing(search->pid, vma);
 	const uint64_t limit = vma->offset + (vma->end - vma->start);
 	uint64_t start, end = vma->offset;
 	int ret = 0;
 
 	if (fd < 0 || !holes_are_current(fd))
-		return page_set_add(scan->pages, page, pages_in(vma->end - vma->start));
+		return page_set_add(search->pages, page, pages_in(vma->end - vma->start));
 	while (ret == 0 && (ret = next_data(fd, end, limit, &start, &end)) == 0 && start < limit) {
 		const uint64_t first = (start - vma->offset) / PAGE_BYTES;
 
-		ret = page_set_add(scan->pages, page + first, pages_in(end - vma->offset) - first);
+		ret = page_set_add(search->pages, page + first,
+				   pages_in(end - vma->offset) - first);
 	}
 	return ret;
 }
 
-static int scan_mapping(void *context, const struct vma *vma, struct layerfs_error *err)
+static int search_mapping(void *context, const struct vma *vma, struct layerfs_error *err)
 {
-	const struct scan *scan = context;
-	const uint64_t page =
-		scan->region->page + (vma->start - scan->region->address) / PAGE_BYTES;
+	const struct search *search = context;
+	const uint64_t page = (vma->start - search->origin) / PAGE_BYTES;
 	CLEANUP(array_freep) page_set private = { 0 };
 	CLEANUP(array_freep) page_set zeros = { 0 };
-	int ret = vma->inode != 0 ? add_file_data(scan, vma, page) : 0;
+	int ret = vma->inode != 0 ? add_file_data(search, vma, page) : 0;
 
 	if (ret < 0)
 		return error_cause(err, ret, "cannot find the data in %s", vma->path);
 	if (vma->shared)
 		return 0;
-	ret = process_private_pages(scan->pid, vma->start, page, pages_in(vma->end - vma->start),
+	ret = process_private_pages(search->pid, vma->start, page, pages_in(vma->end - vma->start),
 				    &private, &zeros, err);
 	if (ret < 0)
 		return ret;
-	return page_set_unite(scan->pages, &private) < 0 ? error_no_memory(err) : 0;
+	return page_set_unite(search->pages, &private) < 0 ? error_no_memory(err) : 0;
 }
 
-int first_scan(pid_t pid, const struct region *region, page_set *pages, struct layerfs_error *err)
+int process_populated_pages(pid_t pid, uint64_t address, struct page_range range, page_set *pages,
+			    struct layerfs_error *err)
 {
-	struct scan scan = { pid, region, pages };
+	struct search search = { pid, address - range.page * PAGE_BYTES, pages };
 
-	return process_each_vma(pid, region->address, region_end(region), scan_mapping, &scan, err);
+	return process_each_vma(pid, address, address + range.count * PAGE_BYTES, search_mapping,
+				&search, err);
 }

@@ -22,8 +22,8 @@ static int ask_for_header(const struct source *source, void *context, struct lay
 	/* Else each layer would wait for a dead remote in its turn. */
 	if (source->remote->silent_at_ns > probe->since_ns)
 		return error_set(err, REMOTE_AWAY, "no answer");
-	ret = remote_find_layer(source->remote, &object, &probe->fetch.layer,
-				&probe->fetch.patience, err);
+	ret = remote_find_layer(source->remote, &object, &probe->fetch.layer, &probe->fetch.backoff,
+				err);
 	if (ret == REMOTE_AWAY && now_ns() - began_ns > SILENCE_NS)
 		source->remote->silent_at_ns = now_ns();
 	return ret;
@@ -157,21 +157,21 @@ int availability_check(struct layerfs_store *store, const struct catalog *catalo
 		       struct layerfs_error *err)
 {
 	CLEANUP(survey_destroy) struct survey survey = { .last_start_ns = UINT64_MAX };
-	struct patience patience;
+	struct backoff backoff;
 	int ret;
 
 	network_init(&survey.network, store, availability->timeout_ms);
 	ret = list_lacking(&survey, catalog, availability->snapshots, err);
 	if (ret < 0)
 		return ret;
-	patience = patience_fresh(&survey.network.terms);
+	backoff = backoff_start(&survey.network.policy);
 	if (availability->is_quick) {
 		survey.network.log = say_nothing;
-		survey.last_start_ns = patience.since_ns + availability->timeout_ms / 2 * NS_PER_MS;
+		survey.last_start_ns = backoff.since_ns + availability->timeout_ms / 2 * NS_PER_MS;
 	}
 	do
 		ret = probe_layers(&survey, err);
-	while (!availability->is_quick && patience_retry(&patience, &ret, err));
+	while (!availability->is_quick && backoff_retry(&backoff, &ret, err));
 	if (ret == REMOTE_AWAY || ret == -ETIMEDOUT)
 		ret = 0;
 

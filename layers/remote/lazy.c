@@ -40,7 +40,7 @@ static int fill_layer(struct lazy *lazy, const struct layerfs_id *id, uint64_t t
 	if (!is_unfilled(store, id))
 		return 0;
 	fetch.progress = &lazy->filling;
-	fetch.patience.timeout_ms = timeout_ms;
+	fetch.backoff.timeout_ms = timeout_ms;
 	if (ret == 0)
 		ret = fetch_whole_layer(&fetch, 1, err);
 	lazy->layers_filled += ret == 0;
@@ -149,8 +149,8 @@ int lazy_attach(struct layerfs_store *store, const struct lazy_options *options,
 	network_init(&lazy->network, store, options->timeout_ms);
 	lazy->network.log = options->log;
 	/* A command has a user to tell; a mount has guests to keep alive. */
-	lazy->network.terms.stubborn = !store->progress;
-	lazy->network.terms.stops[STOP_OWNER] = &lazy->filling.cancelled;
+	lazy->network.policy.is_hard = !store->progress;
+	lazy->network.policy.stops[STOP_OWNER] = &lazy->filling.cancelled;
 	store->opener = &lazy->opener;
 	*out = lazy;
 	return 0;

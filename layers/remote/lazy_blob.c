@@ -26,7 +26,7 @@ static struct fetch begin(struct network *network, const struct layerfs_id *id)
 {
 	struct fetch fetch = fetch_begin(network, id, NULL);
 
-	fetch.patience.stops[STOP_THREAD] = thread_is_interrupted;
+	fetch.backoff.stops[STOP_THREAD] = thread_is_interrupted;
 	return fetch;
 }
 

@@ -3,9 +3,9 @@
 #include "layers/records/image_record.h"
 #include "layers/remote/fetch/complete.h"
 #include "layers/remote/fetch/origin.h"
-#include "layers/remote/hint.h"
 #include "layers/remote/lazy_blob.h"
-#include "layers/remote/offer.h"
+#include "layers/remote/lookup.h"
+#include "layers/remote/working_sets.h"
 #include "layers/store/lease.h"
 #include "support/parallel.h"
 #include "support/pipeline.h"
@@ -25,33 +25,33 @@ struct pulled_layer {
 struct pull {
 	struct network network;
 	struct blob_opener opener;
-	struct offer offer;
+	struct remote_snapshot found;
 	struct staging *staging; /* of the records, the manifest and the tag */
 	bool lazy;
 	int leases;
-	struct pulled_layer *layers; /* in the order of offer.layers */
+	struct pulled_layer *layers; /* in the order of found.layers */
 };
 
 static void pull_destroy(struct pull *pull)
 {
-	for (size_t i = 0; pull->layers && i < pull->offer.layers.count; i++)
+	for (size_t i = 0; pull->layers && i < pull->found.layers.count; i++)
 		layer_unref(pull->layers[i].open);
 	free(pull->layers);
 	staging_free(pull->staging);
-	offer_free(&pull->offer);
+	remote_snapshot_free(&pull->found);
 	closep(&pull->leases);
 	network_destroy(&pull->network);
 }
 
 static int take_leases(struct pull *pull, struct layerfs_error *err)
 {
-	const struct offer *offer = &pull->offer;
+	const struct remote_snapshot *found = &pull->found;
 	int ret;
 
 	pull->leases = lease_holder_open(pull->network.store, err);
-	ret = pull->leases < 0 ? pull->leases : lease_take(pull->leases, &offer->manifest->id, err);
-	for (size_t i = 0; ret == 0 && i < offer->layers.count; i++)
-		ret = lease_take(pull->leases, &offer->layers.items[i], err);
+	ret = pull->leases < 0 ? pull->leases : lease_take(pull->leases, &found->manifest->id, err);
+	for (size_t i = 0; ret == 0 && i < found->layers.count; i++)
+		ret = lease_take(pull->leases, &found->layers.items[i], err);
 	return ret;
 }
 
@@ -69,7 +69,7 @@ static int get_whole_layer(void *context, size_t index, struct layerfs_error *er
 {
 	struct pull *pull = context;
 	struct layerfs_store *store = pull->network.store;
-	const struct layerfs_id *id = &pull->offer.layers.items[index];
+	const struct layerfs_id *id = &pull->found.layers.items[index];
 	struct sources sources = { 0 };
 	struct fetch fetch = fetch_begin(&pull->network, id, &sources);
 	int ret = store_has(store, AREA_LAYERS, id) ? audit_stored(store, id, err) : -ENOENT;
@@ -79,7 +79,7 @@ static int get_whole_layer(void *context, size_t index, struct layerfs_error *er
 	if (is_damage(ret) || ret == -ENOENT) {
 		pull->layers[index].moved = true;
 		fetch.progress = store->progress;
-		ret = offer_sources(&pull->offer, id, &sources, err);
+		ret = remote_snapshot_sources(&pull->found, id, &sources, err);
 		if (ret == 0)
 			ret = fetch_whole_layer(&fetch, STREAMS_PER_LAYER, err);
 	}
@@ -113,7 +113,7 @@ static int begin_lazy_layer(void *context, size_t index, struct layerfs_error *e
 {
 	struct pull *pull = context;
 	struct layerfs_store *store = pull->network.store;
-	const struct layerfs_id *id = &pull->offer.layers.items[index];
+	const struct layerfs_id *id = &pull->found.layers.items[index];
 	CLEANUP(partial_close) struct partial partial = PARTIAL_CLOSED;
 	struct sources sources = { 0 };
 	struct fetch fetch = fetch_begin(&pull->network, id, &sources);
@@ -124,7 +124,7 @@ static int begin_lazy_layer(void *context, size_t index, struct layerfs_error *e
 		return 0;
 	pull->layers[index].moved = true;
 	pull->layers[index].new_origin = !partial_exists(store, id);
-	ret = offer_sources(&pull->offer, id, &sources, err);
+	ret = remote_snapshot_sources(&pull->found, id, &sources, err);
 	if (ret == 0)
 		ret = fetch_until_right(&fetch, open_copy, &partial, err);
 	if (ret == 0 && partial.fd >= 0) {
@@ -140,13 +140,13 @@ static int record_origins(struct pull *pull, struct layerfs_error *err)
 	CLEANUP(staging_freep) struct staging *staging = NULL;
 	int ret = staging_begin(pull->network.store, &staging, err);
 
-	for (size_t i = 0; ret == 0 && i < pull->offer.layers.count; i++) {
-		const struct layerfs_id *id = &pull->offer.layers.items[i];
+	for (size_t i = 0; ret == 0 && i < pull->found.layers.count; i++) {
+		const struct layerfs_id *id = &pull->found.layers.items[i];
 		struct sources sources;
 
 		if (!pull->layers[i].moved)
 			continue;
-		ret = offer_sources(&pull->offer, id, &sources, err);
+		ret = remote_snapshot_sources(&pull->found, id, &sources, err);
 		if (ret == 0)
 			ret = origin_stage(&pull->network, staging, id, &sources, err);
 	}
@@ -166,7 +166,7 @@ static int open_lazily(struct blob_opener *opener, struct layerfs_store *store,
 static int open_lazy_layer(void *context, size_t index, struct layerfs_error *err)
 {
 	struct pull *pull = context;
-	const struct layerfs_id *id = &pull->offer.layers.items[index];
+	const struct layerfs_id *id = &pull->found.layers.items[index];
 	CLEANUP(partial_close) struct partial partial = PARTIAL_CLOSED;
 	int ret;
 
@@ -183,7 +183,7 @@ static int get_lazy_layers(struct pull *pull, struct layerfs_error *err)
 {
 	struct layerfs_store *store = pull->network.store;
 	struct blob_opener *before = store->opener;
-	size_t count = pull->offer.layers.count;
+	size_t count = pull->found.layers.count;
 	int ret;
 
 	store->opener = &pull->opener;
@@ -196,8 +196,8 @@ static int get_lazy_layers(struct pull *pull, struct layerfs_error *err)
 
 	for (size_t i = 0; ret == -EBADMSG && i < count; i++) {
 		if (pull->layers[i].new_origin && !pull->layers[i].open) {
-			origin_remove(store, &pull->offer.layers.items[i]);
-			partial_remove(store, &pull->offer.layers.items[i]);
+			origin_remove(store, &pull->found.layers.items[i]);
+			partial_remove(store, &pull->found.layers.items[i]);
 		}
 	}
 	return ret;
@@ -206,27 +206,27 @@ static int get_lazy_layers(struct pull *pull, struct layerfs_error *err)
 static int get_layers_or_records(void *context, size_t index, struct layerfs_error *err)
 {
 	struct pull *pull = context;
-	const struct offer *offer = &pull->offer;
-	const struct hint_source source = { offer->places.items[offer->place].remote,
-					    &offer->inventories[offer->place],
-					    &pull->network.terms };
+	const struct remote_snapshot *found = &pull->found;
+	const struct working_set_source source = { found->remotes.items[found->chosen].remote,
+						   &found->inventories[found->chosen],
+						   &pull->network.policy };
 
 	if (index == 1)
-		return hints_fetch(&source, pull->network.store, offer->manifest, &offer->layers,
-				   pull->staging, err);
+		return working_sets_fetch(&source, pull->network.store, found->manifest,
+					  &found->layers, pull->staging, err);
 	if (index == 2) {
-		offer_collect_signatures(&pull->offer, &pull->network);
+		remote_snapshot_collect_signatures(&pull->found, &pull->network);
 		return 0;
 	}
 	if (pull->lazy)
 		return get_lazy_layers(pull, err);
-	return parallel_for(offer->layers.count, PARALLEL_LAYERS, get_whole_layer, pull, err);
+	return parallel_for(found->layers.count, PARALLEL_LAYERS, get_whole_layer, pull, err);
 }
 
 /* Layers that are each sound need not fit together as the manifest says. */
 static int check_stacks(const struct pull *pull, struct layerfs_error *err)
 {
-	const struct manifest *manifest = pull->offer.manifest;
+	const struct manifest *manifest = pull->found.manifest;
 
 	for (size_t i = 0; i < manifest->entry_count; i++) {
 		CLEANUP(stack_freep) struct stack *stack = NULL;
@@ -242,8 +242,8 @@ static int check_stacks(const struct pull *pull, struct layerfs_error *err)
 static int stage_images(const struct pull *pull, struct layerfs_error *err)
 {
 	struct layerfs_store *store = pull->network.store;
-	const struct manifest *manifest = pull->offer.manifest;
-	const byte_list *bytes = &pull->offer.images;
+	const struct manifest *manifest = pull->found.manifest;
+	const byte_list *bytes = &pull->found.images;
 	CLEANUP(image_record_destroy) struct image_record record = { 0 };
 	int ret = 0;
 
@@ -260,15 +260,15 @@ static int stage_images(const struct pull *pull, struct layerfs_error *err)
 
 static int publish(struct pull *pull, const char *tag, struct layerfs_error *err)
 {
-	struct offer *offer = &pull->offer;
-	const struct manifest *manifest = offer->manifest;
+	struct remote_snapshot *found = &pull->found;
+	const struct manifest *manifest = found->manifest;
 	/* What was here already may be from a writer that died between its rename and its sync. */
 	int ret = store_sync(pull->network.store, AREA_LAYERS, err);
 
 	if (ret == 0 && pull->lazy)
 		ret = store_sync(pull->network.store, AREA_PARTIAL, err);
-	if (ret == 0 && offer->signers.count)
-		ret = signers_save(&offer->signers, pull->network.store, &manifest->id, err);
+	if (ret == 0 && found->signers.count)
+		ret = signers_save(&found->signers, pull->network.store, &manifest->id, err);
 	if (ret == 0)
 		ret = staging_put(pull->staging, AREA_SNAPSHOTS, id_hex(&manifest->id).text,
 				  manifest->text, manifest->text_len, err);
@@ -283,11 +283,11 @@ int remote_pull(struct layerfs_store *store, const struct remote_name *remote, c
 {
 	CLEANUP(pull_destroy)
 	struct pull pull = { .opener = { open_lazily }, .lazy = options->lazy, .leases = -1 };
-	const id_list *layers = &pull.offer.layers;
+	const id_list *layers = &pull.found.layers;
 	int ret;
 
 	network_init(&pull.network, store, options->timeout_ms);
-	ret = offer_fetch(&pull.offer, &pull.network, remote, options, err);
+	ret = remote_snapshot_look_up(&pull.found, &pull.network, remote, options, err);
 	if (ret == 0)
 		ret = staging_begin(store, &pull.staging, err);
 	if (ret == 0)
@@ -311,7 +311,7 @@ int remote_pull(struct layerfs_store *store, const struct remote_name *remote, c
 	if (ret < 0)
 		return ret;
 
-	*report = (struct transfer_report){ pull.offer.manifest->id, layers->count,
+	*report = (struct transfer_report){ pull.found.manifest->id, layers->count,
 					    .bytes = pull.network.traffic.bytes_fetched };
 	for (size_t i = 0; i < layers->count; i++)
 		report->layers_moved += pull.layers[i].moved;

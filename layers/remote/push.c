@@ -5,15 +5,15 @@
 #include "layers/records/working_set.h"
 #include "layers/remote/fetch/complete.h"
 #include "layers/remote/fetch/origin.h"
-#include "layers/remote/hint.h"
 #include "layers/remote/signatures.h"
 #include "layers/remote/transfer.h"
+#include "layers/remote/working_sets.h"
 #include "support/io.h"
 #include "support/parallel.h"
 
 #define PARALLEL_UPLOADS 4
 #define SNAPSHOT_OBJECTS 3
-#define DIGEST_TOPIC "digest" /* then a blank, and where it was pushed to */
+#define DIGEST_SUFFIX "digest" /* then a blank, and where it was pushed to */
 
 struct push {
 	struct network network;
@@ -21,7 +21,8 @@ struct push {
 	const struct manifest *manifest;
 	bool force;
 	id_list layers;
-	const struct manifest_entry **hinted; /* for each layer, a file that uses its working set */
+	const struct manifest_entry *
+		*set_users; /* for each layer, a file that uses its working set */
 	/* What a registry has under this ID, and under the tag that is about to move. */
 	struct inventory same, tagged;
 	signer_list signers; /* ours, and those found there */
@@ -33,7 +34,7 @@ struct push {
 static void push_destroy(struct push *push)
 {
 	free(push->layers.items);
-	free(push->hinted);
+	free(push->set_users);
 	free(push->signers.items);
 	inventory_free(&push->same);
 	inventory_free(&push->tagged);
@@ -49,45 +50,45 @@ static bool is_registry(const struct push *push)
 static int look_up(struct push *push, const char *tag, struct inventory *inventory,
 		   struct layerfs_error *err)
 {
-	struct patience patience = patience_fresh(&push->network.terms);
+	struct backoff backoff = backoff_start(&push->network.policy);
 	int ret;
 
 	do
 		ret = push->remote->ops->resolve(push->remote, tag, &push->manifest->id, inventory,
-						 &patience, err);
-	while (patience_retry(&patience, &ret, err));
+						 &backoff, err);
+	while (backoff_retry(&backoff, &ret, err));
 	if (ret < 0) {
 		inventory_free(inventory);
 		inventory->exhaustive = true;
 	}
-	return patience_has_ended(ret) ? ret : 0;
+	return backoff_gave_up(ret) ? ret : 0;
 }
 
 /* Returns 1 if the remote has a file of the layer, in any encoding, under @digest. */
 static int has_layer(struct push *push, const struct layerfs_id *id, struct digest digest,
 		     struct remote_object *object, struct layerfs_error *err)
 {
-	struct patience patience = patience_fresh(&push->network.terms);
+	struct backoff backoff = backoff_start(&push->network.policy);
 	int ret;
 
 	if (push->force || (is_registry(push) && !digest.text[0]))
 		return 0;
 	object->digest = digest;
 	do
-		ret = remote_find_layer(push->remote, object, id, &patience, err);
-	while (patience_retry(&patience, &ret, err));
-	return patience_has_ended(ret) ? ret : ret == 0;
+		ret = remote_find_layer(push->remote, object, id, &backoff, err);
+	while (backoff_retry(&backoff, &ret, err));
+	return backoff_gave_up(ret) ? ret : ret == 0;
 }
 
 /* The same, after the registry has been asked to take the layer from its repository @from. */
-static int has_or_borrows(struct push *push, const struct layerfs_id *id, struct digest digest,
-			  const char *from, struct remote_object *object, struct layerfs_error *err)
+static int has_or_mounts(struct push *push, const struct layerfs_id *id, struct digest digest,
+			 const char *from, struct remote_object *object, struct layerfs_error *err)
 {
-	struct patience patience = patience_fresh(&push->network.terms);
+	struct backoff backoff = backoff_start(&push->network.policy);
 	int ret = has_layer(push, id, digest, object, err);
 
 	if (ret == 0 && !push->force && digest.text[0] &&
-	    push->remote->ops->borrow(push->remote, from, &digest, &patience))
+	    push->remote->ops->mount_blob(push->remote, from, &digest, &backoff))
 		return has_layer(push, id, digest, object, err);
 	return ret;
 }
@@ -106,16 +107,16 @@ static int find_layer(struct push *push, const struct layerfs_id *id, struct rem
 	if (ret == 0 && is_registry(push))
 		origin_load(&push->network, id, &origin, NULL);
 	for (size_t i = 0; ret == 0 && i < origin.count; i++)
-		ret = has_or_borrows(push, id, origin.items[i].digest,
-				     origin.items[i].remote->location, object, err);
+		ret = has_or_mounts(push, id, origin.items[i].digest,
+				    origin.items[i].remote->location, object, err);
 	return ret;
 }
 
-static int open_layer_file(struct push *push, struct notebook *notebook, struct http_body *body,
+static int open_layer_file(struct push *push, struct sidecar_key *sidecar, struct http_body *body,
 			   struct layerfs_error *err)
 {
 	struct layerfs_store *store = push->network.store;
-	const struct layerfs_id *id = &notebook->layer;
+	const struct layerfs_id *id = &sidecar->layer;
 	uint8_t header[LAYER_HEADER_BYTES] = { 0 };
 	struct stat st;
 
@@ -133,15 +134,15 @@ static int open_layer_file(struct push *push, struct notebook *notebook, struct 
 		return body->fd == -ENOENT ? -EBADMSG : body->fd;
 	body->size = (uint64_t)st.st_size;
 	pread_full(body->fd, header, sizeof(header), 0);
-	notebook->encoding = digest_of(header, sizeof(header));
+	sidecar->encoding = digest_of(header, sizeof(header));
 	return 0;
 }
 
 static int upload_layer(struct push *push, const struct upload *upload, struct layerfs_error *err)
 {
-	const struct layerfs_id *id = &upload->notebook->layer;
+	const struct layerfs_id *id = &upload->sidecar->layer;
 	CLEANUP(freep) char *note = NULL;
-	struct patience patience;
+	struct backoff backoff;
 	struct blob *blob;
 	int ret = blob_open_fd(upload->body.fd, &blob, err);
 
@@ -150,14 +151,14 @@ static int upload_layer(struct push *push, const struct upload *upload, struct l
 	if (ret < 0)
 		return ret;
 	progress_expect(upload->body.progress, upload->body.size);
-	patience = patience_fresh(&push->network.terms);
-	ret = push->remote->ops->put(push->remote, upload, &patience, err);
+	backoff = backoff_start(&push->network.policy);
+	ret = push->remote->ops->put(push->remote, upload, &backoff, err);
 	if (ret < 0)
 		return error_context(err, ret, "layer %s", id_hex(id).text);
 	if (is_registry(push))
 		note = string_format("%s %s", upload->object->digest.text, push->remote->location);
 	if (note)
-		note_write(upload->notebook, DIGEST_TOPIC, note);
+		sidecar_write(upload->sidecar, DIGEST_SUFFIX, note);
 	push->layers_moved += ret != ALREADY_THERE;
 	push->bytes += ret != ALREADY_THERE ? upload->body.size : 0;
 	return 0;
@@ -168,9 +169,9 @@ static int push_layer(void *context, size_t index, struct layerfs_error *err)
 	struct push *push = context;
 	const struct layerfs_id *id = &push->layers.items[index];
 	struct remote_object *object = &push->sent.objects.items[index];
-	struct notebook notebook = { push->network.store, .layer = *id };
+	struct sidecar_key sidecar = { push->network.store, .layer = *id };
 	struct upload upload = {
-		object, { .fd = -1, .progress = notebook.store->progress }, &notebook, push->force
+		object, { .fd = -1, .progress = sidecar.store->progress }, &sidecar, push->force
 	};
 	CLEANUP(freep) char *note = NULL;
 	struct digest noted;
@@ -180,12 +181,12 @@ static int push_layer(void *context, size_t index, struct layerfs_error *err)
 	*object = remote_object(AREA_LAYERS, id_hex(id).text);
 	ret = find_layer(push, id, object, err);
 	if (ret == 0)
-		ret = open_layer_file(push, &notebook, &upload.body, err);
+		ret = open_layer_file(push, &sidecar, &upload.body, err);
 	if (ret == 0 && is_registry(push))
-		note = note_read(&notebook, DIGEST_TOPIC);
+		note = sidecar_read(&sidecar, DIGEST_SUFFIX);
 	from = note;
 	if (note && digest_parse(strsep(&from, " "), &noted))
-		ret = has_or_borrows(push, id, noted, from ?: "", object, err);
+		ret = has_or_mounts(push, id, noted, from ?: "", object, err);
 	if (ret == 0)
 		ret = upload_layer(push, &upload, err);
 	closep(&upload.body.fd);
@@ -196,8 +197,8 @@ static int put_body(struct push *push, struct remote_object *object, struct http
 		    struct layerfs_error *err)
 {
 	const struct upload upload = { object, body, .force = push->force };
-	struct patience patience = patience_fresh(&push->network.terms);
-	int ret = push->remote->ops->put(push->remote, &upload, &patience, err);
+	struct backoff backoff = backoff_start(&push->network.policy);
+	int ret = push->remote->ops->put(push->remote, &upload, &backoff, err);
 
 	return ret < 0 ? error_context(err, ret, "%s", object->path) : 0;
 }
@@ -211,39 +212,40 @@ static int keep_theirs(const struct push *push, enum store_area area,
 	return 0;
 }
 
-static int push_hint(void *context, size_t index, struct layerfs_error *err)
+static int push_working_set(void *context, size_t index, struct layerfs_error *err)
 {
 	struct push *push = context;
 	const struct layerfs_id *id = &push->layers.items[index];
 	struct remote_object *object = &push->sent.objects.items[push->layers.count + index];
-	const struct manifest_entry *file = push->hinted[index];
+	const struct manifest_entry *file = push->set_users[index];
 	CLEANUP(closep) int fd = file ? working_set_open_sendable(push->network.store, file) : -1;
 	struct stat st;
 
-	if (fd < 0 || fstat(fd, &st) < 0 || (uint64_t)st.st_size > MAX_HINT_BYTES)
+	if (fd < 0 || fstat(fd, &st) < 0 || (uint64_t)st.st_size > MAX_SENT_WORKING_SET_BYTES)
 		return keep_theirs(push, AREA_WORKING_SETS, id, object);
 	*object = remote_object(AREA_WORKING_SETS, id_hex(id).text);
 	if (!is_registry(push) && !push->force &&
-	    hint_is_same(push->remote, object, fd, (uint64_t)st.st_size, &push->network.terms))
+	    working_sets_match(push->remote, object, fd, (uint64_t)st.st_size,
+			       &push->network.policy))
 		return 0;
 	return put_body(push, object, (struct http_body){ .fd = fd, .size = (uint64_t)st.st_size },
 			err);
 }
 
-static int push_hints(struct push *push, struct layerfs_error *err)
+static int push_working_sets(struct push *push, struct layerfs_error *err)
 {
-	push->hinted = calloc(push->layers.count + 1, sizeof(const struct manifest_entry *));
-	if (!push->hinted)
+	push->set_users = calloc(push->layers.count + 1, sizeof(const struct manifest_entry *));
+	if (!push->set_users)
 		return error_no_memory(err);
 	for (size_t i = 0; i < push->manifest->entry_count; i++) {
 		const struct manifest_entry *file = &push->manifest->entries[i];
 		const struct layerfs_id *owner = working_set_owner(push->network.store, file);
 
 		if (owner)
-			push->hinted[id_list_find(&push->layers, owner) - push->layers.items] =
+			push->set_users[id_list_find(&push->layers, owner) - push->layers.items] =
 				file;
 	}
-	return parallel_for(push->layers.count, PARALLEL_UPLOADS, push_hint, push, err);
+	return parallel_for(push->layers.count, PARALLEL_UPLOADS, push_working_set, push, err);
 }
 
 static int push_images(struct push *push, struct remote_object *object, struct layerfs_error *err)
@@ -267,7 +269,7 @@ static int send_objects(struct push *push, struct layerfs_error *err)
 	int ret = parallel_for(push->layers.count, PARALLEL_UPLOADS, push_layer, push, err);
 
 	if (ret == 0)
-		ret = push_hints(push, err);
+		ret = push_working_sets(push, err);
 	if (ret == 0)
 		ret = push_images(push, last++, err);
 	if (ret < 0)
@@ -282,7 +284,7 @@ static int add_their_signers(struct push *push, const struct inventory *inventor
 			     struct layerfs_error *err)
 {
 	const struct layerfs_id *id = &push->manifest->id;
-	struct patience patience = patience_fresh(&push->network.terms);
+	struct backoff backoff = backoff_start(&push->network.policy);
 	CLEANUP(array_freep) byte_list record = { 0 };
 	struct remote_object object;
 	int ret;
@@ -291,9 +293,9 @@ static int add_their_signers(struct push *push, const struct inventory *inventor
 		return 0;
 	do
 		ret = remote_get_optional(push->remote, &object, MAX_SIGNATURE_RECORD_BYTES,
-					  &record, &patience, err);
-	while (patience_retry(&patience, &ret, err));
-	if (!patience_has_ended(ret))
+					  &record, &backoff, err);
+	while (backoff_retry(&backoff, &ret, err));
+	if (!backoff_gave_up(ret))
 		ret = signers_parse(&push->signers, record.items, record.count, id, err);
 	return MIN(ret, 0);
 }
@@ -305,7 +307,7 @@ static int gather_signers(struct push *push, struct layerfs_error *err)
 		return 0;
 	return add_their_signers(push, &push->same, err)
 		       ?: signatures_collect(push->remote, &push->manifest->id, NULL,
-					     &push->signers, &push->network.terms, err);
+					     &push->signers, &push->network.policy, err);
 }
 
 static int push_signatures(struct push *push, struct layerfs_error *err)
@@ -324,8 +326,8 @@ static int push_signatures(struct push *push, struct layerfs_error *err)
 
 static int commit(struct push *push, const char *tag, struct layerfs_error *err)
 {
-	struct patience patience = patience_fresh(&push->network.terms);
-	int ret = push->remote->ops->commit(push->remote, &push->sent, tag, &patience, err);
+	struct backoff backoff = backoff_start(&push->network.policy);
+	int ret = push->remote->ops->commit(push->remote, &push->sent, tag, &backoff, err);
 
 	if (ret == TAG_UNCHANGED)
 		network_log(
@@ -346,8 +348,7 @@ static int commit_with_signatures(struct push *push, const char *tag, struct lay
 	int ret = signers_load(&push->signers, push->network.store, id, err);
 
 	if (ret >= 0)
-		ret = signatures_deposit(push->remote, id, &push->signers, &push->network.terms,
-					 err);
+		ret = signatures_put(push->remote, id, &push->signers, &push->network.policy, err);
 	if (ret == 0 && is_registry(push) && *tag)
 		ret = add_their_signers(push, &push->tagged, err);
 	if (ret == 0)
@@ -370,7 +371,7 @@ static int send_all(struct push *push, const char *tag, struct layerfs_error *er
 	const struct manifest *manifest = push->manifest;
 	struct remote *remote = push->remote;
 	size_t count = 2 * push->layers.count + SNAPSHOT_OBJECTS;
-	struct patience patience = patience_fresh(&push->network.terms);
+	struct backoff backoff = backoff_start(&push->network.policy);
 	int ret;
 
 	if (array_reserve(&push->sent.objects, count) < 0)
@@ -378,7 +379,7 @@ static int send_all(struct push *push, const char *tag, struct layerfs_error *er
 	push->sent.objects.count = count;
 	push->sent.snapshot = manifest->id;
 
-	ret = remote->ops->begin_push(remote, manifest, &patience, err);
+	ret = remote->ops->begin_push(remote, manifest, &backoff, err);
 	if (ret == 0 && is_registry(push))
 		ret = look_up(push, "", &push->same, err);
 	if (ret == 0 && is_registry(push) && *tag)

@@ -8,11 +8,10 @@
 #include "layers/records/signature.h"
 #include "layers/remote/backends/remote.h"
 
-/* Both do nothing on a remote without such names, and retry on these @terms. */
-int signatures_deposit(struct remote *remote, const struct layerfs_id *id,
-		       const signer_list *signers, const struct patience *terms,
-		       struct layerfs_error *err);
+/* Both do nothing on a remote without such names, and retry by @policy. */
+int signatures_put(struct remote *remote, const struct layerfs_id *id, const signer_list *signers,
+		   const struct backoff *policy, struct layerfs_error *err);
 /* Adds those that the remote lists and, since some list nothing, those by @trust (may be NULL). */
 int signatures_collect(struct remote *remote, const struct layerfs_id *id,
 		       const struct trust *trust, signer_list *signers,
-		       const struct patience *terms, struct layerfs_error *err);
+		       const struct backoff *policy, struct layerfs_error *err);

@@ -47,15 +47,14 @@ static const char letters_list[] =
 static const char letters[] = "abcdefgh";
 
 static int get_list(struct remote *remote, const struct remote_object *object, size_t limit,
-		    byte_list *bytes, struct patience *patience, struct layerfs_error *err)
+		    byte_list *bytes, struct backoff *backoff, struct layerfs_error *err)
 {
 	*bytes = (byte_list){ strdup(letters_list), .count = strlen(letters_list) };
 	return 0;
 }
 
 static int read_letters(struct remote *remote, const struct remote_object *object,
-			struct range_read *read, struct patience *patience,
-			struct layerfs_error *err)
+			struct range_read *read, struct backoff *backoff, struct layerfs_error *err)
 {
 	const char *text = object->digest.text + strlen("t:");
 	int ret = range_read_check_size(read, strlen(text), err);

@@ -175,7 +175,7 @@ static int supervise(const struct helper *helper, char **answer, struct layerfs_
 	uint64_t began_ns = now_ns(), later_at = SHORT_RUN_SECONDS;
 	int ret = run_start(helper, &first, err);
 
-	for (; ret == 0; ret = ret ?: patience_check(&helper->renewal->patience, 0, err)) {
+	for (; ret == 0; ret = ret ?: backoff_check(&helper->renewal->backoff, 0, err)) {
 		uint64_t seconds =
 			helper->has_terminal ? 0 : (now_ns() - began_ns) / NS_PER_MS / 1000;
 
@@ -204,7 +204,7 @@ int credential_helper_run(struct renewal *renewal, char *const *argv, const char
 			  char **answer, struct layerfs_error *err)
 {
 	CLEANUP(closep)
-	int terminal = renewal->patience.stubborn ? -1 : open("/dev/tty", O_RDONLY | O_CLOEXEC);
+	int terminal = renewal->backoff.is_hard ? -1 : open("/dev/tty", O_RDONLY | O_CLOEXEC);
 	const struct helper helper = { renewal, argv, input, terminal >= 0 };
 	int ret;
 

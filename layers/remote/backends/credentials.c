@@ -122,7 +122,7 @@ static void end_renewal(struct credential_cache *cache, struct credentials *fres
 	}
 	cache->result = result;
 	cache->failure = *err;
-	cache->not_before_ns = cache->renewal.patience.not_before_ns;
+	cache->not_before_ns = cache->renewal.backoff.not_before_ns;
 	cache->ended_ns = now;
 	cache->is_renewing = false;
 	pthread_cond_broadcast(&cache->ended);
@@ -137,7 +137,7 @@ static void *renew(void *argument)
 
 	while (ret == 0 && now_ns() < cache->starts_ns) {
 		pause_ns(POLL_NS);
-		ret = patience_check(&cache->renewal.patience, 0, &err);
+		ret = backoff_check(&cache->renewal.backoff, 0, &err);
 	}
 	if (ret == 0)
 		ret = cache->obtain(&cache->renewal, fresh, &err);
@@ -147,13 +147,13 @@ static void *renew(void *argument)
 }
 
 /* Unless one is under way. This and the next two are called with the lock held. */
-static int start_renewal(struct credential_cache *cache, const struct patience *patience,
+static int start_renewal(struct credential_cache *cache, const struct backoff *backoff,
 			 bool was_refused, struct layerfs_error *err)
 {
-	const struct patience terms = { .stubborn = patience->stubborn,
+	const struct backoff policy = { .is_hard = backoff->is_hard,
 					.stops[STOP_OWNER] = &cache->closing,
-					.traffic = patience->traffic,
-					.failed_ns = patience->failed_ns };
+					.traffic = backoff->traffic,
+					.failed_ns = backoff->failed_ns };
 	uint64_t now = now_ns();
 	unsigned fruitless;
 	int ret;
@@ -167,7 +167,7 @@ static int start_renewal(struct credential_cache *cache, const struct patience *
 		cache->starts_ns += FIRST_GAP_NS
 				    << MIN(fruitless - PROMPT_RENEWALS, MAX_GAP_DOUBLINGS);
 	cache->starts_ns = MAX(cache->starts_ns, now);
-	cache->renewal.patience = patience_fresh(&terms);
+	cache->renewal.backoff = backoff_start(&policy);
 	cache->renewal.was_refused = was_refused;
 	strcpy(cache->awaited, "the source of the credentials");
 	ret = thread_start(&cache->thread, renew, cache);
@@ -177,16 +177,16 @@ static int start_renewal(struct credential_cache *cache, const struct patience *
 }
 
 /* Until the renewal ends. REMOTE_AWAY once that has stalled, counted from @since_ns. */
-static int await_renewal(struct credential_cache *cache, const struct patience *patience,
+static int await_renewal(struct credential_cache *cache, const struct backoff *backoff,
 			 uint64_t since_ns, struct layerfs_error *err)
 {
-	uint64_t until = MAX(since_ns, cache->starts_ns) + patience_stall_ms(patience) * NS_PER_MS;
+	uint64_t until = MAX(since_ns, cache->starts_ns) + backoff_stall_ms(backoff) * NS_PER_MS;
 
 	for (uint64_t last_end = cache->ended_ns; cache->ended_ns == last_end;) {
 		uint64_t now = now_ns(), next = now + POLL_NS;
 		const struct timespec wake = { (time_t)(next / 1000000000),
 					       (long)(next % 1000000000) };
-		int ret = patience_check(patience, 0, err);
+		int ret = backoff_check(backoff, 0, err);
 
 		if (ret < 0)
 			return error_context(err, ret, "waiting for %s", cache->awaited);
@@ -198,20 +198,20 @@ static int await_renewal(struct credential_cache *cache, const struct patience *
 	return 0;
 }
 
-static int renew_now(struct credential_cache *cache, struct patience *patience,
+static int renew_now(struct credential_cache *cache, struct backoff *backoff,
 		     struct layerfs_error *err)
 {
-	int ret = start_renewal(cache, patience, cache->current, err)
-			  ?: await_renewal(cache, patience, now_ns(), err);
+	int ret = start_renewal(cache, backoff, cache->current, err)
+			  ?: await_renewal(cache, backoff, now_ns(), err);
 
 	if (ret < 0)
 		return ret;
 	if (cache->result < 0) {
-		patience->not_before_ns = MAX(patience->not_before_ns, cache->not_before_ns);
+		backoff->not_before_ns = MAX(backoff->not_before_ns, cache->not_before_ns);
 		return error_set(err, cache->result, "%s", cache->failure.message);
 	}
-	if (cache->ended_ns > cache->starts_ns + patience_stall_ms(patience) * NS_PER_MS)
-		patience_excuse(patience, cache->ended_ns - cache->starts_ns);
+	if (cache->ended_ns > cache->starts_ns + backoff_stall_ms(backoff) * NS_PER_MS)
+		backoff_extend(backoff, cache->ended_ns - cache->starts_ns);
 	return 0;
 }
 
@@ -221,21 +221,21 @@ static struct credentials *hold(struct credentials *credentials)
 	return credentials;
 }
 
-int credentials_get(struct credential_cache *cache, struct patience *patience,
+int credentials_get(struct credential_cache *cache, struct backoff *backoff,
 		    struct credentials **credentials, struct layerfs_error *err)
 {
 	LOCK_SCOPE(&cache->lock);
 	uint64_t now = now_ns();
 	/* Servers say many things of credentials that have expired, 404 and 500 among them. */
-	bool suspect = patience->failed_ns > cache->ended_ns && now - cache->ended_ns > RECENT_NS;
+	bool suspect = backoff->failed_ns > cache->ended_ns && now - cache->ended_ns > RECENT_NS;
 	int ret = 0;
 
 	if (!cache->current)
-		ret = renew_now(cache, patience, err);
+		ret = renew_now(cache, backoff, err);
 	else if ((suspect || now > cache->due_ns) &&
-		 start_renewal(cache, patience, false, NULL) == 0 &&
+		 start_renewal(cache, backoff, false, NULL) == 0 &&
 		 (suspect || now > cache->expires_ns))
-		await_renewal(cache, patience, 0, NULL);
+		await_renewal(cache, backoff, 0, NULL);
 	if (ret == 0)
 		*credentials = hold(cache->current);
 	return ret;
@@ -248,7 +248,7 @@ static bool are_equal(const struct credentials *a, const struct credentials *b)
 	       strcmp(a->secret_key ?: "", b->secret_key ?: "") == 0;
 }
 
-int credentials_replace(struct credential_cache *cache, struct patience *patience,
+int credentials_replace(struct credential_cache *cache, struct backoff *backoff,
 			struct credentials **credentials, struct layerfs_error *err)
 {
 	LOCK_SCOPE(&cache->lock);
@@ -256,9 +256,9 @@ int credentials_replace(struct credential_cache *cache, struct patience *patienc
 
 	/* One that began for another reason knows nothing of the refusal, but may be enough. */
 	if (cache->is_renewing && !cache->renewal.was_refused)
-		ret = await_renewal(cache, patience, now_ns(), err);
+		ret = await_renewal(cache, backoff, now_ns(), err);
 	if (ret == 0 && are_equal(cache->current, *credentials))
-		ret = renew_now(cache, patience, err);
+		ret = renew_now(cache, backoff, err);
 	if (ret < 0)
 		return ret;
 	ret = are_equal(cache->current, *credentials) ? CREDENTIALS_UNCHANGED : 0;

@@ -26,8 +26,8 @@ struct credential_cache;
 struct renewal {
 	struct credential_cache *cache;
 	struct remote *remote;
-	struct patience patience; /* without a timeout */
-	bool was_refused;	  /* or else the old ones are only due, or there are none */
+	struct backoff backoff; /* without a timeout */
+	bool was_refused;	/* or else the old ones are only due, or there are none */
 };
 
 /* Names what it waits for now, for the messages of those who wait for it. */
@@ -47,10 +47,10 @@ void credential_cache_free(struct credential_cache *cache);
 #define CREDENTIALS_UNCHANGED 1
 
 /* Renews them ahead of their end, and after any failure, but goes on with the old if it must. */
-int credentials_get(struct credential_cache *cache, struct patience *patience,
+int credentials_get(struct credential_cache *cache, struct backoff *backoff,
 		    struct credentials **credentials, struct layerfs_error *err);
 /* Replaces the refused *@credentials by newer ones. REMOTE_AWAY while those are slow to come. */
-int credentials_replace(struct credential_cache *cache, struct patience *patience,
+int credentials_replace(struct credential_cache *cache, struct backoff *backoff,
 			struct credentials **credentials, struct layerfs_error *err);
 /* A request was not refused. Without this, renewals come ever more slowly. */
 void credentials_accepted(struct credential_cache *cache);

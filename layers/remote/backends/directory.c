@@ -2,7 +2,7 @@
 #include <fcntl.h>
 
 #include "layers/records/signature.h"
-#include "layers/remote/backends/layout.h"
+#include "layers/remote/backends/store_layout.h"
 #include "layers/remote/http/url.h"
 #include "layers/store/lease.h"
 #include "layers/store/staging.h"
@@ -71,21 +71,21 @@ static int open_object(const struct remote *remote, const struct remote_object *
 }
 
 static int directory_get(struct remote *remote, const struct remote_object *object, size_t limit,
-			 byte_list *bytes, struct patience *patience, struct layerfs_error *err)
+			 byte_list *bytes, struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(closep) int fd = open_object(remote, object, NULL, err);
 	int ret;
 
 	if (fd < 0)
 		return fd;
-	patience->traffic->requests++;
+	backoff->traffic->requests++;
 	ret = read_to_end(fd, limit, &bytes->items, &bytes->count);
 	bytes->capacity = bytes->count;
 	return ret < 0 ? error_cause(err, ret, "cannot read %s", object->path) : 0;
 }
 
 static int read_range(int fd, struct section range, uint8_t *buf, const struct range_read *read,
-		      struct patience *patience, struct layerfs_error *err)
+		      struct backoff *backoff, struct layerfs_error *err)
 {
 	for (uint64_t done = 0; done < range.size; done += COPY_BYTES) {
 		size_t len = (size_t)MIN(COPY_BYTES, range.size - done);
@@ -93,8 +93,8 @@ static int read_range(int fd, struct section range, uint8_t *buf, const struct r
 
 		if (ret < 0)
 			return error_cause(err, ret, "cannot read");
-		patience->since_ns = now_ns();
-		ret = patience_check(patience, 0, err);
+		backoff->since_ns = now_ns();
+		ret = backoff_check(backoff, 0, err);
 		if (ret == 0)
 			ret = read->take(read->context, range.offset + done, buf, len, err);
 		if (ret < 0)
@@ -104,7 +104,7 @@ static int read_range(int fd, struct section range, uint8_t *buf, const struct r
 }
 
 static int directory_read(struct remote *remote, const struct remote_object *object,
-			  struct range_read *read, struct patience *patience,
+			  struct range_read *read, struct backoff *backoff,
 			  struct layerfs_error *err)
 {
 	CLEANUP(freep) uint8_t *buf = malloc(COPY_BYTES);
@@ -117,21 +117,21 @@ static int directory_read(struct remote *remote, const struct remote_object *obj
 		return fd;
 	if (!buf)
 		return error_no_memory(err);
-	patience->traffic->requests++;
+	backoff->traffic->requests++;
 	ret = range_read_check_size(read, (uint64_t)st.st_size, err);
 	for (size_t i = 0; ret == 0 && i < read->count; i++)
-		ret = read_range(fd, read->ranges[i], buf, read, patience, err);
+		ret = read_range(fd, read->ranges[i], buf, read, backoff, err);
 	return ret;
 }
 
 /* The leases keep that store's gc from what the push has put, or has found there. */
 static int directory_begin_push(struct remote *remote, const struct manifest *manifest,
-				struct patience *patience, struct layerfs_error *err)
+				struct backoff *backoff, struct layerfs_error *err)
 {
 	struct directory *directory = CONTAINER_OF(remote, struct directory, remote);
 	int ret = layerfs_store_open(remote->location, &directory->store, err);
 
-	(void)patience;
+	(void)backoff;
 	if (ret < 0)
 		return ret;
 	directory->leases = lease_holder_open(directory->store, err);
@@ -189,14 +189,14 @@ static int add_signatures(struct layerfs_store *store, const struct upload *uplo
 }
 
 static int directory_put(struct remote *remote, const struct upload *upload,
-			 struct patience *patience, struct layerfs_error *err)
+			 struct backoff *backoff, struct layerfs_error *err)
 {
 	struct directory *directory = CONTAINER_OF(remote, struct directory, remote);
 	CLEANUP(staging_freep) struct staging *staging = NULL;
 	CLEANUP(staged_file_close) struct staged_file file = { .fd = -1 };
 	int ret;
 
-	(void)patience;
+	(void)backoff;
 	if (area_of(upload->object) == AREA_SIGNATURES)
 		return add_signatures(directory->store, upload, err);
 	ret = staging_begin(directory->store, &staging, err);
@@ -213,7 +213,7 @@ static int directory_put(struct remote *remote, const struct upload *upload,
 }
 
 /* What the tag names now may have got there by an import, and so lack the tag of its ID. */
-static int keep_displaced(struct directory *directory, const char *tag, struct patience *patience,
+static int keep_displaced(struct directory *directory, const char *tag, struct backoff *backoff,
 			  struct layerfs_error *err)
 {
 	struct layerfs_id id;
@@ -224,27 +224,27 @@ static int keep_displaced(struct directory *directory, const char *tag, struct p
 	ret = lease_take(directory->leases, &id, err);
 	if (ret < 0 || !store_has(directory->store, AREA_SNAPSHOTS, &id))
 		return ret;
-	return layout_put_tag(&directory->remote, tag_of_id(&id).text, &id, patience, err);
+	return store_layout_put_tag(&directory->remote, tag_of_id(&id).text, &id, backoff, err);
 }
 
 /* A layer that was found there may be from a push that died between its rename and its sync. */
 static int directory_commit(struct remote *remote, const struct inventory *inventory,
-			    const char *tag, struct patience *patience, struct layerfs_error *err)
+			    const char *tag, struct backoff *backoff, struct layerfs_error *err)
 {
 	struct directory *directory = CONTAINER_OF(remote, struct directory, remote);
 	int ret = store_sync(directory->store, AREA_LAYERS, err);
 
 	if (ret == 0)
-		ret = keep_displaced(directory, tag, patience, err);
-	return ret < 0 ? ret : layout_commit(remote, inventory, tag, patience, err);
+		ret = keep_displaced(directory, tag, backoff, err);
+	return ret < 0 ? ret : store_layout_commit(remote, inventory, tag, backoff, err);
 }
 
 const struct remote_ops directory_ops = {
 	.size = sizeof(struct directory),
 	.open = directory_open,
 	.close = directory_close,
-	.resolve = layout_resolve,
-	.ping = layout_ping,
+	.resolve = store_layout_resolve,
+	.ping = store_layout_ping,
 	.get = directory_get,
 	.read = directory_read,
 	.begin_push = directory_begin_push,

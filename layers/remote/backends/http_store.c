@@ -1,5 +1,5 @@
 /* The back end for a store's directory behind any web server. Read-only. */
-#include "layers/remote/backends/layout.h"
+#include "layers/remote/backends/store_layout.h"
 #include "layers/remote/http/url.h"
 
 static int http_store_open(struct remote *remote, struct layerfs_error *err)
@@ -9,7 +9,7 @@ static int http_store_open(struct remote *remote, struct layerfs_error *err)
 
 static int http_store_request(struct remote *remote, const struct remote_object *object,
 			      struct http_request *request, struct http_response *response,
-			      struct patience *patience, struct layerfs_error *err)
+			      struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *url = string_format("%s/%s", remote->location, object->path);
 	struct http_request addressed = *request;
@@ -18,16 +18,16 @@ static int http_store_request(struct remote *remote, const struct remote_object 
 	/* Tags move, so a cache on the way must ask again. */
 	if (string_starts(object->path, store_area_name(AREA_TAGS)))
 		addressed.headers[0] = "Cache-Control: no-cache";
-	return http_send(remote->http, &addressed, response, patience, err);
+	return http_send(remote->http, &addressed, response, backoff, err);
 }
 
 const struct remote_ops http_store_ops = {
 	.size = sizeof(struct remote),
 	.open = http_store_open,
-	.resolve = layout_resolve,
-	.ping = layout_ping,
+	.resolve = store_layout_resolve,
+	.ping = store_layout_ping,
 	.get = web_get,
 	.read = web_read,
-	.get_signature = layout_get_signature,
+	.get_signature = store_layout_get_signature,
 	.request = http_store_request,
 };

@@ -42,7 +42,7 @@ static void oci_close(struct remote *remote)
 }
 
 int oci_get_manifest(struct remote *remote, const char *reference, struct http_response *response,
-		     struct patience *patience, struct layerfs_error *err)
+		     struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *path = string_format("manifests/%s", reference);
 	/* The last type is accepted so that an image is told from a missing tag. */
@@ -52,7 +52,7 @@ int oci_get_manifest(struct remote *remote, const char *reference, struct http_r
 			     ", application/vnd.docker.distribution.manifest.v2+json" },
 		.limit = MAX_ARTIFACT_BYTES,
 	};
-	int ret = oci_send(oci_of(remote), &request, response, patience, err);
+	int ret = oci_send(oci_of(remote), &request, response, backoff, err);
 
 	if (ret == 0)
 		ret = http_check(response, err);
@@ -64,23 +64,23 @@ int oci_get_manifest(struct remote *remote, const char *reference, struct http_r
 }
 
 static int read_artifact(struct oci *oci, const char *reference, const struct layerfs_id *pin,
-			 struct inventory *inventory, struct patience *patience,
+			 struct inventory *inventory, struct backoff *backoff,
 			 struct layerfs_error *err)
 {
 	const struct artifact_query query = { &oci->remote, oci_get_manifest, reference,
 					      .pin = pin };
 
-	return artifact_find(&query, inventory, patience, err);
+	return artifact_find(&query, inventory, backoff, err);
 }
 
 /* Reads the page at *@url, and replaces that with the address of the next, or with NULL. */
-static int read_tag_page(struct oci *oci, char **url, json_t **page, struct patience *patience,
+static int read_tag_page(struct oci *oci, char **url, json_t **page, struct backoff *backoff,
 			 struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	CLEANUP(freep) char *own = TAKE_PTR(*url);
 	const struct http_request request = { .url = own, .limit = MAX_TAG_LIST_BYTES };
-	int ret = oci_send(oci, &request, &response, patience, err);
+	int ret = oci_send(oci, &request, &response, backoff, err);
 	const char *links = response.fields[HTTP_LINK] ?: "";
 	char next[MAX_LINK_BYTES];
 
@@ -104,7 +104,7 @@ static int read_tag_page(struct oci *oci, char **url, json_t **page, struct pati
 
 int oci_each_tag(struct oci *oci,
 		 int (*visit)(void *context, const char *tag, struct layerfs_error *err),
-		 void *context, struct patience *patience, struct layerfs_error *err)
+		 void *context, struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *url = strdup("tags/list");
 	int ret = url ? 0 : error_no_memory(err);
@@ -113,7 +113,7 @@ int oci_each_tag(struct oci *oci,
 		json_auto_t *page = NULL;
 		const json_t *tags;
 
-		ret = read_tag_page(oci, &url, &page, patience, err);
+		ret = read_tag_page(oci, &url, &page, backoff, err);
 		tags = json_object_get(page, "tags");
 		for (size_t i = 0; ret == 0 && i < json_array_size(tags); i++)
 			ret = visit(context, json_string_value(json_array_get(tags, i)) ?: "", err);
@@ -125,18 +125,18 @@ struct search {
 	struct oci *oci;
 	struct snapshot_visitor visitor;
 	struct inventory *inventory; /* of the snapshot that was visited last */
-	struct patience *patience;
+	struct backoff *backoff;
 	const struct layerfs_id *pin; /* if set, the tag of its ID has been tried */
 	size_t tags_tried;
 };
 
 static int try_tag(const struct search *search, const char *tag, struct layerfs_error *err)
 {
-	int ret = read_artifact(search->oci, tag, search->pin, search->inventory, search->patience,
+	int ret = read_artifact(search->oci, tag, search->pin, search->inventory, search->backoff,
 				err);
 
 	if (ret < 0)
-		return ret == REMOTE_AWAY || patience_has_ended(ret) ? ret : -ENOENT;
+		return ret == REMOTE_AWAY || backoff_gave_up(ret) ? ret : -ENOENT;
 	return search->visitor.visit(search->visitor.context, search->inventory, err);
 }
 
@@ -158,7 +158,7 @@ static int try_listed_tag(void *context, const char *tag, struct layerfs_error *
 
 static int search_tags(struct search *search, struct layerfs_error *err)
 {
-	int ret = oci_each_tag(search->oci, try_listed_tag, search, search->patience, err);
+	int ret = oci_each_tag(search->oci, try_listed_tag, search, search->backoff, err);
 
 	if (ret == 0 || ret == -ENOENT)
 		return error_set(err, -ENOENT, "there is no such snapshot");
@@ -166,10 +166,10 @@ static int search_tags(struct search *search, struct layerfs_error *err)
 }
 
 static int oci_search(struct remote *remote, const id_list *likely, struct snapshot_visitor visitor,
-		      struct patience *patience, struct layerfs_error *err)
+		      struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(inventory_free) struct inventory inventory = { 0 };
-	struct search search = { oci_of(remote), visitor, &inventory, .patience = patience };
+	struct search search = { oci_of(remote), visitor, &inventory, .backoff = backoff };
 	int ret = -ENOENT;
 
 	for (size_t i = 0; ret == -ENOENT && i < likely->count; i++)
@@ -184,13 +184,13 @@ static int has_id(void *id, const struct inventory *inventory, struct layerfs_er
 }
 
 static int oci_resolve(struct remote *remote, const char *tag, const struct layerfs_id *pin,
-		       struct inventory *inventory, struct patience *patience,
+		       struct inventory *inventory, struct backoff *backoff,
 		       struct layerfs_error *err)
 {
 	struct oci *oci = oci_of(remote);
-	struct search search = { oci, { has_id, (void *)pin }, inventory, patience, .pin = pin };
+	struct search search = { oci, { has_id, (void *)pin }, inventory, backoff, .pin = pin };
 	int ret =
-		read_artifact(oci, *tag ? tag : tag_of_id(pin).text, pin, inventory, patience, err);
+		read_artifact(oci, *tag ? tag : tag_of_id(pin).text, pin, inventory, backoff, err);
 
 	/* Another tool may have copied the artifact under its own tag alone. */
 	if (ret == -ENOENT && !*tag && !oci->pushing)
@@ -235,7 +235,7 @@ static void oci_forget(struct remote *remote)
 
 static int oci_request(struct remote *remote, const struct remote_object *object,
 		       struct http_request *request, struct http_response *response,
-		       struct patience *patience, struct layerfs_error *err)
+		       struct backoff *backoff, struct layerfs_error *err)
 {
 	struct oci *oci = oci_of(remote);
 	CLEANUP(freep) char *link = find_link(oci, &object->digest);
@@ -245,33 +245,33 @@ static int oci_request(struct remote *remote, const struct remote_object *object
 
 	if (link) {
 		addressed.url = link;
-		ret = oci_send(oci, &addressed, response, patience, err);
+		ret = oci_send(oci, &addressed, response, backoff, err);
 		if (ret < 0 || response->status >= 300)
 			set_link(oci, &object->digest, NULL);
 		if (ret < 0 || response->status < 300)
 			return ret;
 	}
 	addressed.url = path;
-	ret = oci_send(oci, &addressed, response, patience, err);
+	ret = oci_send(oci, &addressed, response, backoff, err);
 	if (ret == 0 && response->redirected && response->status == 206)
 		set_link(oci, &object->digest, response->url);
 	return ret;
 }
 
 static int oci_read(struct remote *remote, const struct remote_object *object,
-		    struct range_read *read, struct patience *patience, struct layerfs_error *err)
+		    struct range_read *read, struct backoff *backoff, struct layerfs_error *err)
 {
-	return parts_read(oci_blob_reader(remote), object, read, patience, err);
+	return parts_read(oci_blob_reader(remote), object, read, backoff, err);
 }
 
 static int oci_check_parts(struct remote *remote, const struct remote_object *object,
-			   struct patience *patience, struct layerfs_error *err)
+			   struct backoff *backoff, struct layerfs_error *err)
 {
-	return parts_check(oci_blob_reader(remote), object, patience, err);
+	return parts_check(oci_blob_reader(remote), object, backoff, err);
 }
 
 static int oci_begin_push(struct remote *remote, const struct manifest *manifest,
-			  struct patience *patience, struct layerfs_error *err)
+			  struct backoff *backoff, struct layerfs_error *err)
 {
 	struct remote_object config = { .path = "config" };
 	const struct upload upload = { &config, .body = { ARTIFACT_CONFIG,
@@ -281,7 +281,7 @@ static int oci_begin_push(struct remote *remote, const struct manifest *manifest
 	(void)manifest;
 	oci_of(remote)->pushing = true;
 	ret = oci_choose_part_size(oci_of(remote), err)
-		      ?: oci_put_blob(remote, &upload, patience, err);
+		      ?: oci_put_blob(remote, &upload, backoff, err);
 	return MIN(ret, 0);
 }
 
@@ -299,7 +299,7 @@ const struct remote_ops oci_ops = {
 	.request = oci_request,
 	.begin_push = oci_begin_push,
 	.put = oci_put,
-	.borrow = oci_borrow,
+	.mount_blob = oci_mount,
 	.commit = oci_commit,
 	.put_signature = oci_put_signature,
 	.get_signature = oci_get_signature,

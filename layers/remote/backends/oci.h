@@ -41,12 +41,12 @@ static inline struct oci *oci_of(struct remote *remote)
  * repository, like "tags/list".
  */
 int oci_send(struct oci *oci, const struct http_request *request, struct http_response *response,
-	     struct patience *patience, struct layerfs_error *err);
+	     struct backoff *backoff, struct layerfs_error *err);
 
 /* "https://HOST/v2/" or "http://HOST/v2/", once a request has been answered. */
 const char *oci_root(const struct oci *oci);
 
-int oci_ping(struct remote *remote, struct patience *patience, struct layerfs_error *err);
+int oci_ping(struct remote *remote, struct backoff *backoff, struct layerfs_error *err);
 
 /* Keeps what oci_log_in() must know of it. */
 void oci_note_refusal(struct oci *oci, const struct http_response *response);
@@ -65,38 +65,38 @@ char *oci_session_unpack(const char *note, const char *location, const struct di
 
 /* By tag or by digest, in one try. */
 int oci_get_manifest(struct remote *remote, const char *reference, struct http_response *response,
-		     struct patience *patience, struct layerfs_error *err);
+		     struct backoff *backoff, struct layerfs_error *err);
 /* Calls @visit until it returns other than 0, in one try. A refusal to list is an empty list. */
 int oci_each_tag(struct oci *oci,
 		 int (*visit)(void *context, const char *tag, struct layerfs_error *err),
-		 void *context, struct patience *patience, struct layerfs_error *err);
+		 void *context, struct backoff *backoff, struct layerfs_error *err);
 /* Succeeds also if an immutable @tag has this manifest already. -EEXIST if it has another. */
-int oci_put_tag(struct oci *oci, const char *tag, const char *text, const struct patience *terms,
+int oci_put_tag(struct oci *oci, const char *tag, const char *text, const struct backoff *policy,
 		struct layerfs_error *err);
 
 #define BLOB_TOO_LARGE (-EMSGSIZE)
 
-/* put() and borrow(), for one blob. */
-int oci_put_blob(struct remote *remote, const struct upload *upload, struct patience *patience,
+/* put() and mount_blob(), for one blob. */
+int oci_put_blob(struct remote *remote, const struct upload *upload, struct backoff *backoff,
 		 struct layerfs_error *err);
 bool oci_mount_blob(struct remote *remote, const char *from, const struct digest *digest,
-		    struct patience *patience);
+		    struct backoff *backoff);
 
 int oci_choose_part_size(struct oci *oci, struct layerfs_error *err);
 struct blob_reader oci_blob_reader(struct remote *remote);
 
 /* Those of its remote_ops that have files of their own. */
-bool oci_borrow(struct remote *remote, const char *from, const struct digest *digest,
-		struct patience *patience);
-int oci_put(struct remote *remote, const struct upload *upload, struct patience *patience,
+bool oci_mount(struct remote *remote, const char *from, const struct digest *digest,
+	       struct backoff *backoff);
+int oci_put(struct remote *remote, const struct upload *upload, struct backoff *backoff,
 	    struct layerfs_error *err);
 int oci_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
-	       struct patience *patience, struct layerfs_error *err);
+	       struct backoff *backoff, struct layerfs_error *err);
 int oci_put_signature(struct remote *remote, const struct layerfs_id *id,
-		      const struct key_name *key, const char *record, struct patience *patience,
+		      const struct key_name *key, const char *record, struct backoff *backoff,
 		      struct layerfs_error *err);
 int oci_get_signature(struct remote *remote, const struct layerfs_id *id,
-		      const struct key_name *key, byte_list *record, struct patience *patience,
+		      const struct key_name *key, byte_list *record, struct backoff *backoff,
 		      struct layerfs_error *err);
 int oci_list_signatures(struct remote *remote, const struct layerfs_id *id, key_name_list *keys,
-			struct patience *patience, struct layerfs_error *err);
+			struct backoff *backoff, struct layerfs_error *err);

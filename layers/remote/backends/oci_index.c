@@ -21,7 +21,7 @@ enum fit {
 
 struct walk {
 	const struct artifact_query *query;
-	struct patience *patience;
+	struct backoff *backoff;
 	size_t visited;
 
 	struct inventory *best;
@@ -93,7 +93,7 @@ static int visit(struct walk *walk, const char *reference, unsigned depth, enum 
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	CLEANUP(array_freep) index_entry_list entries = { 0 };
 	struct remote_object object = { "the manifest", .size = UNKNOWN_SIZE };
-	int ret = query->get(query->remote, reference, &response, walk->patience, err);
+	int ret = query->get(query->remote, reference, &response, walk->backoff, err);
 
 	if (ret == 0 && digest_parse(reference, &object.digest))
 		ret = remote_object_check(&object, response.body.items, response.body.count, err);
@@ -107,9 +107,9 @@ static int visit(struct walk *walk, const char *reference, unsigned depth, enum 
 }
 
 int artifact_find(const struct artifact_query *query, struct inventory *inventory,
-		  struct patience *patience, struct layerfs_error *err)
+		  struct backoff *backoff, struct layerfs_error *err)
 {
-	struct walk walk = { query, patience, .best = inventory };
+	struct walk walk = { query, backoff, .best = inventory };
 	int ret = visit(&walk, query->reference, 0, FIT_ANY_ARCHITECTURE, err);
 
 	if (ret == 0 && walk.rival.text[0])

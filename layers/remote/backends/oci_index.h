@@ -8,7 +8,7 @@ struct artifact_query {
 	/* Fetches a manifest or an index, in one try. Sets the body, and a Content-Type if known.
 	 */
 	int (*get)(struct remote *remote, const char *reference, struct http_response *response,
-		   struct patience *patience, struct layerfs_error *err);
+		   struct backoff *backoff, struct layerfs_error *err);
 	const char *reference;	/* for get(). What a digest names must match it. */
 	const char *entry_name; /* if set, only entries of that name in the first index count */
 	const struct layerfs_id *pin; /* may be NULL */
@@ -19,4 +19,4 @@ struct artifact_query {
  * machine's architecture; -ENOTUNIQ if that leaves a choice. Other failures as artifact_parse().
  */
 int artifact_find(const struct artifact_query *query, struct inventory *inventory,
-		  struct patience *patience, struct layerfs_error *err);
+		  struct backoff *backoff, struct layerfs_error *err);

@@ -46,7 +46,7 @@ static struct remote_object blob_file(const struct digest *digest)
 }
 
 static int get_manifest(struct remote *remote, const char *reference,
-			struct http_response *response, struct patience *patience,
+			struct http_response *response, struct backoff *backoff,
 			struct layerfs_error *err)
 {
 	struct remote_object file = { .path = INDEX_FILE };
@@ -54,18 +54,18 @@ static int get_manifest(struct remote *remote, const char *reference,
 
 	if (digest_parse(reference, &digest))
 		file = blob_file(&digest);
-	return directory_ops.get(remote, &file, MAX_ARTIFACT_BYTES, &response->body, patience, err);
+	return directory_ops.get(remote, &file, MAX_ARTIFACT_BYTES, &response->body, backoff, err);
 }
 
 static int oci_layout_resolve(struct remote *remote, const char *tag, const struct layerfs_id *pin,
-			      struct inventory *inventory, struct patience *patience,
+			      struct inventory *inventory, struct backoff *backoff,
 			      struct layerfs_error *err)
 {
 	bool is_tag = *tag && !is_digest_reference(tag);
 	const struct artifact_query query = { remote, get_manifest,
 					      is_digest_reference(tag) ? tag : INDEX_FILE,
 					      is_tag ? tag : NULL, pin };
-	int ret = artifact_find(&query, inventory, patience, err);
+	int ret = artifact_find(&query, inventory, backoff, err);
 
 	if (!*tag && (ret == -ENOTUNIQ || (ret == 0 && !id_equal(&inventory->snapshot, pin))))
 		return error_set(err, -ENOENT, "there is no such snapshot");
@@ -73,40 +73,40 @@ static int oci_layout_resolve(struct remote *remote, const char *tag, const stru
 }
 
 static int oci_layout_resolve_sole(struct remote *remote, struct inventory *inventory,
-				   struct patience *patience, struct layerfs_error *err)
+				   struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct artifact_query query = { remote, get_manifest, .reference = INDEX_FILE };
 
-	return artifact_find(&query, inventory, patience, err);
+	return artifact_find(&query, inventory, backoff, err);
 }
 
 static int oci_layout_search(struct remote *remote, const id_list *likely,
-			     struct snapshot_visitor visitor, struct patience *patience,
+			     struct snapshot_visitor visitor, struct backoff *backoff,
 			     struct layerfs_error *err)
 {
 	CLEANUP(inventory_free) struct inventory inventory = { 0 };
 	int ret = error_set(err, -ENOENT, "there is no such snapshot");
 
 	for (size_t i = 0; ret == -ENOENT && i < likely->count; i++)
-		ret = oci_layout_resolve(remote, "", &likely->items[i], &inventory, patience, err)
+		ret = oci_layout_resolve(remote, "", &likely->items[i], &inventory, backoff, err)
 			      ?: visitor.visit(visitor.context, &inventory, err);
 	return ret;
 }
 
-static int oci_layout_ping(struct remote *remote, struct patience *patience,
+static int oci_layout_ping(struct remote *remote, struct backoff *backoff,
 			   struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 
-	return get_manifest(remote, INDEX_FILE, &response, patience, err);
+	return get_manifest(remote, INDEX_FILE, &response, backoff, err);
 }
 
 static int oci_layout_get(struct remote *remote, const struct remote_object *object, size_t limit,
-			  byte_list *out, struct patience *patience, struct layerfs_error *err)
+			  byte_list *out, struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct remote_object file = blob_file(&object->digest);
 	CLEANUP(array_freep) byte_list bytes = { 0 };
-	int ret = directory_ops.get(remote, &file, limit, &bytes, patience, err);
+	int ret = directory_ops.get(remote, &file, limit, &bytes, backoff, err);
 
 	if (ret == 0)
 		ret = remote_object_check(object, bytes.items, bytes.count, err);
@@ -116,11 +116,11 @@ static int oci_layout_get(struct remote *remote, const struct remote_object *obj
 }
 
 static int read_blob(struct remote *remote, const struct remote_object *object,
-		     struct range_read *read, struct patience *patience, struct layerfs_error *err)
+		     struct range_read *read, struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct remote_object file = blob_file(&object->digest);
 
-	return directory_ops.read(remote, &file, read, patience, err);
+	return directory_ops.read(remote, &file, read, backoff, err);
 }
 
 static struct blob_reader reader_of(struct remote *remote)
@@ -130,16 +130,16 @@ static struct blob_reader reader_of(struct remote *remote)
 }
 
 static int oci_layout_read(struct remote *remote, const struct remote_object *object,
-			   struct range_read *read, struct patience *patience,
+			   struct range_read *read, struct backoff *backoff,
 			   struct layerfs_error *err)
 {
-	return parts_read(reader_of(remote), object, read, patience, err);
+	return parts_read(reader_of(remote), object, read, backoff, err);
 }
 
 static int oci_layout_check_parts(struct remote *remote, const struct remote_object *object,
-				  struct patience *patience, struct layerfs_error *err)
+				  struct backoff *backoff, struct layerfs_error *err)
 {
-	return parts_check(reader_of(remote), object, patience, err);
+	return parts_check(reader_of(remote), object, backoff, err);
 }
 
 const struct remote_ops oci_layout_ops = {

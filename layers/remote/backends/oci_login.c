@@ -97,7 +97,7 @@ static bool realm_is_safe(const struct oci *oci, const char *realm)
 
 static int fetch_token(struct oci *oci, const struct challenge *challenge,
 		       const struct login *login, struct credentials *credentials,
-		       struct patience *patience, struct layerfs_error *err)
+		       struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	CLEANUP(freep) char *realm = url_resolve(oci_root(oci), challenge->realm);
@@ -120,7 +120,7 @@ static int fetch_token(struct oci *oci, const struct challenge *challenge,
 		request.credentials =
 			(struct http_credentials){ realm, .header = login->basic ? basic : NULL };
 	}
-	ret = http_send(oci->remote.http, &request, &response, patience, err);
+	ret = http_send(oci->remote.http, &request, &response, backoff, err);
 	if (ret == 0)
 		ret = http_check(&response, err);
 	if (ret < 0)
@@ -139,11 +139,11 @@ static int answer(struct renewal *renewal, const struct challenge *challenge, st
 			string_format("Authorization: Bearer %s", login->registry_token);
 	} else if (challenge->scheme == CHALLENGE_BEARER) {
 		renewal_awaits(renewal, "the token server");
-		ret = fetch_token(oci, challenge, login, credentials, &renewal->patience, err);
+		ret = fetch_token(oci, challenge, login, credentials, &renewal->backoff, err);
 		/* Not all token servers have OAuth 2, and all have the GET. */
 		if (ret == -ENOENT && login->identity_token) {
 			free(TAKE_PTR(login->identity_token));
-			ret = fetch_token(oci, challenge, login, credentials, &renewal->patience,
+			ret = fetch_token(oci, challenge, login, credentials, &renewal->backoff,
 					  err);
 		}
 		if (ret < 0)
@@ -185,7 +185,7 @@ static struct challenge current_challenge(struct renewal *renewal)
 
 	if (atomic_exchange(&oci->lacks_challenge, false)) {
 		renewal_awaits(renewal, "the registry");
-		if (http_send(oci->remote.http, &request, &response, &renewal->patience, NULL) ==
+		if (http_send(oci->remote.http, &request, &response, &renewal->backoff, NULL) ==
 			    0 &&
 		    url_same_origin(response.url, request.url))
 			fresh = challenge_in(&response);

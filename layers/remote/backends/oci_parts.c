@@ -27,7 +27,7 @@ struct blob_reader oci_blob_reader(struct remote *remote)
 }
 
 static int put_list(struct remote *remote, const struct upload *layer, const struct part_list *list,
-		    struct patience *terms, struct layerfs_error *err)
+		    struct backoff *policy, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *text = part_list_encode(list);
 	struct remote_object object = { 0 };
@@ -37,7 +37,7 @@ static int put_list(struct remote *remote, const struct upload *layer, const str
 	if (!text)
 		return error_no_memory(err);
 	upload.body = (struct http_body){ text, .size = strlen(text) };
-	ret = oci_put_blob(remote, &upload, terms, err);
+	ret = oci_put_blob(remote, &upload, policy, err);
 	layer->object->digest = digest_of_parts(&object.digest);
 	layer->object->size = layer->body.size;
 	return ret;
@@ -45,7 +45,7 @@ static int put_list(struct remote *remote, const struct upload *layer, const str
 
 /* One after another, so that each has the whole line and ends within the registry's time. */
 static int put_in_parts(struct remote *remote, const struct upload *layer, uint64_t part_bytes,
-			struct patience *terms, struct layerfs_error *err)
+			struct backoff *policy, struct layerfs_error *err)
 {
 	CLEANUP(part_list_free) struct part_list list = { 0 };
 	int result = ALREADY_THERE;
@@ -57,19 +57,19 @@ static int put_in_parts(struct remote *remote, const struct upload *layer, uint6
 				 MAX_PARTS, size_text(part_bytes).text);
 	while (list.layer_bytes < layer->body.size) {
 		struct remote_object object = { 0 };
-		struct upload part = { &object, layer->body, layer->notebook, layer->force };
+		struct upload part = { &object, layer->body, layer->sidecar, layer->force };
 		int ret;
 
 		part.body.offset += list.layer_bytes;
 		part.body.size = MIN(part_bytes, layer->body.size - list.layer_bytes);
-		ret = oci_put_blob(remote, &part, terms, err);
+		ret = oci_put_blob(remote, &part, policy, err);
 		if (ret < 0)
 			return error_context(err, ret, "part %zu", list.parts.count + 1);
 		if (part_list_add(&list, &object.digest, object.size) < 0)
 			return error_no_memory(err);
 		result = MIN(result, ret);
 	}
-	return MIN(put_list(remote, layer, &list, terms, err), 0) ?: result;
+	return MIN(put_list(remote, layer, &list, policy, err), 0) ?: result;
 }
 
 /* A power of two, so that hosts that meet the same limit cut a layer alike. */
@@ -78,18 +78,18 @@ static uint64_t power_of_two_below(uint64_t bytes)
 	return (uint64_t)1 << (63 - __builtin_clzll(bytes - 1));
 }
 
-int oci_put(struct remote *remote, const struct upload *upload, struct patience *terms,
+int oci_put(struct remote *remote, const struct upload *upload, struct backoff *policy,
 	    struct layerfs_error *err)
 {
 	struct oci *oci = oci_of(remote);
 
-	if (!upload->notebook)
-		return oci_put_blob(remote, upload, terms, err);
+	if (!upload->sidecar)
+		return oci_put_blob(remote, upload, policy, err);
 	for (;;) {
 		uint64_t blob_bytes = oci->part_bytes;
 		int ret = upload->body.size <= blob_bytes
-				  ? oci_put_blob(remote, upload, terms, err)
-				  : put_in_parts(remote, upload, blob_bytes, terms, err);
+				  ? oci_put_blob(remote, upload, policy, err)
+				  : put_in_parts(remote, upload, blob_bytes, policy, err);
 
 		blob_bytes = MIN(blob_bytes, upload->body.size);
 		if (ret != BLOB_TOO_LARGE || blob_bytes <= MIN_GUESSED_PART_BYTES)
@@ -98,22 +98,22 @@ int oci_put(struct remote *remote, const struct upload *upload, struct patience 
 	}
 }
 
-bool oci_borrow(struct remote *remote, const char *from, const struct digest *digest,
-		struct patience *patience)
+bool oci_mount(struct remote *remote, const char *from, const struct digest *digest,
+	       struct backoff *backoff)
 {
 	const struct remote_object layer = { .digest = *digest };
 	const struct part_list *list;
 	struct digest of_list;
 
 	if (!digest_is_of_parts(digest))
-		return oci_mount_blob(remote, from, digest, patience);
+		return oci_mount_blob(remote, from, digest, backoff);
 	of_list = digest_of_list(digest);
-	if (!oci_mount_blob(remote, from, &of_list, patience) ||
-	    parts_find(oci_blob_reader(remote), &layer, &list, patience, NULL) < 0)
+	if (!oci_mount_blob(remote, from, &of_list, backoff) ||
+	    parts_find(oci_blob_reader(remote), &layer, &list, backoff, NULL) < 0)
 		return false;
 	for (size_t i = 0; i < list->parts.count; i++) {
-		*patience = patience_fresh(patience);
-		if (!oci_mount_blob(remote, from, &list->parts.items[i].digest, patience))
+		*backoff = backoff_start(backoff);
+		if (!oci_mount_blob(remote, from, &list->parts.items[i].digest, backoff))
 			return false;
 	}
 	return true;

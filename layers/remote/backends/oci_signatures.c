@@ -14,30 +14,29 @@ static struct tag_text tag_beside(const struct layerfs_id *id, const char *suffi
 }
 
 static int put_beside(struct remote *remote, const struct layerfs_id *id, const char *suffix,
-		      const char *record, const struct patience *terms, struct layerfs_error *err)
+		      const char *record, const struct backoff *policy, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *text = signature_manifest_encode(id, record);
 
 	if (!text)
 		return error_no_memory(err);
-	return oci_put_tag(oci_of(remote), tag_beside(id, suffix).text, text, terms, err);
+	return oci_put_tag(oci_of(remote), tag_beside(id, suffix).text, text, policy, err);
 }
 
 int oci_put_signature(struct remote *remote, const struct layerfs_id *id,
-		      const struct key_name *key, const char *record, struct patience *patience,
+		      const struct key_name *key, const char *record, struct backoff *backoff,
 		      struct layerfs_error *err)
 {
-	return put_beside(remote, id, key->text, record, patience, err)
-		       ?: put_beside(remote, id, MARKER, NULL, patience, err);
+	return put_beside(remote, id, key->text, record, backoff, err)
+		       ?: put_beside(remote, id, MARKER, NULL, backoff, err);
 }
 
 int oci_get_signature(struct remote *remote, const struct layerfs_id *id,
-		      const struct key_name *key, byte_list *record, struct patience *patience,
+		      const struct key_name *key, byte_list *record, struct backoff *backoff,
 		      struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
-	int ret =
-		oci_get_manifest(remote, tag_beside(id, key->text).text, &response, patience, err);
+	int ret = oci_get_manifest(remote, tag_beside(id, key->text).text, &response, backoff, err);
 
 	if (ret < 0)
 		return ret;
@@ -64,11 +63,11 @@ static int note_key(void *context, const char *tag, struct layerfs_error *err)
 }
 
 int oci_list_signatures(struct remote *remote, const struct layerfs_id *id, key_name_list *keys,
-			struct patience *patience, struct layerfs_error *err)
+			struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response marker = { 0 };
 	struct key_search search = { tag_beside(id, ""), keys };
 
-	return oci_get_manifest(remote, tag_beside(id, MARKER).text, &marker, patience, err)
-		       ?: oci_each_tag(oci_of(remote), note_key, &search, patience, err);
+	return oci_get_manifest(remote, tag_beside(id, MARKER).text, &marker, backoff, err)
+		       ?: oci_each_tag(oci_of(remote), note_key, &search, backoff, err);
 }

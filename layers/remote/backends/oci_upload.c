@@ -6,14 +6,14 @@
 #include "layers/remote/http/url.h"
 
 #define OCTET_STREAM "Content-Type: application/octet-stream"
-#define NOTE_TOPIC "session"
+#define SIDECAR_SUFFIX "session"
 #define MAX_SESSIONS 8
 #define ABANDON_TIMEOUT_MS 2000
 
 struct session {
 	struct oci *oci;
 	const struct upload *upload;
-	struct patience *patience;
+	struct backoff *backoff;
 	char *url;	   /* as the registry last gave it; NULL if no session is open */
 	uint64_t received; /* by the registry */
 	unsigned opened;
@@ -50,9 +50,9 @@ static void remember(struct session *session)
 		note = string_format("%s %s %s", session->oci->remote.location,
 				     upload->object->digest.text, session->url);
 	if (note)
-		note_write_private(upload->notebook, NOTE_TOPIC, note);
+		sidecar_write_private(upload->sidecar, SIDECAR_SUFFIX, note);
 	else if (session->is_noted)
-		note_remove(upload->notebook, NOTE_TOPIC);
+		sidecar_remove(upload->sidecar, SIDECAR_SUFFIX);
 	session->is_noted = note;
 }
 
@@ -62,9 +62,9 @@ static void inherit(struct session *session)
 	const struct upload *upload = session->upload;
 	CLEANUP(freep) char *note = NULL;
 
-	session->keeps_note = upload->notebook && flock(upload->body.fd, LOCK_EX | LOCK_NB) == 0;
+	session->keeps_note = upload->sidecar && flock(upload->body.fd, LOCK_EX | LOCK_NB) == 0;
 	if (session->keeps_note)
-		note = note_read(upload->notebook, NOTE_TOPIC);
+		note = sidecar_read(upload->sidecar, SIDECAR_SUFFIX);
 	if (note)
 		session->url = oci_session_unpack(note, session->oci->remote.location,
 						  &upload->object->digest, oci_root(session->oci));
@@ -76,7 +76,7 @@ static int step(struct session *session, const struct http_request *request,
 		struct layerfs_error *err)
 {
 	struct http_response *response = &session->response;
-	int ret = oci_send(session->oci, request, response, session->patience, err);
+	int ret = oci_send(session->oci, request, response, session->backoff, err);
 	char *next;
 
 	if (ret == 0)
@@ -121,11 +121,11 @@ static void forget(struct session *session)
 static void abandon(struct session *session)
 {
 	const struct http_request request = { "DELETE", session->url, .body = &no_body };
-	struct patience patience = patience_fresh(session->patience);
+	struct backoff backoff = backoff_start(session->backoff);
 
-	patience.timeout_ms = ABANDON_TIMEOUT_MS;
-	patience.stops[STOP_COMMAND] = NULL;
-	oci_send(session->oci, &request, &session->response, &patience, NULL);
+	backoff.timeout_ms = ABANDON_TIMEOUT_MS;
+	backoff.stops[STOP_COMMAND] = NULL;
+	oci_send(session->oci, &request, &session->response, &backoff, NULL);
 	forget(session);
 }
 
@@ -135,7 +135,7 @@ static int has_blob(struct session *session, struct layerfs_error *err)
 	CLEANUP(freep) char *path = string_format("blobs/%s", session->upload->object->digest.text);
 	struct http_response *response = &session->response;
 	int ret = oci_send(session->oci, &(struct http_request){ "HEAD", .url = path }, response,
-			   session->patience, err);
+			   session->backoff, err);
 
 	if (ret == 0)
 		ret = http_check(response, err);
@@ -151,7 +151,7 @@ static int pick_up(struct session *session, struct layerfs_error *err)
 	const char *range = session->response.fields[HTTP_RANGE];
 	uint64_t received = 0;
 
-	if (ret == REMOTE_AWAY || patience_has_ended(ret))
+	if (ret == REMOTE_AWAY || backoff_gave_up(ret))
 		return ret;
 	if (ret < 0 || !range || !upload_range_parse(range, strlen(range), &received) ||
 	    received > session->upload->body.size || (received && session->in_one_put)) {
@@ -272,10 +272,10 @@ static int try_upload(struct session *session, struct layerfs_error *err)
 
 /* A registry that does not mount the blob opens an upload instead. */
 bool oci_mount_blob(struct remote *remote, const char *from, const struct digest *digest,
-		    struct patience *patience)
+		    struct backoff *backoff)
 {
 	const struct upload nothing = { 0 };
-	struct session session = { oci_of(remote), &nothing, .patience = patience };
+	struct session session = { oci_of(remote), &nothing, .backoff = backoff };
 	CLEANUP(freep) char *start = string_format("oci://%s/", session.oci->parts.host);
 	CLEANUP(freep) char *repository = NULL;
 	CLEANUP(freep) char *blob = url_escape(digest->text, ":");
@@ -296,21 +296,21 @@ bool oci_mount_blob(struct remote *remote, const char *from, const struct digest
 	return is_mounted;
 }
 
-int oci_put_blob(struct remote *remote, const struct upload *upload, struct patience *terms,
+int oci_put_blob(struct remote *remote, const struct upload *upload, struct backoff *policy,
 		 struct layerfs_error *err)
 {
-	struct patience patience;
-	struct session session = { oci_of(remote), upload, .patience = &patience };
+	struct backoff backoff;
+	struct session session = { oci_of(remote), upload, .backoff = &backoff };
 	int ret = body_digest(&upload->body, &upload->object->digest, err);
 
 	if (ret < 0)
 		return ret;
 	upload->object->size = upload->body.size;
 	inherit(&session);
-	patience = patience_fresh(terms);
+	backoff = backoff_start(policy);
 	do
 		ret = try_upload(&session, err);
-	while (patience_retry(&patience, &ret, err));
+	while (backoff_retry(&backoff, &ret, err));
 	if (ret >= 0)
 		free(TAKE_PTR(session.url));
 	if (session.url && ret != -ETIMEDOUT && !(ret == -ECANCELED && session.keeps_note))

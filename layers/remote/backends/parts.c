@@ -21,12 +21,12 @@ void parts_cache_free(struct parts_cache *cache)
 }
 
 static int fetch_list(struct remote *remote, const struct remote_object *layer,
-		      struct part_list *list, struct patience *patience, struct layerfs_error *err)
+		      struct part_list *list, struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct remote_object object = { "its list of parts", digest_of_list(&layer->digest),
 					      UNKNOWN_SIZE };
 	CLEANUP(array_freep) byte_list text = { 0 };
-	int ret = remote->ops->get(remote, &object, MAX_ARTIFACT_BYTES, &text, patience, err);
+	int ret = remote->ops->get(remote, &object, MAX_ARTIFACT_BYTES, &text, backoff, err);
 
 	if (ret < 0)
 		return ret == -EFBIG ? -EBADMSG : ret;
@@ -34,7 +34,7 @@ static int fetch_list(struct remote *remote, const struct remote_object *layer,
 }
 
 int parts_find(struct blob_reader reader, const struct remote_object *layer,
-	       const struct part_list **out, struct patience *patience, struct layerfs_error *err)
+	       const struct part_list **out, struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(part_list_free) struct part_list list = { 0 };
 	struct cached_parts *cached = reader.cache->first;
@@ -42,7 +42,7 @@ int parts_find(struct blob_reader reader, const struct remote_object *layer,
 	while (cached && strcmp(cached->digest.text, layer->digest.text) != 0)
 		cached = cached->next;
 	if (!cached) {
-		int ret = fetch_list(reader.remote, layer, &list, patience, err);
+		int ret = fetch_list(reader.remote, layer, &list, backoff, err);
 
 		if (ret < 0)
 			return ret;
@@ -74,7 +74,7 @@ static int take_from_part(void *context, uint64_t offset, const uint8_t *bytes, 
 }
 
 static int read_part(struct blob_reader reader, struct remote_object object,
-		     const struct part *part, struct range_read *whole, struct patience *patience,
+		     const struct part *part, struct range_read *whole, struct backoff *backoff,
 		     struct layerfs_error *err)
 {
 	struct section ranges[MAX_REQUEST_RANGES];
@@ -93,24 +93,24 @@ static int read_part(struct blob_reader reader, struct remote_object object,
 	if (read.count == 0)
 		return 0;
 	object.digest = part->digest;
-	ret = reader.read(reader.remote, &object, &read, patience, err);
+	ret = reader.read(reader.remote, &object, &read, backoff, err);
 	whole->ranges_ignored |= read.ranges_ignored;
 	return ret;
 }
 
 int parts_read(struct blob_reader reader, const struct remote_object *object,
-	       struct range_read *read, struct patience *patience, struct layerfs_error *err)
+	       struct range_read *read, struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct part_list *list;
 	int ret;
 
 	if (!digest_is_of_parts(&object->digest))
-		return reader.read(reader.remote, object, read, patience, err);
-	ret = parts_find(reader, object, &list, patience, err);
+		return reader.read(reader.remote, object, read, backoff, err);
+	ret = parts_find(reader, object, &list, backoff, err);
 	if (ret == 0)
 		ret = range_read_check_size(read, list->layer_bytes, err);
 	for (size_t i = 0; ret == 0 && i < list->parts.count; i++)
-		ret = read_part(reader, *object, &list->parts.items[i], read, patience, err);
+		ret = read_part(reader, *object, &list->parts.items[i], read, backoff, err);
 	return ret;
 }
 
@@ -118,7 +118,7 @@ struct probes {
 	struct blob_reader reader;
 	const struct remote_object *object;
 	const struct part_list *list;
-	const struct patience *patience;
+	const struct backoff *backoff;
 };
 
 static int take_nothing(void *context, uint64_t offset, const uint8_t *bytes, size_t len,
@@ -134,21 +134,21 @@ static int probe_part(void *context, size_t index, struct layerfs_error *err)
 	const struct part *part = &probes->list->parts.items[index];
 	const struct section first = { part->span.offset, 1 };
 	struct range_read read = { &first, 1, .take = take_nothing };
-	struct patience patience = *probes->patience;
-	int ret = read_part(probes->reader, *probes->object, part, &read, &patience, err);
+	struct backoff backoff = *probes->backoff;
+	int ret = read_part(probes->reader, *probes->object, part, &read, &backoff, err);
 
 	return ret < 0 ? error_context(err, ret, "part %zu", index + 1) : 0;
 }
 
 int parts_check(struct blob_reader reader, const struct remote_object *object,
-		struct patience *patience, struct layerfs_error *err)
+		struct backoff *backoff, struct layerfs_error *err)
 {
-	struct probes probes = { reader, object, .patience = patience };
+	struct probes probes = { reader, object, .backoff = backoff };
 	int ret;
 
 	if (!digest_is_of_parts(&object->digest))
 		return 0;
-	ret = parts_find(reader, object, &probes.list, patience, err);
+	ret = parts_find(reader, object, &probes.list, backoff, err);
 	if (ret < 0)
 		return ret;
 	return parallel_for(probes.list->parts.count, PARALLEL_PROBES, probe_part, &probes, err);

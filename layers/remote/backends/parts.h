@@ -15,16 +15,16 @@ struct blob_reader {
 	struct remote *remote;
 	/* read(), for one blob. */
 	int (*read)(struct remote *remote, const struct remote_object *object,
-		    struct range_read *read, struct patience *patience, struct layerfs_error *err);
+		    struct range_read *read, struct backoff *backoff, struct layerfs_error *err);
 	struct parts_cache *cache;
 };
 
 /* The list of a @layer in parts, in one try. The cache owns it. */
 int parts_find(struct blob_reader reader, const struct remote_object *layer,
-	       const struct part_list **list, struct patience *patience, struct layerfs_error *err);
+	       const struct part_list **list, struct backoff *backoff, struct layerfs_error *err);
 
 /* read() and check_parts(), for any object, in parts or not. */
 int parts_read(struct blob_reader reader, const struct remote_object *object,
-	       struct range_read *read, struct patience *patience, struct layerfs_error *err);
+	       struct range_read *read, struct backoff *backoff, struct layerfs_error *err);
 int parts_check(struct blob_reader reader, const struct remote_object *object,
-		struct patience *patience, struct layerfs_error *err);
+		struct backoff *backoff, struct layerfs_error *err);

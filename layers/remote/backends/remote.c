@@ -67,12 +67,12 @@ static int copy_to_buffer(void *buf, uint64_t offset, const uint8_t *bytes, size
 }
 
 int remote_read_start(struct remote *remote, const struct remote_object *object, void *buf,
-		      size_t len, uint64_t *size, struct patience *patience,
+		      size_t len, uint64_t *size, struct backoff *backoff,
 		      struct layerfs_error *err)
 {
 	const struct section range = { 0, len };
 	struct range_read read = { &range, 1, *size, copy_to_buffer, .context = buf };
-	int ret = remote->ops->read(remote, object, &read, patience, err);
+	int ret = remote->ops->read(remote, object, &read, backoff, err);
 
 	*size = read.file_size;
 	return ret;
@@ -80,12 +80,12 @@ int remote_read_start(struct remote *remote, const struct remote_object *object,
 
 int remote_read_header(struct remote *remote, struct remote_object *object,
 		       const struct layerfs_id *id, uint8_t header[LAYER_HEADER_BYTES],
-		       struct patience *patience, struct layerfs_error *err)
+		       struct backoff *backoff, struct layerfs_error *err)
 {
 	struct layer_header decoded = { 0 };
 	uint64_t size = UNKNOWN_SIZE;
 	int ret =
-		remote_read_start(remote, object, header, LAYER_HEADER_BYTES, &size, patience, err);
+		remote_read_start(remote, object, header, LAYER_HEADER_BYTES, &size, backoff, err);
 
 	if (ret == 0)
 		ret = layer_header_decode(header, &decoded, err);
@@ -100,21 +100,21 @@ int remote_read_header(struct remote *remote, struct remote_object *object,
 }
 
 int remote_find_layer(struct remote *remote, struct remote_object *object,
-		      const struct layerfs_id *id, struct patience *patience,
+		      const struct layerfs_id *id, struct backoff *backoff,
 		      struct layerfs_error *err)
 {
 	uint8_t header[LAYER_HEADER_BYTES];
-	int ret = remote_read_header(remote, object, id, header, patience, err);
+	int ret = remote_read_header(remote, object, id, header, backoff, err);
 
 	if (ret < 0 || !remote->ops->check_parts)
 		return ret;
-	return remote->ops->check_parts(remote, object, patience, err);
+	return remote->ops->check_parts(remote, object, backoff, err);
 }
 
 int remote_get_optional(struct remote *remote, const struct remote_object *object, size_t limit,
-			byte_list *bytes, struct patience *patience, struct layerfs_error *err)
+			byte_list *bytes, struct backoff *backoff, struct layerfs_error *err)
 {
-	int ret = remote->ops->get(remote, object, limit, bytes, patience, err);
+	int ret = remote->ops->get(remote, object, limit, bytes, backoff, err);
 
 	/* S3, also behind a web server, says 403 for a missing key to those who may not list. */
 	if (ret == -ENOENT || (ret == -EACCES && remote->kind != REMOTE_OCI))
@@ -128,10 +128,10 @@ int remote_get_optional(struct remote *remote, const struct remote_object *objec
  */
 static int ask_for_object(struct remote *remote, const struct remote_object *object,
 			  struct http_request *request, struct http_response *response,
-			  struct patience *patience, struct layerfs_error *err)
+			  struct backoff *backoff, struct layerfs_error *err)
 {
 	for (int links = 0; links < MAX_LINKS_AT_ONCE; links++) {
-		int ret = remote->ops->request(remote, object, request, response, patience, err);
+		int ret = remote->ops->request(remote, object, request, response, backoff, err);
 
 		if (ret < 0 || !http_link_expired(response))
 			return ret;
@@ -144,11 +144,11 @@ static int ask_for_object(struct remote *remote, const struct remote_object *obj
 }
 
 int web_get(struct remote *remote, const struct remote_object *object, size_t limit,
-	    byte_list *bytes, struct patience *patience, struct layerfs_error *err)
+	    byte_list *bytes, struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	struct http_request request = { .limit = limit };
-	int ret = ask_for_object(remote, object, &request, &response, patience, err);
+	int ret = ask_for_object(remote, object, &request, &response, backoff, err);
 
 	if (ret == 0)
 		ret = http_check(&response, err);
@@ -161,7 +161,7 @@ int web_get(struct remote *remote, const struct remote_object *object, size_t li
 }
 
 int web_read(struct remote *remote, const struct remote_object *object, struct range_read *read,
-	     struct patience *patience, struct layerfs_error *err)
+	     struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	struct http_request request = { 0 };
@@ -169,12 +169,12 @@ int web_read(struct remote *remote, const struct remote_object *object, struct r
 	int ret;
 
 	range_decoder_start(&decoder, read, &request);
-	ret = ask_for_object(remote, object, &request, &response, patience, err);
+	ret = ask_for_object(remote, object, &request, &response, backoff, err);
 	if (read->ranges_ignored)
 		remote->ignores_ranges = true;
 	ret = range_decoder_finish(&decoder, ret, &response, err);
 	/* No refusal, even by a proxy or token server, says that the bytes are wrong or gone. */
-	if (ret == -EPROTO && patience->stubborn && read->count == 1 && response.status >= 300)
+	if (ret == -EPROTO && backoff->is_hard && read->count == 1 && response.status >= 300)
 		return REMOTE_AWAY;
 	return ret;
 }

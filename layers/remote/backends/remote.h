@@ -3,7 +3,7 @@
 
 #include "layers/remote/backends/inventory.h"
 #include "layers/remote/backends/name.h"
-#include "layers/remote/backends/note.h"
+#include "layers/remote/backends/sidecar.h"
 #include "layers/remote/http/ranges.h"
 #include "layers/store/manifest.h"
 
@@ -12,8 +12,8 @@ struct remote;
 struct upload {
 	struct remote_object *object; /* put() sets its size and, for a registry, its digest */
 	struct http_body body;
-	const struct notebook *notebook; /* of a layer; else NULL */
-	bool force;			 /* even if the remote says that it has these bytes */
+	const struct sidecar_key *sidecar; /* of a layer; else NULL */
+	bool force;			   /* even if the remote says that it has these bytes */
 };
 
 /* From put(): nothing had to be sent. */
@@ -29,7 +29,7 @@ struct snapshot_visitor {
 
 /*
  * One for each back end. All are thread-safe. Those that read make one try, so that the caller can
- * turn to a mirror after REMOTE_AWAY. Those that write try until their patience ends.
+ * turn to a mirror after REMOTE_AWAY. Those that write try until the timeout.
  */
 struct remote_ops {
 	size_t size; /* of the back end's structure, which begins with a struct remote */
@@ -38,52 +38,52 @@ struct remote_ops {
 
 	/* Finds the snapshot with @tag or, if that is "", with the ID @pin. -ENOENT if none is. */
 	int (*resolve)(struct remote *remote, const char *tag, const struct layerfs_id *pin,
-		       struct inventory *inventory, struct patience *patience,
+		       struct inventory *inventory, struct backoff *backoff,
 		       struct layerfs_error *err);
 	/* May be NULL. Finds its only snapshot, where that need not have a tag. */
 	int (*resolve_sole)(struct remote *remote, struct inventory *inventory,
-			    struct patience *patience, struct layerfs_error *err);
+			    struct backoff *backoff, struct layerfs_error *err);
 	/* Goes through its snapshots, the @likely ones first. NULL where paths find all objects. */
 	int (*search)(struct remote *remote, const id_list *likely, struct snapshot_visitor visitor,
-		      struct patience *patience, struct layerfs_error *err);
+		      struct backoff *backoff, struct layerfs_error *err);
 	/* May be NULL. After a failure: drops what it has cached, since that may be to blame. */
 	void (*forget)(struct remote *remote);
 	/* 0 if a store or a registry answers there at all. */
-	int (*ping)(struct remote *remote, struct patience *patience, struct layerfs_error *err);
+	int (*ping)(struct remote *remote, struct backoff *backoff, struct layerfs_error *err);
 	/* A whole object, into the empty @bytes. -ENOENT, or -EFBIG past @limit. */
 	int (*get)(struct remote *remote, const struct remote_object *object, size_t limit,
-		   byte_list *bytes, struct patience *patience, struct layerfs_error *err);
+		   byte_list *bytes, struct backoff *backoff, struct layerfs_error *err);
 	int (*read)(struct remote *remote, const struct remote_object *object,
-		    struct range_read *read, struct patience *patience, struct layerfs_error *err);
+		    struct range_read *read, struct backoff *backoff, struct layerfs_error *err);
 	/* May be NULL. -ENOENT if the layer lies in parts, and one of them is missing. */
 	int (*check_parts)(struct remote *remote, const struct remote_object *object,
-			   struct patience *patience, struct layerfs_error *err);
+			   struct backoff *backoff, struct layerfs_error *err);
 	/* For web_get() and web_read(): http_send() of a GET, once it has a URL and credentials. */
 	int (*request)(struct remote *remote, const struct remote_object *object,
 		       struct http_request *request, struct http_response *response,
-		       struct patience *patience, struct layerfs_error *err);
+		       struct backoff *backoff, struct layerfs_error *err);
 
 	/* These are NULL if the remote is read-only. */
 	int (*begin_push)(struct remote *remote, const struct manifest *manifest,
-			  struct patience *patience, struct layerfs_error *err);
-	int (*put)(struct remote *remote, const struct upload *upload, struct patience *patience,
+			  struct backoff *backoff, struct layerfs_error *err);
+	int (*put)(struct remote *remote, const struct upload *upload, struct backoff *backoff,
 		   struct layerfs_error *err);
 	/* May be NULL. Asks it to take an object from the remote @from itself. True if it has. */
-	bool (*borrow)(struct remote *remote, const char *from, const struct digest *digest,
-		       struct patience *patience);
+	bool (*mount_blob)(struct remote *remote, const char *from, const struct digest *digest,
+			   struct backoff *backoff);
 	/* Names the snapshot, all of whose objects are there. @tag may be "". */
 	int (*commit)(struct remote *remote, const struct inventory *inventory, const char *tag,
-		      struct patience *patience, struct layerfs_error *err);
+		      struct backoff *backoff, struct layerfs_error *err);
 
 	/* Each may be NULL. The record of one signature alone; see layers/remote/signatures.h. */
 	int (*put_signature)(struct remote *remote, const struct layerfs_id *id,
 			     const struct key_name *key, const char *record,
-			     struct patience *patience, struct layerfs_error *err);
+			     struct backoff *backoff, struct layerfs_error *err);
 	int (*get_signature)(struct remote *remote, const struct layerfs_id *id,
-			     const struct key_name *key, byte_list *record,
-			     struct patience *patience, struct layerfs_error *err);
+			     const struct key_name *key, byte_list *record, struct backoff *backoff,
+			     struct layerfs_error *err);
 	int (*list_signatures)(struct remote *remote, const struct layerfs_id *id,
-			       key_name_list *keys, struct patience *patience,
+			       key_name_list *keys, struct backoff *backoff,
 			       struct layerfs_error *err);
 };
 
@@ -125,24 +125,24 @@ DEFINE_CLEANUP(struct remote *, remote_close)
 
 /* Reads the first @len bytes, in one try. *@size is as the file_size of a struct range_read. */
 int remote_read_start(struct remote *remote, const struct remote_object *object, void *buf,
-		      size_t len, uint64_t *size, struct patience *patience,
+		      size_t len, uint64_t *size, struct backoff *backoff,
 		      struct layerfs_error *err);
 /* Reads and decodes the header of layer @id, in one try. Sets object->size. */
 int remote_read_header(struct remote *remote, struct remote_object *object,
 		       const struct layerfs_id *id, uint8_t header[LAYER_HEADER_BYTES],
-		       struct patience *patience, struct layerfs_error *err);
+		       struct backoff *backoff, struct layerfs_error *err);
 /* 0 if all of layer @id seems to be there, by its header and its parts. One try. */
 int remote_find_layer(struct remote *remote, struct remote_object *object,
-		      const struct layerfs_id *id, struct patience *patience,
+		      const struct layerfs_id *id, struct backoff *backoff,
 		      struct layerfs_error *err);
 /* get(), for an object that need not exist: @bytes then stays empty. */
 int remote_get_optional(struct remote *remote, const struct remote_object *object, size_t limit,
-			byte_list *bytes, struct patience *patience, struct layerfs_error *err);
+			byte_list *bytes, struct backoff *backoff, struct layerfs_error *err);
 
 /* get() and read() for a back end that has request(). */
 int web_get(struct remote *remote, const struct remote_object *object, size_t limit,
-	    byte_list *bytes, struct patience *patience, struct layerfs_error *err);
+	    byte_list *bytes, struct backoff *backoff, struct layerfs_error *err);
 int web_read(struct remote *remote, const struct remote_object *object, struct range_read *read,
-	     struct patience *patience, struct layerfs_error *err);
+	     struct backoff *backoff, struct layerfs_error *err);
 
 int body_digest(const struct http_body *body, struct digest *digest, struct layerfs_error *err);

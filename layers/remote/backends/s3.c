@@ -5,7 +5,7 @@
 
 #include "layers/remote/backends/aws_keys.h"
 #include "layers/remote/backends/aws_profile.h"
-#include "layers/remote/backends/layout.h"
+#include "layers/remote/backends/store_layout.h"
 #include "layers/remote/http/url.h"
 
 #define DEFAULT_REGION "us-east-1"
@@ -94,7 +94,7 @@ static int obtain_keys(struct renewal *renewal, struct credentials *credentials,
 	struct s3 *s3 = CONTAINER_OF(renewal->remote, struct s3, remote);
 	bool in_environment = aws_environment_has_keys();
 
-	if (renewal->was_refused && renewal->patience.stubborn)
+	if (renewal->was_refused && renewal->backoff.is_hard)
 		s3->prefers_profile = !s3->prefers_profile;
 	if (!in_environment || s3->prefers_profile) {
 		int ret = aws_keys_of_profile(renewal, credentials, err);
@@ -210,7 +210,7 @@ static int md5_header(const struct http_body *body, struct md5_header *header,
 }
 
 static int send_signed(struct s3 *s3, const struct credentials *keys, struct http_request request,
-		       bool with_md5, struct http_response *response, struct patience *patience,
+		       bool with_md5, struct http_response *response, struct backoff *backoff,
 		       struct layerfs_error *err)
 {
 	struct digest payload = digest_of("", 0);
@@ -233,7 +233,7 @@ static int send_signed(struct s3 *s3, const struct credentials *keys, struct htt
 	}
 	if (with_md5)
 		request.headers[headers] = md5.text;
-	return http_send(s3->remote.http, &request, response, patience, err);
+	return http_send(s3->remote.http, &request, response, backoff, err);
 }
 
 static char *request_url(const struct s3 *s3, const struct remote_object *object, const char *query)
@@ -253,49 +253,49 @@ static char *request_url(const struct s3 *s3, const struct remote_object *object
 /* A signature covers the body, so MD5 is spent only without one, or where it is demanded. */
 static int send_with(struct s3 *s3, const struct credentials *keys,
 		     const struct http_request *request, struct http_response *response,
-		     struct patience *patience, struct layerfs_error *err)
+		     struct backoff *backoff, struct layerfs_error *err)
 {
 	bool is_put = request->body && strcmp(request->method, "PUT") == 0;
 	bool with_md5 = is_put && (s3->wants_md5 || !keys->access_key);
-	int ret = send_signed(s3, keys, *request, with_md5, response, patience, err);
+	int ret = send_signed(s3, keys, *request, with_md5, response, backoff, err);
 
 	if (ret == 0 && is_put && !with_md5 && response->status == 400 && response->body.count &&
 	    memmem(response->body.items, response->body.count, "Content-MD5",
 		   strlen("Content-MD5"))) {
 		s3->wants_md5 = true;
-		ret = send_signed(s3, keys, *request, true, response, patience, err);
+		ret = send_signed(s3, keys, *request, true, response, backoff, err);
 	}
 	return ret;
 }
 
 /* A bare 403 is also the word for an object that is missing, as some of a command's may be. */
 static bool refuses_keys(struct s3 *s3, const struct http_response *response,
-			 const struct patience *patience)
+			 const struct backoff *backoff)
 {
 	if (response->status < 400 || response->redirected)
 		return false;
 	if (blames_keys(response))
 		return true;
 	return (response->status == 401 || response->status == 403) &&
-	       (patience->stubborn || !credentials_are_recent(s3->credentials));
+	       (backoff->is_hard || !credentials_are_recent(s3->credentials));
 }
 
 int s3_send(struct remote *remote, const struct remote_object *object, const char *query,
 	    const struct http_request *request, struct http_response *response,
-	    struct patience *patience, struct layerfs_error *err)
+	    struct backoff *backoff, struct layerfs_error *err)
 {
 	struct s3 *s3 = CONTAINER_OF(remote, struct s3, remote);
 	CLEANUP(freep) char *url = request_url(s3, object, query);
 	CLEANUP(credentials_releasep) struct credentials *keys = NULL;
 	struct http_request addressed = *request;
-	int ret = credentials_get(s3->credentials, patience, &keys, err);
+	int ret = credentials_get(s3->credentials, backoff, &keys, err);
 
 	addressed.url = url;
 	for (int renewals = 0; ret == 0; renewals++) {
-		ret = send_with(s3, keys, &addressed, response, patience, err);
-		if (ret < 0 || renewals == MAX_RENEWALS || !refuses_keys(s3, response, patience))
+		ret = send_with(s3, keys, &addressed, response, backoff, err);
+		if (ret < 0 || renewals == MAX_RENEWALS || !refuses_keys(s3, response, backoff))
 			break;
-		ret = credentials_replace(s3->credentials, patience, &keys, err);
+		ret = credentials_replace(s3->credentials, backoff, &keys, err);
 	}
 	if (ret < 0)
 		return ret;
@@ -307,24 +307,24 @@ int s3_send(struct remote *remote, const struct remote_object *object, const cha
 
 static int s3_request(struct remote *remote, const struct remote_object *object,
 		      struct http_request *request, struct http_response *response,
-		      struct patience *patience, struct layerfs_error *err)
+		      struct backoff *backoff, struct layerfs_error *err)
 {
-	return s3_send(remote, object, "", request, response, patience, err);
+	return s3_send(remote, object, "", request, response, backoff, err);
 }
 
 const struct remote_ops s3_ops = {
 	.size = sizeof(struct s3),
 	.open = s3_open,
 	.close = s3_close,
-	.resolve = layout_resolve,
-	.ping = layout_ping,
+	.resolve = store_layout_resolve,
+	.ping = store_layout_ping,
 	.get = web_get,
 	.read = web_read,
 	.request = s3_request,
-	.begin_push = layout_begin_push,
+	.begin_push = store_layout_begin_push,
 	.put = s3_put,
-	.commit = layout_commit,
-	.put_signature = layout_put_signature,
-	.get_signature = layout_get_signature,
+	.commit = store_layout_commit,
+	.put_signature = store_layout_put_signature,
+	.get_signature = store_layout_get_signature,
 	.list_signatures = s3_list_signatures,
 };

@@ -7,7 +7,7 @@
 
 /* One page has 1,000 keys, more than a snapshot has signatures. */
 int s3_list_signatures(struct remote *remote, const struct layerfs_id *id, key_name_list *keys,
-		       struct patience *patience, struct layerfs_error *err)
+		       struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct location_parts parts = location_split(remote->location);
 	CLEANUP(http_response_free) struct http_response response = { 0 };
@@ -23,7 +23,7 @@ int s3_list_signatures(struct remote *remote, const struct layerfs_id *id, key_n
 
 	if (!prefix || !query)
 		return error_no_memory(err);
-	ret = s3_send(remote, NULL, query, &request, &response, patience, err)
+	ret = s3_send(remote, NULL, query, &request, &response, backoff, err)
 		      ?: http_check(&response, err);
 	for (size_t at = digits; ret == 0 && at + strlen(KEY_END) <= text->count; at++) {
 		struct key_name key;

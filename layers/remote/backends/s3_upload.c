@@ -13,12 +13,12 @@
 #define COMPLETION_MS ((uint64_t)15 * 60 * 1000)
 #define RESULT "CompleteMultipartUploadResult"
 #define ABORT_TIMEOUT_MS 2000
-#define NOTE_TOPIC "upload"
+#define SIDECAR_SUFFIX "upload"
 
 struct multipart {
 	struct remote *remote;
 	const struct upload *upload;
-	const struct patience *terms;
+	const struct backoff *policy;
 	uint64_t part_bytes;
 	size_t part_count;
 
@@ -46,22 +46,22 @@ static int check_answer(const struct http_request *request, const struct http_re
 	return ret;
 }
 
-static int send_patiently(struct remote *remote, const struct remote_object *object,
-			  const char *query, struct http_request request,
-			  struct http_response *response, const struct patience *terms,
-			  struct layerfs_error *err)
+static int send_with_retries(struct remote *remote, const struct remote_object *object,
+			     const char *query, struct http_request request,
+			     struct http_response *response, const struct backoff *policy,
+			     struct layerfs_error *err)
 {
-	struct patience patience = patience_fresh(terms);
+	struct backoff backoff = backoff_start(policy);
 	int ret;
 
 	if (!query)
 		return error_no_memory(err);
 	request.limit = MAX_ANSWER_BYTES;
 	do {
-		ret = s3_send(remote, object, query, &request, response, &patience, err);
+		ret = s3_send(remote, object, query, &request, response, &backoff, err);
 		if (ret == 0)
 			ret = check_answer(&request, response, err);
-	} while (patience_retry(&patience, &ret, err));
+	} while (backoff_retry(&backoff, &ret, err));
 	return ret;
 }
 
@@ -97,7 +97,7 @@ static void remember(const struct multipart *multipart)
 	CLEANUP(freep) char *text = json_dumps(multipart->state, JSON_COMPACT);
 
 	if (text)
-		note_write(multipart->upload->notebook, NOTE_TOPIC, text);
+		sidecar_write(multipart->upload->sidecar, SIDECAR_SUFFIX, text);
 }
 
 static int create(struct multipart *multipart, struct layerfs_error *err)
@@ -106,8 +106,8 @@ static int create(struct multipart *multipart, struct layerfs_error *err)
 	const struct http_request request = { "POST", .body = &(struct http_body){ .bytes = "" } };
 	CLEANUP(freep) char *escaped = NULL;
 	char id[2048];
-	int ret = send_patiently(multipart->remote, multipart->upload->object, "?uploads=", request,
-				 &response, multipart->terms, err);
+	int ret = send_with_retries(multipart->remote, multipart->upload->object,
+				    "?uploads=", request, &response, multipart->policy, err);
 
 	if (ret < 0)
 		return ret;
@@ -146,9 +146,10 @@ static int send_part(void *context, size_t index, struct layerfs_error *err)
 	part.size = MIN(multipart->part_bytes, part.size - part.offset);
 	if (part_etag(multipart, index, NULL))
 		return progress_advance(part.progress, part.size, err);
-	ret = send_patiently(multipart->remote, multipart->upload->object, query,
-			     (struct http_request){ "PUT", .body = &part, .work_bytes = part.size },
-			     &response, multipart->terms, err);
+	ret = send_with_retries(
+		multipart->remote, multipart->upload->object, query,
+		(struct http_request){ "PUT", .body = &part, .work_bytes = part.size }, &response,
+		multipart->policy, err);
 	if (ret == 0 && !part_etag(multipart, index, response.fields[HTTP_ETAG]))
 		return error_set(err, -EPROTO, "the server gave part %zu no ETag", index + 1);
 	return ret;
@@ -186,8 +187,8 @@ static int complete(struct multipart *multipart, struct layerfs_error *err)
 
 	if (!parts)
 		return error_no_memory(err);
-	return send_patiently(multipart->remote, multipart->upload->object, query, request,
-			      &response, multipart->terms, err);
+	return send_with_retries(multipart->remote, multipart->upload->object, query, request,
+				 &response, multipart->policy, err);
 }
 
 /* Its parts are billed until it is completed or aborted. */
@@ -195,11 +196,11 @@ static void abort_upload(const struct multipart *multipart)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	CLEANUP(freep) char *query = string_format("?uploadId=%s", multipart->id);
-	struct patience terms = *multipart->terms;
+	struct backoff policy = *multipart->policy;
 
-	terms.timeout_ms = ABORT_TIMEOUT_MS;
-	send_patiently(multipart->remote, multipart->upload->object, query,
-		       (struct http_request){ .method = "DELETE" }, &response, &terms, NULL);
+	policy.timeout_ms = ABORT_TIMEOUT_MS;
+	send_with_retries(multipart->remote, multipart->upload->object, query,
+			  (struct http_request){ .method = "DELETE" }, &response, &policy, NULL);
 }
 
 static int send_parts(struct multipart *multipart, struct layerfs_error *err)
@@ -214,18 +215,18 @@ static int send_parts(struct multipart *multipart, struct layerfs_error *err)
 }
 
 static int put_in_parts(struct remote *remote, const struct upload *upload,
-			const struct patience *terms, struct layerfs_error *err)
+			const struct backoff *policy, struct layerfs_error *err)
 {
 	uint64_t part_bytes = MAX(PART_BYTES, div_round_up(upload->body.size, MAX_PARTS));
 	struct multipart multipart = {
 		remote,
 		upload,
-		terms,
+		policy,
 		part_bytes,
 		div_round_up(upload->body.size, part_bytes),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
-	CLEANUP(freep) char *note = note_read(upload->notebook, NOTE_TOPIC);
+	CLEANUP(freep) char *note = sidecar_read(upload->sidecar, SIDECAR_SUFFIX);
 	int ret = -ESTALE;
 
 	if (note && adopt(&multipart, json_loads(note, 0, NULL)))
@@ -236,12 +237,12 @@ static int put_in_parts(struct remote *remote, const struct upload *upload,
 			ret = send_parts(&multipart, err);
 	}
 	if (ret == 0)
-		note_remove(upload->notebook, NOTE_TOPIC);
+		sidecar_remove(upload->sidecar, SIDECAR_SUFFIX);
 	json_decref(multipart.state);
 	return ret;
 }
 
-int s3_put(struct remote *remote, const struct upload *upload, struct patience *patience,
+int s3_put(struct remote *remote, const struct upload *upload, struct backoff *backoff,
 	   struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
@@ -249,7 +250,7 @@ int s3_put(struct remote *remote, const struct upload *upload, struct patience *
 					      .work_bytes = upload->body.size };
 
 	upload->object->size = upload->body.size;
-	if (upload->notebook && upload->body.size > PART_BYTES)
-		return put_in_parts(remote, upload, patience, err);
-	return send_patiently(remote, upload->object, "", request, &response, patience, err);
+	if (upload->sidecar && upload->body.size > PART_BYTES)
+		return put_in_parts(remote, upload, backoff, err);
+	return send_with_retries(remote, upload->object, "", request, &response, backoff, err);
 }

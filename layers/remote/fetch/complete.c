@@ -87,7 +87,7 @@ static int fetch_piece(void *context, size_t index, struct layerfs_error *err)
 	struct fetch fetch = *completion->fetch;
 	int ret;
 
-	fetch.patience = patience_fresh(&fetch.patience);
+	fetch.backoff = backoff_start(&fetch.backoff);
 	ret = fetch_keep(&fetch, &completion->partial, piece(completion, index), err);
 	if (ret == -EBADMSG && atomic_exchange(&completion->wrong_piece, ret) == 0)
 		completion->wrong = *err;
@@ -344,8 +344,8 @@ static int open_copy(struct completion *completion, struct layerfs_error *err)
 	while (ret == 0 && partial->fd == -EBUSY && !partial_is_superseded(partial)) {
 		pause_ns(10 * NS_PER_MS);
 		*partial = partial_blob_use(&(struct partial_blob){ .partial = *partial });
-		fetch->patience = patience_fresh(&fetch->patience);
-		ret = patience_check(&fetch->patience, 0, err);
+		fetch->backoff = backoff_start(&fetch->backoff);
+		ret = backoff_check(&fetch->backoff, 0, err);
 	}
 	if (ret == 0 && partial->fd < 0)
 		return error_cause(err, partial->fd, "cannot write to store %s",
@@ -405,7 +405,7 @@ int fetch_whole_layer(struct fetch *fetch, size_t streams, struct layerfs_error 
 	struct whole_fetch whole = { .streams = streams };
 	int ret;
 
-	fetch->patience = patience_fresh(&fetch->patience);
+	fetch->backoff = backoff_start(&fetch->backoff);
 	ret = fetch_until_right(fetch, attempt_whole_layer, &whole, err);
 	if (ret == -EBADMSG && !partial_exists(fetch->network->store, &fetch->layer))
 		partial_remove(fetch->network->store, &fetch->layer);

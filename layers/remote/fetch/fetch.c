@@ -48,7 +48,7 @@ static int ask_header(const struct source *source, void *context, struct layerfs
 	struct remote_object object = source_object(source, &fetch->layer);
 
 	return remote_read_header(source->remote, &object, &fetch->layer, request->bytes,
-				  &fetch->patience, err);
+				  &fetch->backoff, err);
 }
 
 int fetch_open(struct fetch *fetch, struct partial *partial, struct layerfs_error *err)
@@ -75,7 +75,7 @@ static struct download download_begin(struct fetch *fetch, const struct partial 
 
 static void download_end(struct download *download)
 {
-	struct traffic *traffic = download->fetch->patience.traffic;
+	struct traffic *traffic = download->fetch->backoff.traffic;
 
 	sieve_destroy(&download->sieve);
 	traffic->rejections += download->sieve.wrong_chunks;
@@ -110,7 +110,7 @@ static int take(void *context, uint64_t offset, const uint8_t *bytes, size_t len
 {
 	struct download *download = context;
 
-	download->fetch->patience.traffic->bytes_fetched += len;
+	download->fetch->backoff.traffic->bytes_fetched += len;
 	download->reached = MAX(download->reached, offset + len);
 	copy_wanted(download, offset, bytes, len);
 	sieve_pour(&download->sieve, bytes, (struct section){ offset, len },
@@ -138,7 +138,7 @@ static int ask_ranges(const struct source *source, void *context, struct layerfs
 
 	if (read.count > 1 && remote->one_range_only)
 		return error_set(err, ONE_RANGE_ONLY, "the server takes one range at a time");
-	ret = remote->ops->read(remote, &object, &read, &download->fetch->patience, err);
+	ret = remote->ops->read(remote, &object, &read, &download->fetch->backoff, err);
 	/* A store that takes no more is not the source's failure. The caller sees to it. */
 	if (check_kept(download, NULL) < 0)
 		return 0;
@@ -173,7 +173,7 @@ int fetch_once(struct fetch *fetch, const struct partial *partial, const struct 
 	       size_t count, struct layerfs_error *err)
 {
 	CLEANUP(network_end_turn) struct network *turn = NULL;
-	int ret = network_take_turn(fetch->network, &fetch->patience, &turn, err);
+	int ret = network_take_turn(fetch->network, &fetch->backoff, &turn, err);
 	CLEANUP(closep) int claimant = ret < 0 ? -1 : partial_claimant(partial);
 	struct section claimed[MAX_REQUEST_RANGES];
 	CLEANUP(download_end) struct download download = download_begin(fetch, partial);
@@ -243,13 +243,13 @@ static struct section next_span(const struct download *download)
 static int claim_next_span(const struct download *download, int claimant, struct section *span,
 			   struct layerfs_error *err)
 {
-	struct patience *patience = &download->fetch->patience;
+	struct backoff *backoff = &download->fetch->backoff;
 	uint64_t since = now_ns();
 
 	for (*span = next_span(download); span->size;) {
 		uint64_t waited = now_ns() - since, was_at = span->offset;
 		bool ours = partial_try_claim(claimant, *span) || waited > CLAIM_PATIENCE_NS;
-		int ret = ours ? 0 : patience_check(patience, 0, err);
+		int ret = ours ? 0 : backoff_check(backoff, 0, err);
 
 		if (ret < 0)
 			return ret;
@@ -259,7 +259,7 @@ static int claim_next_span(const struct download *download, int claimant, struct
 		if (ours)
 			break;
 		if (span->offset > was_at)
-			since = patience->since_ns = now_ns();
+			since = backoff->since_ns = now_ns();
 	}
 	return 0;
 }
@@ -268,7 +268,7 @@ static int claim_next_span(const struct download *download, int claimant, struct
 static int download_span(struct download *download, struct section span, struct layerfs_error *err)
 {
 	const struct section held = download->sieve.held;
-	struct patience *patience = &download->fetch->patience;
+	struct backoff *backoff = &download->fetch->backoff;
 	uint64_t before;
 	int ret;
 
@@ -279,16 +279,16 @@ static int download_span(struct download *download, struct section span, struct 
 	ret = run_download(download, &span, 1, err);
 	/* An answer that broke off, but got somewhere, is no reason to slow down or to give up. */
 	if (ret == REMOTE_AWAY && download->reached >= before + PROGRESS_BYTES)
-		*patience = patience_fresh(patience);
+		*backoff = backoff_start(backoff);
 	return ret;
 }
 
 /* Fetches the next span. Its size is 0 if there was none. */
 static int download_next(struct download *download, struct section *span, struct layerfs_error *err)
 {
-	struct patience *patience = &download->fetch->patience;
+	struct backoff *backoff = &download->fetch->backoff;
 	CLEANUP(network_end_turn) struct network *turn = NULL;
-	int ret = network_take_turn(download->fetch->network, patience, &turn, err);
+	int ret = network_take_turn(download->fetch->network, backoff, &turn, err);
 	CLEANUP(closep) int claimant = ret < 0 ? -1 : partial_claimant(download->partial);
 
 	if (ret >= 0)
@@ -377,7 +377,7 @@ static int read_once(struct download *download, struct download *means, struct l
 	/* What cannot be checked here is served without being kept. */
 	span = next_span(download);
 	ret = span.size ? download_means_of_proof(means, span, err) : 0;
-	if (ret == REMOTE_AWAY || patience_has_ended(ret))
+	if (ret == REMOTE_AWAY || backoff_gave_up(ret))
 		return ret;
 	ret = download_next(download, &span, err);
 	return ret < 0 ? ret : read_around(download, span, err);

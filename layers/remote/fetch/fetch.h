@@ -5,7 +5,7 @@
 #include "layers/remote/fetch/proof.h"
 #include "layers/remote/fetch/retry.h"
 
-/* These three wait out an outage as far as fetch->patience goes. */
+/* These three wait out an outage as far as fetch->backoff goes. */
 
 /* Opens the copy of the encoding that the first source to answer has. -EBADMSG as below. */
 int fetch_open(struct fetch *fetch, struct partial *partial, struct layerfs_error *err);

@@ -2,10 +2,10 @@
 
 #include <jansson.h>
 
-#include "layers/remote/backends/note.h"
+#include "layers/remote/backends/sidecar.h"
 
 #define MAX_ORIGIN_BYTES (128 * KIB)
-#define FETCHED_TOPIC "fetched"
+#define FETCHED_SUFFIX "fetched"
 
 static int parse_source(struct network *network, json_t *entry, struct source *source,
 			struct layerfs_error *err)
@@ -98,31 +98,31 @@ int origin_stage(struct network *network, struct staging *staging, const struct 
 	return staging_put(staging, AREA_PARTIAL, id_hex(layer).text, text, strlen(text), err);
 }
 
-static struct notebook notebook_of_file(struct layerfs_store *store, const struct layerfs_id *layer,
-					const struct stat *file)
+static struct sidecar_key sidecar_of_file(struct layerfs_store *store,
+					  const struct layerfs_id *layer, const struct stat *file)
 {
 	const uint64_t identity[] = { file->st_ino, (uint64_t)file->st_mtim.tv_sec,
 				      (uint64_t)file->st_mtim.tv_nsec };
 
-	return (struct notebook){ store, *layer, digest_of(identity, sizeof(identity)) };
+	return (struct sidecar_key){ store, *layer, digest_of(identity, sizeof(identity)) };
 }
 
 void origin_note_fetched(struct layerfs_store *store, const struct layerfs_id *layer, int fd)
 {
-	struct notebook notebook;
+	struct sidecar_key sidecar;
 	struct stat file;
 
 	if (!store_has(store, AREA_PARTIAL, layer) || fstat(fd, &file) < 0)
 		return;
-	notebook = notebook_of_file(store, layer, &file);
-	note_write(&notebook, FETCHED_TOPIC, "");
+	sidecar = sidecar_of_file(store, layer, &file);
+	sidecar_write(&sidecar, FETCHED_SUFFIX, "");
 }
 
 bool origin_was_fetched(struct layerfs_store *store, const struct layerfs_id *layer,
 			const struct stat *file)
 {
-	const struct notebook notebook = notebook_of_file(store, layer, file);
-	CLEANUP(freep) char *note = note_read(&notebook, FETCHED_TOPIC);
+	const struct sidecar_key sidecar = sidecar_of_file(store, layer, file);
+	CLEANUP(freep) char *note = sidecar_read(&sidecar, FETCHED_SUFFIX);
 
 	return note;
 }
@@ -130,5 +130,5 @@ bool origin_was_fetched(struct layerfs_store *store, const struct layerfs_id *la
 void origin_remove(struct layerfs_store *store, const struct layerfs_id *layer)
 {
 	unlinkat(store->area_fds[AREA_PARTIAL], id_hex(layer).text, 0);
-	note_remove(&(struct notebook){ store, .layer = *layer }, FETCHED_TOPIC);
+	sidecar_remove(&(struct sidecar_key){ store, .layer = *layer }, FETCHED_SUFFIX);
 }

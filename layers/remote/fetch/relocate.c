@@ -110,7 +110,7 @@ static void list_likely(const struct layerfs_store *store, const struct layerfs_
 struct search {
 	const struct layerfs_id *layer;
 	struct source *source;
-	struct patience *patience;
+	struct backoff *backoff;
 };
 
 /* A snapshot may still name a blob that is gone, so only a file that answers counts. */
@@ -125,17 +125,17 @@ static int take_other_file(void *context, const struct inventory *inventory,
 	if (!inventory_find(inventory, AREA_LAYERS, search->layer, &object) ||
 	    strcmp(object.digest.text, source->digest.text) == 0)
 		return -ENOENT;
-	ret = remote_find_layer(source->remote, &object, search->layer, search->patience, err);
+	ret = remote_find_layer(source->remote, &object, search->layer, search->backoff, err);
 	if (ret < 0)
-		return patience_has_ended(ret) ? ret : -ENOENT;
+		return backoff_gave_up(ret) ? ret : -ENOENT;
 	*source = (struct source){ source->remote, object.digest, inventory->snapshot };
 	return 0;
 }
 
 static bool look_afresh(const struct network *network, const struct layerfs_id *layer,
-			struct source *source, struct patience *patience)
+			struct source *source, struct backoff *backoff)
 {
-	struct search search = { layer, source, patience };
+	struct search search = { layer, source, backoff };
 	CLEANUP(array_freep) id_list likely = { 0 };
 	struct remote *remote = source->remote;
 	struct layerfs_error err;
@@ -147,19 +147,19 @@ static bool look_afresh(const struct network *network, const struct layerfs_id *
 		return false;
 	list_likely(network->store, layer, source, &likely);
 	return remote->ops->search(remote, &likely,
-				   (struct snapshot_visitor){ take_other_file, &search }, patience,
+				   (struct snapshot_visitor){ take_other_file, &search }, backoff,
 				   &err) == 0;
 }
 
 bool relocate(struct network *network, const struct layerfs_id *layer, struct source *source,
-	      struct patience *patience)
+	      struct backoff *backoff)
 {
 	uint64_t began_ns = now_ns();
 	bool has_moved;
 
 	if (!begin_look(network, layer, source))
 		return false;
-	has_moved = look_afresh(network, layer, source, patience);
+	has_moved = look_afresh(network, layer, source, backoff);
 	end_look(network, layer, source, has_moved, began_ns);
 	return has_moved;
 }

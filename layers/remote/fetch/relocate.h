@@ -8,7 +8,7 @@
  * True if that has changed @source. It gets at most a look a second, however many ask.
  */
 bool relocate(struct network *network, const struct layerfs_id *layer, struct source *source,
-	      struct patience *patience);
+	      struct backoff *backoff);
 
 /* Changes @sources to where the layer has been found since. Sends nothing. */
 void relocate_recall(struct network *network, const struct layerfs_id *layer,

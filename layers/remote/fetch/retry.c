@@ -17,8 +17,8 @@
 struct fetch fetch_begin(struct network *network, const struct layerfs_id *layer,
 			 const struct sources *sources)
 {
-	return (struct fetch){ network, *layer, sources,
-			       .patience = patience_fresh(&network->terms), .began_ns = now_ns() };
+	return (struct fetch){ network, *layer, sources, .backoff = backoff_start(&network->policy),
+			       .began_ns = now_ns() };
 }
 
 static int find_sources(const struct fetch *fetch, struct sources *sources,
@@ -49,18 +49,18 @@ struct round {
 /* A directory on NFS can fail with -ETIMEDOUT too, so the code alone does not tell. */
 static bool is_outage(const struct fetch *fetch, int code)
 {
-	if (patience_has_ended(code))
-		return patience_check(&fetch->patience, 0, NULL) == 0;
+	if (backoff_gave_up(code))
+		return backoff_check(&fetch->backoff, 0, NULL) == 0;
 	return code < 0 && code != -ENOMEM && code != OTHER_ENCODING && code != ONE_RANGE_ONLY;
 }
 
 bool fetch_needs_fresh_look(const struct fetch *fetch, int code)
 {
-	const struct patience *patience = &fetch->patience;
+	const struct backoff *backoff = &fetch->backoff;
 
 	return is_outage(fetch, code) &&
-	       (code != REMOTE_AWAY || (patience->failures >= FAILURES_BEFORE_A_FRESH_LOOK &&
-					patience->not_before_ns < now_ns()));
+	       (code != REMOTE_AWAY || (backoff->failures >= FAILURES_BEFORE_A_FRESH_LOOK &&
+					backoff->not_before_ns < now_ns()));
 }
 
 static int ask_source(const struct source *source, void *context, struct layerfs_error *err)
@@ -125,7 +125,7 @@ static bool relocate_any(struct round *round)
 
 	for (size_t i = 0; i < round->sources.count; i++)
 		if (round->needs_look[i] && relocate(fetch->network, &fetch->layer,
-						     &round->sources.items[i], &fetch->patience))
+						     &round->sources.items[i], &fetch->backoff))
 			return true;
 	return false;
 }
@@ -148,22 +148,22 @@ int fetch_round(struct fetch *fetch, source_question *ask, void *context, struct
 static void count_as_waiting(struct fetch *fetch)
 {
 	if (fetch->is_read && !fetch->is_waiting)
-		fetch->patience.traffic->waiting++;
+		fetch->backoff.traffic->waiting++;
 	fetch->is_waiting = true;
 }
 
-static bool pause_for_outage(struct fetch *fetch, struct patience *patience, int *ret,
+static bool pause_for_outage(struct fetch *fetch, struct backoff *backoff, int *ret,
 			     struct layerfs_error *err)
 {
 	if (*ret != REMOTE_AWAY || fetch->one_try)
 		return false;
 	count_as_waiting(fetch);
-	return patience_retry(patience, ret, err);
+	return backoff_retry(backoff, ret, err);
 }
 
 bool fetch_retry(struct fetch *fetch, int *ret, struct layerfs_error *err)
 {
-	return pause_for_outage(fetch, &fetch->patience, ret, err);
+	return pause_for_outage(fetch, &fetch->backoff, ret, err);
 }
 
 /* A source that sent no bytes at all has been reported, and looked at, by its round. */
@@ -177,7 +177,7 @@ static void blame(struct fetch *fetch, struct sources *sources, struct layerfs_e
 		error_prepend(&cause, "%s: wrong bytes", remote->location);
 		network_report_failure(fetch->network, remote, cause.message);
 		network_set_cause(fetch->network, &fetch->layer, cause.message);
-		relocate(fetch->network, &fetch->layer, &sources->items[i], &fetch->patience);
+		relocate(fetch->network, &fetch->layer, &sources->items[i], &fetch->backoff);
 	}
 }
 
@@ -187,7 +187,7 @@ int fetch_until_right(struct fetch *fetch,
 {
 	/* Bytes that arrive hold back the clock of an attempt. Wrong ones must not hold back this.
 	 */
-	struct patience clock = fetch->patience;
+	struct backoff clock = fetch->backoff;
 	struct layerfs_error failure = { 0 };
 	size_t tries;
 	int ret;
@@ -200,14 +200,14 @@ int fetch_until_right(struct fetch *fetch,
 			break;
 		round_tries = MAX(sources.count, 1);
 		if (TAKE_VALUE(fetch->got_further, false))
-			clock = patience_fresh(&clock);
-		fetch->patience = patience_fresh(&clock);
+			clock = backoff_start(&clock);
+		fetch->backoff = backoff_start(&clock);
 		blame(fetch, &sources, failure);
 		ret = REMOTE_AWAY;
 		if (tries % round_tries == 0 && !pause_for_outage(fetch, &clock, &ret, &failure))
 			return error_set(err, ret == -ETIMEDOUT ? -EBADMSG : ret, "%s",
 					 failure.message);
-		fetch->patience = patience_fresh(&clock);
+		fetch->backoff = backoff_start(&clock);
 		fetch->preference = (struct preference){ tries, .is_suspicious = true };
 		fetch->answered = NULL;
 		/* Ever more seldom, since that takes all of a layer's tables. */
@@ -236,7 +236,7 @@ static uint64_t outage_since(const struct fetch *fetch)
 {
 	LOCK_SCOPE(&fetch->network->lock);
 	const struct failed_read *failed = find_failed_read(fetch);
-	uint64_t timeout_ms = fetch->patience.timeout_ms;
+	uint64_t timeout_ms = fetch->backoff.timeout_ms;
 
 	if (!failed || fetch->began_ns >= failed->ended_ns + FOLLOWS_WITHIN_NS ||
 	    (timeout_ms &&
@@ -252,15 +252,15 @@ bool fetch_is_failing(const struct fetch *fetch)
 
 void fetch_begin_read(struct fetch *fetch)
 {
-	struct patience *patience = &fetch->patience;
-	uint64_t since = outage_since(fetch), left_ms = MIN(SHORT_TRY_MS, patience->timeout_ms / 2);
+	struct backoff *backoff = &fetch->backoff;
+	uint64_t since = outage_since(fetch), left_ms = MIN(SHORT_TRY_MS, backoff->timeout_ms / 2);
 
 	fetch->is_read = true;
 	if (!since)
 		return;
 	count_as_waiting(fetch);
-	patience->since_ns -= MIN(fetch->began_ns - MIN(fetch->began_ns, since),
-				  (patience->timeout_ms - left_ms) * NS_PER_MS);
+	backoff->since_ns -= MIN(fetch->began_ns - MIN(fetch->began_ns, since),
+				 (backoff->timeout_ms - left_ms) * NS_PER_MS);
 }
 
 static void note_failed_read(const struct fetch *fetch)
@@ -279,7 +279,7 @@ static void note_failed_read(const struct fetch *fetch)
 void fetch_end_read(struct fetch *fetch, bool has_failed)
 {
 	if (fetch->is_read && fetch->is_waiting)
-		fetch->patience.traffic->waiting--;
+		fetch->backoff.traffic->waiting--;
 	if (has_failed)
 		note_failed_read(fetch);
 }

@@ -1,6 +1,6 @@
 /*
  * The rule for all that is fetched of a layer: only the hash decides that bytes are good, and any
- * other answer is an outage. It is waited out, across every source, until patience ends.
+ * other answer is an outage. It is waited out, across every source, until the timeout.
  */
 #pragma once
 
@@ -19,7 +19,7 @@ struct fetch {
 	const struct sources *sources;
 	struct frame_key *key; /* of the copy; needed for all but fetch_open() */
 	struct preference preference;
-	struct patience patience;
+	struct backoff backoff;
 	struct progress *progress; /* counts the bytes that arrive; may be NULL */
 	bool one_try;		   /* REMOTE_AWAY rather than a wait */
 

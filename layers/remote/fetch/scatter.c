@@ -64,7 +64,7 @@ static int send_request(void *context, size_t index, struct layerfs_error *err)
 	struct fetch fetch = *scatter->fetch;
 	size_t first = index * scatter->per_request;
 
-	fetch.patience = patience_fresh(&fetch.patience);
+	fetch.backoff = backoff_start(&fetch.backoff);
 	return fetch_once(&fetch, scatter->partial, scatter->ranges.items + first,
 			  MIN(scatter->per_request, scatter->ranges.count - first), err);
 }

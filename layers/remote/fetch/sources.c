@@ -17,10 +17,10 @@ void network_init(struct network *network, struct layerfs_store *store, uint64_t
 {
 	*network = (struct network){
 		.store = store,
-		.terms = { .timeout_ms = timeout_ms,
-			   .stops[STOP_COMMAND] =
-				   store->progress ? &store->progress->cancelled : NULL,
-			   .traffic = &network->traffic },
+		.policy = { .timeout_ms = timeout_ms,
+			    .stops[STOP_COMMAND] =
+				    store->progress ? &store->progress->cancelled : NULL,
+			    .traffic = &network->traffic },
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 }
@@ -87,14 +87,14 @@ int network_remote(struct network *network, const struct remote_settings *settin
 	return 0;
 }
 
-int network_take_turn(struct network *network, const struct patience *patience,
-		      struct network **turn, struct layerfs_error *err)
+int network_take_turn(struct network *network, const struct backoff *backoff, struct network **turn,
+		      struct layerfs_error *err)
 {
 	struct rlimit limit = { 0 };
 
 	getrlimit(RLIMIT_NOFILE, &limit);
 	while (network->downloads++ > limit.rlim_cur / DESCRIPTORS_PER_TURN) {
-		int ret = patience_check(patience, 0, err);
+		int ret = backoff_check(backoff, 0, err);
 
 		network->downloads--;
 		if (ret < 0)
@@ -179,7 +179,7 @@ static size_t order_sources(const struct sources *sources, struct preference pre
 /* Failures that are ours, and that no other source would change. */
 static bool ends_round(int code)
 {
-	return patience_has_ended(code) || code == -ENOMEM || code == -ENOSPC || code == -EDQUOT ||
+	return backoff_gave_up(code) || code == -ENOMEM || code == -ENOSPC || code == -EDQUOT ||
 	       code == OTHER_ENCODING;
 }
 

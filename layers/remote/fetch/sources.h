@@ -34,7 +34,7 @@ struct failed_read {
 /* Thread-safe. */
 struct network {
 	struct layerfs_store *store;
-	struct patience terms;
+	struct backoff policy;
 	struct traffic traffic;
 	void (*log)(const char *message); /* NULL for store_warn() */
 
@@ -47,7 +47,7 @@ struct network {
 	struct layerfs_error cause;
 };
 
-/* store->progress, if it is set, can cancel all that is done on these terms. */
+/* store->progress, if it is set, can cancel all that is done under this policy. */
 void network_init(struct network *network, struct layerfs_store *store, uint64_t timeout_ms);
 void network_destroy(struct network *network);
 void network_log(const struct network *network, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -68,8 +68,8 @@ int network_remote(struct network *network, const struct remote_settings *settin
  * Waits until another download may begin: each takes a few descriptors, and stalled ones must leave
  * enough for local reads. Sets *@turn, which CLEANUP(network_end_turn) gives back.
  */
-int network_take_turn(struct network *network, const struct patience *patience,
-		      struct network **turn, struct layerfs_error *err);
+int network_take_turn(struct network *network, const struct backoff *backoff, struct network **turn,
+		      struct layerfs_error *err);
 void network_end_turn(struct network **turn);
 
 struct remote_object source_object(const struct source *source, const struct layerfs_id *layer);

@@ -27,7 +27,7 @@ static const uint64_t max_age_ms[EARLIER] = { 600000, 60000 };
 struct attempt {
 	struct http_client *client;
 	const struct http_request *request;
-	struct patience *patience;
+	struct backoff *backoff;
 	struct connection *open[EARLIER + 1]; /* by age. Each may be NULL. */
 	size_t leader;			      /* the one that last moved, or has ended */
 	uint64_t silent_since_ns;
@@ -66,14 +66,14 @@ static int follow(struct http_response *response, struct layerfs_error *err)
 
 static int start(struct attempt *attempt, struct connection *connection, struct layerfs_error *err)
 {
-	attempt->patience->traffic->requests++;
+	attempt->backoff->traffic->requests++;
 	attempt->silent_since_ns = now_ns();
 	return connection_start(connection, pool_ca_file(attempt->client), attempt->request, err);
 }
 
 static int start_newest(struct attempt *attempt, struct layerfs_error *err)
 {
-	struct connection *connection = pool_borrow(attempt->client, attempt->patience->failed_ns);
+	struct connection *connection = pool_borrow(attempt->client, attempt->backoff->failed_ns);
 
 	attempt->open[NEWEST] = connection;
 	if (!connection)
@@ -111,7 +111,7 @@ static void credit_moved(struct attempt *attempt, struct connection *connection)
 	uint64_t credit = MIN(moved * CREDIT_NS_PER_BYTE, now - attempt->silent_since_ns);
 
 	attempt->silent_since_ns += credit;
-	attempt->patience->since_ns += credit;
+	attempt->backoff->since_ns += credit;
 }
 
 /* Returns what the leader has come to. A passing failure of an earlier request is old news. */
@@ -155,19 +155,19 @@ static bool would_start_over(const struct attempt *attempt)
 static int wait_for_answer(struct attempt *attempt, struct layerfs_error *err)
 {
 	const struct http_request *request = attempt->request;
-	struct patience *patience = attempt->patience;
+	struct backoff *backoff = attempt->backoff;
 	struct connection *leader = attempt->open[attempt->leader];
 	bool starts_over = would_start_over(attempt);
 	uint64_t grace_ms = request->work_bytes / WORK_BYTES_PER_MS +
 			    (status_is_success(leader->response.status) ? request->success_ms : 0);
-	uint64_t stall_ms = grace_ms + (starts_over ? patience_restart_ms(patience)
-						    : patience_stall_ms(patience));
-	int ret = patience_check(patience, grace_ms, err);
+	uint64_t stall_ms =
+		grace_ms + (starts_over ? backoff_restart_ms(backoff) : backoff_stall_ms(backoff));
+	int ret = backoff_check(backoff, grace_ms, err);
 
 	if (ret < 0)
 		return ret;
 	if ((now_ns() - attempt->silent_since_ns) / NS_PER_MS > stall_ms) {
-		patience->restarts += starts_over;
+		backoff->restarts += starts_over;
 		return error_set(err, REMOTE_AWAY, "no answer for %g s", (double)stall_ms / 1000);
 	}
 	connection_wait(leader);
@@ -213,9 +213,9 @@ static int finish(struct attempt *attempt, int ret, struct http_response *respon
 		connection_free(leader);
 	if (!is_final)
 		keep_pending(attempt);
-	if (is_final && took_ns / NS_PER_MS > patience_stall_ms(attempt->patience))
-		patience_excuse(attempt->patience, took_ns);
-	patience_defer(attempt->patience, retry_after_seconds(response));
+	if (is_final && took_ns / NS_PER_MS > backoff_stall_ms(attempt->backoff))
+		backoff_extend(attempt->backoff, took_ns);
+	backoff_retry_after(attempt->backoff, retry_after_seconds(response));
 	return taken < 0 ? taken : ret;
 }
 
@@ -234,9 +234,9 @@ static int run(struct attempt *attempt, struct http_response *response, struct l
 }
 
 int http_send(struct http_client *client, const struct http_request *request,
-	      struct http_response *response, struct patience *patience, struct layerfs_error *err)
+	      struct http_response *response, struct backoff *backoff, struct layerfs_error *err)
 {
-	struct attempt attempt = { client, request, patience, .leader = NEWEST };
+	struct attempt attempt = { client, request, backoff, .leader = NEWEST };
 	int ret;
 
 	http_response_free(response);

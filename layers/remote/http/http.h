@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "layers/remote/http/backoff.h"
 #include "layers/remote/http/http_text.h"
-#include "layers/remote/http/patience.h"
 #include "support/array.h"
 #include "support/progress.h"
 
@@ -89,7 +89,7 @@ void http_client_free(struct http_client *client);
  * same again takes whichever answer comes first.
  */
 int http_send(struct http_client *client, const struct http_request *request,
-	      struct http_response *response, struct patience *patience, struct layerfs_error *err);
+	      struct http_response *response, struct backoff *backoff, struct layerfs_error *err);
 void http_response_free(struct http_response *response);
 
 /* 0 for a success, else REMOTE_AWAY, -ENOENT, -EACCES or -EPROTO. */

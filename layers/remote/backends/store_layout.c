@@ -1,4 +1,4 @@
-#include "layers/remote/backends/layout.h"
+#include "layers/remote/backends/store_layout.h"
 
 #include "layers/store/tag.h"
 
@@ -9,13 +9,13 @@ _Static_assert(STORE_FORMAT == 1, "FORMAT_TEXT names the format");
 
 static const struct remote_object format_file = { .path = FORMAT_FILE };
 
-static int check_format(struct remote *remote, bool *present, struct patience *patience,
+static int check_format(struct remote *remote, bool *present, struct backoff *backoff,
 			struct layerfs_error *err)
 {
 	CLEANUP(array_freep) byte_list text = { 0 };
 	size_t prefix = strlen(FORMAT_PREFIX);
 	uint64_t format;
-	int ret = remote_get_optional(remote, &format_file, MAX_SHORT_FILE_BYTES, &text, patience,
+	int ret = remote_get_optional(remote, &format_file, MAX_SHORT_FILE_BYTES, &text, backoff,
 				      err);
 
 	*present = text.count > 0;
@@ -31,14 +31,14 @@ static int check_format(struct remote *remote, bool *present, struct patience *p
 	return 0;
 }
 
-int layout_resolve(struct remote *remote, const char *tag, const struct layerfs_id *pin,
-		   struct inventory *inventory, struct patience *patience,
-		   struct layerfs_error *err)
+int store_layout_resolve(struct remote *remote, const char *tag, const struct layerfs_id *pin,
+			 struct inventory *inventory, struct backoff *backoff,
+			 struct layerfs_error *err)
 {
 	const struct remote_object tag_file = remote_object(AREA_TAGS, tag);
 	CLEANUP(array_freep) byte_list text = { 0 };
 	bool is_store;
-	int ret = check_format(remote, &is_store, patience, err);
+	int ret = check_format(remote, &is_store, backoff, err);
 
 	if (ret < 0)
 		return ret;
@@ -49,7 +49,7 @@ int layout_resolve(struct remote *remote, const char *tag, const struct layerfs_
 		inventory->snapshot = *pin;
 		return 0;
 	}
-	ret = remote->ops->get(remote, &tag_file, MAX_SHORT_FILE_BYTES, &text, patience, err);
+	ret = remote->ops->get(remote, &tag_file, MAX_SHORT_FILE_BYTES, &text, backoff, err);
 	if (ret == -ENOENT && !is_store)
 		return error_context(err, ret, "there is no layerfs store");
 	if (ret == -ENOENT)
@@ -59,35 +59,35 @@ int layout_resolve(struct remote *remote, const char *tag, const struct layerfs_
 	return ret < 0 ? error_context(err, ret, "tag '%s'", tag) : 0;
 }
 
-int layout_ping(struct remote *remote, struct patience *patience, struct layerfs_error *err)
+int store_layout_ping(struct remote *remote, struct backoff *backoff, struct layerfs_error *err)
 {
 	bool present;
-	int ret = check_format(remote, &present, patience, err);
+	int ret = check_format(remote, &present, backoff, err);
 
 	return ret < 0 || present ? ret : error_set(err, -ENOENT, "there is no layerfs store");
 }
 
 static int put_text(struct remote *remote, struct remote_object object, const char *text,
-		    struct patience *patience, struct layerfs_error *err)
+		    struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct upload upload = { &object, .body = { text, .size = strlen(text) } };
 
-	return remote->ops->put(remote, &upload, patience, err);
+	return remote->ops->put(remote, &upload, backoff, err);
 }
 
-int layout_begin_push(struct remote *remote, const struct manifest *manifest,
-		      struct patience *patience, struct layerfs_error *err)
+int store_layout_begin_push(struct remote *remote, const struct manifest *manifest,
+			    struct backoff *backoff, struct layerfs_error *err)
 {
 	bool present;
 	int ret;
 
 	(void)manifest;
 	do
-		ret = check_format(remote, &present, patience, err);
-	while (patience_retry(patience, &ret, err));
+		ret = check_format(remote, &present, backoff, err);
+	while (backoff_retry(backoff, &ret, err));
 	if (ret < 0 || present)
 		return ret;
-	return put_text(remote, format_file, FORMAT_TEXT, patience, err);
+	return put_text(remote, format_file, FORMAT_TEXT, backoff, err);
 }
 
 static struct remote_object signature_file(const struct layerfs_id *id, const struct key_name *key)
@@ -98,36 +98,36 @@ static struct remote_object signature_file(const struct layerfs_id *id, const st
 	return remote_object(AREA_SIGNATURES, name);
 }
 
-int layout_put_signature(struct remote *remote, const struct layerfs_id *id,
-			 const struct key_name *key, const char *record, struct patience *patience,
-			 struct layerfs_error *err)
+int store_layout_put_signature(struct remote *remote, const struct layerfs_id *id,
+			       const struct key_name *key, const char *record,
+			       struct backoff *backoff, struct layerfs_error *err)
 {
-	return put_text(remote, signature_file(id, key), record, patience, err);
+	return put_text(remote, signature_file(id, key), record, backoff, err);
 }
 
-int layout_get_signature(struct remote *remote, const struct layerfs_id *id,
-			 const struct key_name *key, byte_list *record, struct patience *patience,
-			 struct layerfs_error *err)
+int store_layout_get_signature(struct remote *remote, const struct layerfs_id *id,
+			       const struct key_name *key, byte_list *record,
+			       struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct remote_object file = signature_file(id, key);
 
-	return remote->ops->get(remote, &file, MAX_SHORT_FILE_BYTES, record, patience, err);
+	return remote->ops->get(remote, &file, MAX_SHORT_FILE_BYTES, record, backoff, err);
 }
 
-int layout_put_tag(struct remote *remote, const char *tag, const struct layerfs_id *id,
-		   struct patience *patience, struct layerfs_error *err)
+int store_layout_put_tag(struct remote *remote, const char *tag, const struct layerfs_id *id,
+			 struct backoff *backoff, struct layerfs_error *err)
 {
 	char text[sizeof(ID_PREFIX) + ID_HEX_DIGITS + 1];
 
 	snprintf(text, sizeof(text), ID_PREFIX "%s\n", id_hex(id).text);
-	return put_text(remote, remote_object(AREA_TAGS, tag), text, patience, err);
+	return put_text(remote, remote_object(AREA_TAGS, tag), text, backoff, err);
 }
 
-int layout_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
-		  struct patience *patience, struct layerfs_error *err)
+int store_layout_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
+			struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct layerfs_id *id = &inventory->snapshot;
-	int ret = layout_put_tag(remote, tag_of_id(id).text, id, patience, err);
+	int ret = store_layout_put_tag(remote, tag_of_id(id).text, id, backoff, err);
 
-	return ret < 0 || !*tag ? ret : layout_put_tag(remote, tag, id, patience, err);
+	return ret < 0 || !*tag ? ret : store_layout_put_tag(remote, tag, id, backoff, err);
 }

@@ -5,27 +5,28 @@
 #include "layers/remote/fetch/sources.h"
 #include "layers/remote/transfer.h"
 
-struct offer {
+struct remote_snapshot {
 	struct manifest *manifest;
 	id_list layers;
 	signer_list signers;
 	byte_list images; /* its record of image trees, which match their IDs; empty for none */
 
 	/* The remote, then its mirrors. */
-	struct sources places;
+	struct sources remotes;
 	struct inventory inventories[MAX_SOURCES];
 	bool listed[MAX_SOURCES];
-	size_t place; /* that the records come from */
+	size_t chosen; /* that the records come from */
 };
 
-/* Free the zeroed @offer afterwards, also after a failure. */
-int offer_fetch(struct offer *offer, struct network *network, const struct remote_name *name,
-		const struct transfer_options *options, struct layerfs_error *err);
-void offer_free(struct offer *offer);
+/* Free the zeroed @found afterwards, also after a failure. */
+int remote_snapshot_look_up(struct remote_snapshot *found, struct network *network,
+			    const struct remote_name *name, const struct transfer_options *options,
+			    struct layerfs_error *err);
+void remote_snapshot_free(struct remote_snapshot *found);
 
 /* Adds the signatures that lie beside the snapshot's record. A demanded one is there already. */
-void offer_collect_signatures(struct offer *offer, struct network *network);
+void remote_snapshot_collect_signatures(struct remote_snapshot *found, struct network *network);
 
 /* Where to ask for a layer: the mirrors in their order, then the remote. */
-int offer_sources(const struct offer *offer, const struct layerfs_id *layer,
-		  struct sources *sources, struct layerfs_error *err);
+int remote_snapshot_sources(const struct remote_snapshot *found, const struct layerfs_id *layer,
+			    struct sources *sources, struct layerfs_error *err);

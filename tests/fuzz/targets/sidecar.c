@@ -1,5 +1,5 @@
 /* Any bytes as what a push has noted of a layer. Whatever is taken must be safe to send. */
-#include "layers/remote/backends/note.h"
+#include "layers/remote/backends/sidecar.h"
 #include "layers/remote/backends/oci.h"
 #include "layers/remote/backends/s3.h"
 #include "layers/remote/http/url.h"
@@ -44,14 +44,14 @@ static bool is_session(const char *note)
 
 static bool run(const uint8_t *data, size_t len)
 {
-	const struct notebook notebook = { fuzz_store(), .encoding = { DIGEST } };
-	CLEANUP(freep) char *name = string_format("%s." TOPIC, id_hex(&notebook.layer).text);
+	const struct sidecar_key sidecar = { fuzz_store(), .encoding = { DIGEST } };
+	CLEANUP(freep) char *name = string_format("%s." TOPIC, id_hex(&sidecar.layer).text);
 	CLEANUP(freep) char *note = NULL;
 	struct digest digest;
 
 	require(name);
-	fuzz_put(notebook.store->area_fds[AREA_PARTIAL], name, data, len);
-	note = note_read(&notebook, TOPIC);
+	fuzz_put(sidecar.store->area_fds[AREA_PARTIAL], name, data, len);
+	note = sidecar_read(&sidecar, TOPIC);
 	if (!note)
 		return false;
 	require(memcmp(data, DIGEST, strlen(DIGEST)) == 0);
@@ -61,4 +61,4 @@ static bool run(const uint8_t *data, size_t len)
 	return digest_parse(note, &digest);
 }
 
-FUZZ_TARGET(push_note)
+FUZZ_TARGET(sidecar)

@@ -4,17 +4,17 @@
 #include "layers/remote/backends/remote.h"
 #include "layers/store/staging.h"
 
-#define MAX_HINT_BYTES (64 * MIB)
+#define MAX_SENT_WORKING_SET_BYTES (64 * MIB)
 
 /* Whether the remote's @object has the size of the file @fd, and the same list of pages. */
-bool hint_is_same(struct remote *remote, const struct remote_object *object, int fd, uint64_t size,
-		  const struct patience *terms);
+bool working_sets_match(struct remote *remote, const struct remote_object *object, int fd,
+			uint64_t size, const struct backoff *policy);
 
 /* A remote and what it has of a snapshot. */
-struct hint_source {
+struct working_set_source {
 	struct remote *remote;
 	const struct inventory *inventory;
-	const struct patience *terms;
+	const struct backoff *policy;
 };
 
 /*
@@ -22,6 +22,6 @@ struct hint_source {
  * are the manifest's. A set that cannot be had is left out, unless the remote has stopped
  * answering.
  */
-int hints_fetch(const struct hint_source *source, struct layerfs_store *store,
-		const struct manifest *manifest, const id_list *layers, struct staging *staging,
-		struct layerfs_error *err);
+int working_sets_fetch(const struct working_set_source *source, struct layerfs_store *store,
+		       const struct manifest *manifest, const id_list *layers,
+		       struct staging *staging, struct layerfs_error *err);

@@ -17,12 +17,12 @@ const char *oci_root(const struct oci *oci)
  * A registry on loopback may be plain. That is tried first, without credentials, since setting up
  * TLS costs far more; a TLS server hangs up or says 400, and a proxy reports its hanging up as 502.
  */
-static int learn_scheme(struct oci *oci, struct patience *patience, struct layerfs_error *err)
+static int learn_scheme(struct oci *oci, struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	struct http_request probe = { .url = oci->plain_root };
 	struct layerfs_error plain_err = { 0 };
-	int plain = http_send(oci->remote.http, &probe, &response, patience, &plain_err), ret;
+	int plain = http_send(oci->remote.http, &probe, &response, backoff, &plain_err), ret;
 
 	if (plain == 0 && response.status != 400 && response.status != 502) {
 		oci->remote.plain_http = true;
@@ -32,7 +32,7 @@ static int learn_scheme(struct oci *oci, struct patience *patience, struct layer
 	if (plain == 0 && response.status == 502)
 		plain = http_check(&response, &plain_err);
 	probe.url = oci->tls_root;
-	ret = http_send(oci->remote.http, &probe, &response, patience, err);
+	ret = http_send(oci->remote.http, &probe, &response, backoff, err);
 	if (ret == -EPROTOTYPE && plain < 0)
 		return error_set(err, plain, "%s", plain_err.message);
 	if (ret == 0)
@@ -40,11 +40,11 @@ static int learn_scheme(struct oci *oci, struct patience *patience, struct layer
 	return ret;
 }
 
-int oci_ping(struct remote *remote, struct patience *patience, struct layerfs_error *err)
+int oci_ping(struct remote *remote, struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	const struct http_request request = { .url = oci_root(oci_of(remote)) };
-	int ret = http_send(remote->http, &request, &response, patience, err);
+	int ret = http_send(remote->http, &request, &response, backoff, err);
 
 	if (ret == 0 && response.status != 401)
 		ret = http_check(&response, err);
@@ -122,16 +122,16 @@ static int final_refusal(const struct http_response *response,
 }
 
 static int send_logged_in(struct oci *oci, struct http_request request,
-			  struct http_response *response, struct patience *patience,
+			  struct http_response *response, struct backoff *backoff,
 			  struct layerfs_error *err)
 {
 	CLEANUP(credentials_releasep) struct credentials *credentials = NULL;
-	int ret = credentials_get(oci->credentials, patience, &credentials, err);
+	int ret = credentials_get(oci->credentials, backoff, &credentials, err);
 
 	for (int logins = 0; ret == 0; logins++) {
 		request.credentials =
 			(struct http_credentials){ oci_root(oci), .header = credentials->header };
-		ret = http_send(oci->remote.http, &request, response, patience, err);
+		ret = http_send(oci->remote.http, &request, response, backoff, err);
 		pass_on_warnings(oci, response, credentials->header);
 		if (ret < 0)
 			break;
@@ -142,7 +142,7 @@ static int send_logged_in(struct oci *oci, struct http_request request,
 		oci_note_refusal(oci, response);
 		if (logins >= (response->status == 401 ? MAX_LOGINS : MAX_DOUBTFUL_LOGINS))
 			return final_refusal(response, credentials, err);
-		ret = credentials_replace(oci->credentials, patience, &credentials, err);
+		ret = credentials_replace(oci->credentials, backoff, &credentials, err);
 		if (ret == CREDENTIALS_UNCHANGED)
 			return final_refusal(response, credentials, err);
 	}
@@ -150,11 +150,11 @@ static int send_logged_in(struct oci *oci, struct http_request request,
 }
 
 int oci_send(struct oci *oci, const struct http_request *request, struct http_response *response,
-	     struct patience *patience, struct layerfs_error *err)
+	     struct backoff *backoff, struct layerfs_error *err)
 {
 	struct http_request addressed = *request;
 	CLEANUP(freep) char *url = NULL;
-	int ret = oci->scheme_known ? 0 : learn_scheme(oci, patience, err);
+	int ret = oci->scheme_known ? 0 : learn_scheme(oci, backoff, err);
 
 	if (ret < 0)
 		return ret;
@@ -162,7 +162,7 @@ int oci_send(struct oci *oci, const struct http_request *request, struct http_re
 		url = string_format("%s%s/%s", oci_root(oci), oci->parts.path, request->url);
 		addressed.url = url;
 	}
-	ret = send_logged_in(oci, addressed, response, patience, err);
+	ret = send_logged_in(oci, addressed, response, backoff, err);
 	if (ret == -EACCES && err) {
 		const struct layerfs_error cause = *err;
 

@@ -22,10 +22,10 @@ enum stop {
 	STOP_COUNT,
 };
 
-/* For one operation on one thread. Another gets its own from patience_fresh(). */
-struct patience {
+/* For one operation on one thread. Another gets its own from backoff_start(). */
+struct backoff {
 	uint64_t timeout_ms; /* of getting nowhere; 0 for ever */
-	bool stubborn;	     /* also wait for refused credentials or certificates to be mended */
+	bool is_hard;	     /* also wait for refused credentials or certificates to be mended */
 	const atomic_bool *stops[STOP_COUNT]; /* each may be NULL */
 	struct traffic *traffic;
 
@@ -37,30 +37,30 @@ struct patience {
 	unsigned failures, restarts;
 };
 
-/* The same terms, with the clock started anew. */
-struct patience patience_fresh(const struct patience *terms);
+/* The same policy, with the clock started anew. */
+struct backoff backoff_start(const struct backoff *policy);
 
 /* -ECANCELED once stopped, or -ETIMEDOUT once the timeout and @grace_ms are over. */
-int patience_check(const struct patience *patience, uint64_t grace_ms, struct layerfs_error *err);
+int backoff_check(const struct backoff *backoff, uint64_t grace_ms, struct layerfs_error *err);
 
 /* How long a request may be silent before another is tried. */
-uint64_t patience_stall_ms(const struct patience *patience);
-/* The same for one that must then start over. It grows with patience->restarts. */
-uint64_t patience_restart_ms(const struct patience *patience);
+uint64_t backoff_stall_ms(const struct backoff *backoff);
+/* The same for one that must then start over. It grows with backoff->restarts. */
+uint64_t backoff_restart_ms(const struct backoff *backoff);
 
 /* The last @ns were spent on a slow answer. The timeout forgives twice its length in all. */
-void patience_excuse(struct patience *patience, uint64_t ns);
+void backoff_extend(struct backoff *backoff, uint64_t ns);
 /* Lengthens the next pause as a server asks, which is forgiven likewise. Guests wait less. */
-void patience_defer(struct patience *patience, uint64_t seconds);
+void backoff_retry_after(struct backoff *backoff, uint64_t seconds);
 
 /*
- * For `do ret = ...; while (patience_retry(patience, &ret, err));`. After REMOTE_AWAY it pauses,
+ * For `do ret = ...; while (backoff_retry(backoff, &ret, err));`. After REMOTE_AWAY it pauses,
  * longer each time, and returns true, or turns *@ret into -ETIMEDOUT or -ECANCELED.
  */
-bool patience_retry(struct patience *patience, int *ret, struct layerfs_error *err);
+bool backoff_retry(struct backoff *backoff, int *ret, struct layerfs_error *err);
 
 /* For a question whose other failures are answers. */
-static inline bool patience_has_ended(int code)
+static inline bool backoff_gave_up(int code)
 {
 	return code == -ETIMEDOUT || code == -ECANCELED;
 }

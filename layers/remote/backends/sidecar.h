@@ -6,7 +6,7 @@
 
 #include "layers/remote/backends/inventory.h"
 
-struct notebook {
+struct sidecar_key {
 	struct layerfs_store *store;
 	struct layerfs_id layer;
 	struct digest
@@ -14,8 +14,8 @@ struct notebook {
 };
 
 /* A new string, or NULL. */
-char *note_read(const struct notebook *notebook, const char *topic);
-void note_write(const struct notebook *notebook, const char *topic, const char *text);
+char *sidecar_read(const struct sidecar_key *sidecar, const char *topic);
+void sidecar_write(const struct sidecar_key *sidecar, const char *topic, const char *text);
 /* For its owner alone, whoever else may read the store. */
-void note_write_private(const struct notebook *notebook, const char *topic, const char *text);
-void note_remove(const struct notebook *notebook, const char *topic);
+void sidecar_write_private(const struct sidecar_key *sidecar, const char *topic, const char *text);
+void sidecar_remove(const struct sidecar_key *sidecar, const char *topic);

@@ -1,0 +1,292 @@
+#include "layers/remote/lookup.h"
+
+#include "layers/records/image_record.h"
+#include "layers/remote/signatures.h"
+#include "support/parallel.h"
+
+struct lookup {
+	struct remote_snapshot *found;
+	struct network *network;
+	const struct remote_name *name;
+	const struct trust *trust;
+	struct backoff backoff;
+	struct layerfs_id id;
+	bool remote_has_spoken; /* about the tag, so that no mirror may overrule it */
+	int withheld; /* how a remote that has named the snapshot failed to give its manifest */
+};
+
+void remote_snapshot_free(struct remote_snapshot *found)
+{
+	for (size_t i = 0; i < MAX_SOURCES; i++)
+		inventory_free(&found->inventories[i]);
+	manifest_free(found->manifest);
+	free(found->layers.items);
+	free(found->signers.items);
+	free(found->images.items);
+}
+
+static int open_remotes(struct lookup *lookup, const struct transfer_options *options,
+			struct layerfs_error *err)
+{
+	struct sources *remotes = &lookup->found->remotes;
+	int ret = 0;
+
+	if (options->mirror_count > MAX_MIRRORS)
+		return error_set(err, -E2BIG, "a pull takes at most %d mirrors", MAX_MIRRORS);
+	for (size_t i = 0; ret == 0 && i <= options->mirror_count; i++) {
+		const struct remote_name *name = i ? &options->mirrors[i - 1] : lookup->name;
+		const struct remote_settings settings = { name->location,
+							  .plain_http = options->plain_http };
+
+		ret = network_remote(lookup->network, &settings,
+				     &remotes->items[remotes->count++].remote, err);
+	}
+	return ret;
+}
+
+/* That a name is unknown is an answer. That what it names cannot be had is an outage. */
+static int ask_remotes(struct lookup *lookup, source_question *ask, struct layerfs_error *err)
+{
+	int ret;
+
+	lookup->backoff = backoff_start(&lookup->network->policy);
+	do {
+		/* Else the bytes of wrong answers would count as progress. */
+		uint64_t since_ns = lookup->backoff.since_ns;
+
+		ret = sources_ask(lookup->network, &lookup->found->remotes,
+				  (struct preference){ 0 }, ask, lookup, err);
+		if (lookup->withheld)
+			lookup->backoff.since_ns = since_ns;
+	} while (backoff_retry(&lookup->backoff, &ret, err));
+	return ret == -ETIMEDOUT && lookup->withheld == -EBADMSG ? -EBADMSG : ret;
+}
+
+static int list_remote(struct lookup *lookup, size_t index, const char *tag,
+		       struct layerfs_error *err)
+{
+	struct remote_snapshot *found = lookup->found;
+	struct remote *remote = found->remotes.items[index].remote;
+	struct inventory *inventory = &found->inventories[index];
+	int ret;
+
+	if (found->listed[index])
+		return 0;
+	ret = remote->ops->resolve(remote, tag, &lookup->id, inventory, &lookup->backoff, err);
+	if (ret == -ENOENT && *tag && lookup->name->tag_is_implied && remote->ops->resolve_sole)
+		ret = remote->ops->resolve_sole(remote, inventory, &lookup->backoff, err);
+	if (ret == 0 && (!*tag || lookup->name->pinned) &&
+	    !id_equal(&inventory->snapshot, &lookup->id))
+		ret = error_set(err, -EBADMSG,
+				"it offers " ID_PREFIX "%s, not the pinned " ID_PREFIX "%s",
+				id_hex(&inventory->snapshot).text, id_hex(&lookup->id).text);
+	if (ret < 0) {
+		inventory_free(inventory);
+		return ret;
+	}
+	lookup->id = inventory->snapshot;
+	found->listed[index] = true;
+	return 0;
+}
+
+static int ask_for_tag(const struct source *source, void *context, struct layerfs_error *err)
+{
+	struct lookup *lookup = context;
+	size_t index = (size_t)(source - lookup->found->remotes.items);
+	int ret = lookup->remote_has_spoken ? -ENOENT
+					    : list_remote(lookup, index, lookup->name->tag, err);
+
+	if (index == 0 && ret != REMOTE_AWAY && ret != -ENOLINK)
+		lookup->remote_has_spoken = true;
+	return ret;
+}
+
+static int get_manifest(struct lookup *lookup, struct layerfs_error *err)
+{
+	struct remote_snapshot *found = lookup->found;
+	struct remote *remote = found->remotes.items[found->chosen].remote;
+	CLEANUP(array_freep) byte_list text = { 0 };
+	struct remote_object object;
+	int ret;
+
+	if (found->manifest)
+		return 0;
+	inventory_find(&found->inventories[found->chosen], AREA_SNAPSHOTS, &lookup->id, &object);
+	ret = remote->ops->get(remote, &object, MAX_MANIFEST_BYTES, &text, &lookup->backoff, err);
+	if (ret < 0)
+		return error_context(err, ret, "snapshot %s", id_hex(&lookup->id).text);
+	ret = manifest_parse(text.items ?: "", text.count, &lookup->id, &found->manifest, err);
+	return ret < 0 ? ret : manifest_layers(found->manifest, &found->layers, err);
+}
+
+/* Leaves @bytes empty if the snapshot has no such record. */
+static int get_record(const struct lookup *lookup, enum store_area area, size_t limit,
+		      byte_list *bytes, struct layerfs_error *err)
+{
+	struct remote *remote = lookup->found->remotes.items[lookup->found->chosen].remote;
+	struct backoff backoff = backoff_start(&lookup->backoff);
+	struct remote_object object;
+	int ret;
+
+	if (!inventory_find(&lookup->found->inventories[lookup->found->chosen], area, &lookup->id,
+			    &object))
+		return 0;
+	do
+		ret = remote_get_optional(remote, &object, limit, bytes, &backoff, err);
+	while (backoff_retry(&backoff, &ret, err));
+	return ret < 0 ? error_context(err, ret == -EFBIG ? -EBADMSG : ret, "%s", object.path) : 0;
+}
+
+static int get_signatures(const struct lookup *lookup, struct layerfs_error *err)
+{
+	CLEANUP(array_freep) byte_list bytes = { 0 };
+	signer_list *signers = &lookup->found->signers;
+	int ret = get_record(lookup, AREA_SIGNATURES, MAX_SIGNATURE_RECORD_BYTES, &bytes, err);
+
+	if (ret == 0 && bytes.count)
+		ret = signers_parse(signers, bytes.items, bytes.count, &lookup->id, err);
+	if (ret > 0)
+		network_log(lookup->network, "left out %d damaged or forged signature%s", ret,
+			    ret == 1 ? "" : "s");
+	if (ret < 0 || !lookup->trust ||
+	    snapshot_check_trust(lookup->network->store, &lookup->id, lookup->trust, NULL) == 0)
+		return MIN(ret, 0);
+	if (signers_check(signers, lookup->trust, &lookup->id, NULL) == 0)
+		return 0;
+	return signatures_collect(lookup->found->remotes.items[lookup->found->chosen].remote,
+				  &lookup->id, lookup->trust, signers, &lookup->network->policy,
+				  err)
+		       ?: signers_check(signers, lookup->trust, &lookup->id, err);
+}
+
+static size_t most_image_bytes(const struct manifest *manifest)
+{
+	uint64_t bytes = KIB;
+
+	for (size_t i = 0; i < manifest->entry_count; i++)
+		bytes += (1 + terrapin_leaf_count(manifest->entries[i].length)) * SHA256_BYTES;
+	return (size_t)MIN(bytes, MAX_IMAGE_RECORD_BYTES);
+}
+
+static int get_images(const struct lookup *lookup, struct layerfs_error *err)
+{
+	struct remote_snapshot *found = lookup->found;
+	CLEANUP(image_record_destroy) struct image_record record = { 0 };
+	CLEANUP(array_freep) byte_list bytes = { 0 };
+	int ret = get_record(lookup, AREA_IMAGES, most_image_bytes(found->manifest), &bytes, err);
+
+	if (ret == 0 && bytes.count)
+		ret = image_record_parse(&record, bytes.items, bytes.count, found->manifest, err);
+	if (ret < 0)
+		return ret;
+	free(found->images.items);
+	found->images = TAKE_VALUE(bytes, (byte_list){ 0 });
+	return 0;
+}
+
+static int get_signatures_or_images(void *lookup, size_t index, struct layerfs_error *err)
+{
+	return index == 0 ? get_signatures(lookup, err) : get_images(lookup, err);
+}
+
+static bool is_named_at(const struct lookup *lookup, size_t index)
+{
+	return lookup->found->inventories[index].exhaustive || (index == 0 && lookup->name->tag[0]);
+}
+
+static int ask_for_snapshot(const struct source *source, void *context, struct layerfs_error *err)
+{
+	struct lookup *lookup = context;
+	struct remote_snapshot *found = lookup->found;
+	int ret;
+
+	found->chosen = (size_t)(source - found->remotes.items);
+	ret = list_remote(lookup, found->chosen, "", err);
+	if (ret < 0)
+		return ret;
+	ret = get_manifest(lookup, err);
+	if (ret == -EBADMSG || (ret == -ENOENT && is_named_at(lookup, found->chosen))) {
+		lookup->withheld = ret;
+		if (source->remote->ops->forget)
+			source->remote->ops->forget(source->remote);
+		return REMOTE_AWAY;
+	}
+	if (ret == 0)
+		ret = parallel_for(2, 2, get_signatures_or_images, lookup, err);
+	return ret;
+}
+
+/* A registry knows layers by digest alone. One that does not answer now gets another's digests. */
+static void list_registries(struct lookup *lookup)
+{
+	for (size_t index = 0; index < lookup->found->remotes.count; index++) {
+		struct remote *remote = lookup->found->remotes.items[index].remote;
+		struct layerfs_error err;
+
+		lookup->backoff = backoff_start(&lookup->backoff);
+		if (remote->kind == REMOTE_OCI && !remote->failed_at_ns &&
+		    list_remote(lookup, index, "", &err) < 0)
+			network_log(lookup->network, "%s: %s", remote->location, err.message);
+	}
+}
+
+int remote_snapshot_look_up(struct remote_snapshot *found, struct network *network,
+			    const struct remote_name *name, const struct transfer_options *options,
+			    struct layerfs_error *err)
+{
+	struct lookup lookup = { found, network, name, options->trust, .id = name->pin };
+	int ret = open_remotes(&lookup, options, err);
+
+	if (ret == 0 && name->tag[0])
+		ret = ask_remotes(&lookup, ask_for_tag, err);
+	if (ret < 0)
+		return ret;
+	ret = ask_remotes(&lookup, ask_for_snapshot, err);
+	if (ret == -ENOENT && name->pinned)
+		return error_context(err, -EBADMSG, "nothing matches the pin");
+	if (ret == 0)
+		list_registries(&lookup);
+	return ret;
+}
+
+void remote_snapshot_collect_signatures(struct remote_snapshot *found, struct network *network)
+{
+	struct remote *remote = found->remotes.items[found->chosen].remote;
+	struct layerfs_error err;
+
+	/* Elsewhere the record has them all; an artifact under an immutable tag cannot grow. */
+	if (remote->kind == REMOTE_OCI &&
+	    signatures_collect(remote, &found->manifest->id, NULL, &found->signers,
+			       &network->policy, &err) < 0)
+		network_log(network, "%s: some may be left out: %s", remote->location, err.message);
+}
+
+static struct digest digest_at(const struct remote_snapshot *found, size_t index,
+			       const struct layerfs_id *layer)
+{
+	struct remote_object object;
+
+	inventory_find(&found->inventories[index], AREA_LAYERS, layer, &object);
+	for (size_t i = 0; !found->listed[index] && !object.digest.text[0] && i < MAX_SOURCES; i++)
+		inventory_find(&found->inventories[i], AREA_LAYERS, layer, &object);
+	return object.digest;
+}
+
+int remote_snapshot_sources(const struct remote_snapshot *found, const struct layerfs_id *layer,
+			    struct sources *sources, struct layerfs_error *err)
+{
+	sources->count = 0;
+	for (size_t i = 1; i <= found->remotes.count; i++) {
+		size_t index = i % found->remotes.count;
+		struct source source = found->remotes.items[index];
+
+		source.snapshot = found->manifest->id;
+		if (source.remote->kind == REMOTE_OCI)
+			source.digest = digest_at(found, index, layer);
+		if (source.remote->kind != REMOTE_OCI || source.digest.text[0])
+			sources->items[sources->count++] = source;
+	}
+	if (sources->count == 0)
+		return error_set(err, -EBADMSG, "the artifact lacks layer %s", id_hex(layer).text);
+	return 0;
+}

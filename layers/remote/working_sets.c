@@ -1,0 +1,171 @@
+#include "layers/remote/working_sets.h"
+
+#include "layers/records/working_set.h"
+#include "support/io.h"
+#include "support/parallel.h"
+
+#define COMPARED_BYTES (16 * KIB)
+#define PARALLEL_PROBES 16
+#define PARALLEL_DOWNLOADS 4
+
+struct remote_set {
+	struct remote_object object; /* its size is 0 if the remote has none */
+	bool needed;
+};
+
+struct set_fetch {
+	const struct working_set_source *source;
+	struct layerfs_store *store;
+	const id_list *layers;
+	struct staging *staging;
+	struct remote_set *of_layer;
+};
+
+static int read_start(struct remote *remote, const struct remote_object *object, void *buf,
+		      size_t len, uint64_t *size, const struct backoff *policy,
+		      struct layerfs_error *err)
+{
+	struct backoff backoff = backoff_start(policy);
+	int ret;
+
+	do
+		ret = remote_read_start(remote, object, buf, len, size, &backoff, err);
+	while (backoff_retry(&backoff, &ret, err));
+	return ret;
+}
+
+bool working_sets_match(struct remote *remote, const struct remote_object *object, int fd,
+			uint64_t size, const struct backoff *policy)
+{
+	uint8_t ours[COMPARED_BYTES], theirs[COMPARED_BYTES];
+	size_t len = (size_t)MIN(size, COMPARED_BYTES);
+
+	return len > 0 && pread_exact(fd, ours, len, 0) == 0 &&
+	       read_start(remote, object, theirs, len, &size, policy, NULL) == 0 &&
+	       memcmp(ours, theirs, len) == 0;
+}
+
+static int probe(void *context, size_t index, struct layerfs_error *err)
+{
+	const struct set_fetch *fetch = context;
+	const struct working_set_source *source = fetch->source;
+	struct remote_object *object = &fetch->of_layer[index].object;
+	uint64_t size = UNKNOWN_SIZE;
+	uint8_t first;
+	int ret;
+
+	if (!inventory_find(source->inventory, AREA_WORKING_SETS, &fetch->layers->items[index],
+			    object) ||
+	    source->inventory->exhaustive)
+		return 0;
+	ret = read_start(source->remote, object, &first, 1, &size, source->policy, err);
+	object->size = ret == 0 ? size : 0;
+	return backoff_gave_up(ret) ? ret : 0;
+}
+
+struct download {
+	int fd;
+	struct section left;
+};
+
+static int write_to_file(void *context, uint64_t offset, const uint8_t *bytes, size_t len,
+			 struct layerfs_error *err)
+{
+	struct download *file = context;
+	int ret = pwrite_all(file->fd, bytes, len, offset);
+
+	if (ret < 0)
+		return error_cause(err, ret, "cannot write");
+	if (offset <= file->left.offset && offset + len > file->left.offset) {
+		file->left.size -= offset + len - file->left.offset;
+		file->left.offset = offset + len;
+	}
+	return 0;
+}
+
+static int download(const struct working_set_source *source, const struct remote_object *object,
+		    int fd, struct layerfs_error *err)
+{
+	struct backoff backoff = backoff_start(source->policy);
+	struct download file = { fd, { 0, object->size } };
+	int ret;
+
+	do {
+		const struct section wanted = file.left;
+		struct range_read read = { &wanted, 1, object->size, write_to_file,
+					   .context = &file };
+
+		ret = source->remote->ops->read(source->remote, object, &read, &backoff, err);
+		if (file.left.offset > wanted.offset + COMPARED_BYTES)
+			backoff = backoff_start(&backoff);
+	} while (backoff_retry(&backoff, &ret, err));
+	if (ret == 0)
+		backoff.traffic->bytes_fetched += object->size;
+	return ret;
+}
+
+static int check_digest(const struct remote_object *object, int fd, struct layerfs_error *err)
+{
+	struct digest digest;
+	int ret = body_digest(&(struct http_body){ .fd = fd, .size = object->size }, &digest, err);
+
+	return ret == 0 && strcmp(digest.text, object->digest.text) != 0 ? -EBADMSG : ret;
+}
+
+static int fetch_set(void *context, size_t index, struct layerfs_error *err)
+{
+	const struct set_fetch *fetch = context;
+	const struct working_set_source *source = fetch->source;
+	const struct remote_object *object = &fetch->of_layer[index].object;
+	const struct id_hex name = id_hex(&fetch->layers->items[index]);
+	CLEANUP(staged_file_close) struct staged_file file = { .fd = -1 };
+	CLEANUP(closep) int own = -1;
+	struct stat st;
+	int ret;
+
+	if (!fetch->of_layer[index].needed)
+		return 0;
+	own = store_open_object(fetch->store, AREA_WORKING_SETS, name.text, &st, NULL);
+	if (own >= 0 && (uint64_t)st.st_size == object->size && working_set_is_intact(own) &&
+	    working_sets_match(source->remote, object, own, object->size, source->policy))
+		return 0;
+	ret = staging_create(fetch->staging, &file, err);
+	if (ret == 0)
+		ret = download(source, object, file.fd, err);
+	if (ret == 0 && digest_is_checkable(&object->digest))
+		ret = check_digest(object, file.fd, err);
+	if (ret == 0 && working_set_is_intact(file.fd))
+		ret = staging_keep(fetch->staging, &file, AREA_WORKING_SETS, name.text, err);
+	return backoff_gave_up(ret) ? error_context(err, ret, "%s", object->path) : 0;
+}
+
+static void choose_topmost(const struct set_fetch *fetch, const struct manifest_entry *file)
+{
+	for (size_t i = file->layer_count; i-- > 0;) {
+		struct remote_set *set =
+			&fetch->of_layer[id_list_find(fetch->layers, &file->layers[i]) -
+					 fetch->layers->items];
+
+		if (set->object.size > 0 && set->object.size <= MAX_SENT_WORKING_SET_BYTES) {
+			set->needed = true;
+			return;
+		}
+	}
+}
+
+int working_sets_fetch(const struct working_set_source *source, struct layerfs_store *store,
+		       const struct manifest *manifest, const id_list *layers,
+		       struct staging *staging, struct layerfs_error *err)
+{
+	struct set_fetch fetch = { source, store, layers, staging,
+				   calloc(layers->count + 1, sizeof(struct remote_set)) };
+	int ret = fetch.of_layer ? parallel_for(layers->count, PARALLEL_PROBES, probe, &fetch, err)
+				 : error_no_memory(err);
+
+	for (size_t i = 0; ret == 0 && i < manifest->entry_count; i++)
+		choose_topmost(&fetch, &manifest->entries[i]);
+	if (ret == 0)
+		ret = parallel_for(layers->count, PARALLEL_DOWNLOADS, fetch_set, &fetch, err);
+	free(fetch.of_layer);
+	return ret;
+}

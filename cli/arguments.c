@@ -1,11 +1,14 @@
 #include "cli/arguments.h"
 
+#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "support/guess.h"
+
+#define MAX_OPTIONS 32
 
 const struct command_option global_options[] = {
 	{ .name = "store",
@@ -39,26 +42,11 @@ static const struct command_option *option_at(const struct command *command, siz
 	return global_options[index].name ? &global_options[index] : NULL;
 }
 
-static const struct command_option *option_named(const struct command *command, const char *name,
-						 size_t len)
-{
-	const struct command_option *option;
-
-	for (size_t i = 0; (option = option_at(command, i)); i++)
-		if (strncmp(option->name, name, len) == 0 && option->name[len] == '\0')
-			break;
-	return option;
-}
-
 static const struct given_option *given_at(const struct invocation *call, const char *name,
 					   size_t index)
 {
-	const struct command_option *option = option_named(call->command, name, strlen(name));
-
-	if (!option)
-		abort();
 	for (size_t i = 0; i < call->given.count; i++)
-		if (call->given.items[i].option == option && index-- == 0)
+		if (strcmp(call->given.items[i].option->name, name) == 0 && index-- == 0)
 			return &call->given.items[i];
 	return NULL;
 }
@@ -120,81 +108,83 @@ static int unknown_option(const struct command *command, const char *word,
 	return usage_error(err, "unknown option '%s'", word);
 }
 
-/* @attached is a value within the option's own word. Without one, the next word is taken. */
 static int add_option(struct invocation *call, const struct command_option *option,
-		      const char *attached, char ***next, struct layerfs_error *err)
+		      const char *value, struct layerfs_error *err)
 {
 	const char *earlier = option_value(call, option->name);
-	struct given_option given = { option, attached };
 
-	if (attached && !option->value)
-		return usage_error(err, "--%s takes no value", option->name);
-	if (option->value && !attached && **next)
-		given.value = *(*next)++;
-	if (option->value && (!given.value || !given.value[0]))
+	if (option->value && (!value || !value[0]))
 		return usage_error(err, "--%s needs a value: --%s %s", option->name, option->name,
 				   option->value);
-	if (earlier && given.value && !option->repeats && strcmp(earlier, given.value) != 0)
+	if (earlier && !option->repeats && strcmp(earlier, value ?: "") != 0)
 		return usage_error(err, "--%s is given twice, as '%s' and as '%s'", option->name,
-				   earlier, given.value);
-	return array_push(&call->given, given) < 0 ? error_no_memory(err) : 0;
+				   earlier, value);
+	return array_push(&call->given, (struct given_option){ option, value }) < 0
+		       ? error_no_memory(err)
+		       : 0;
 }
 
-static int parse_long(struct invocation *call, const char *word, char ***next,
-		      struct layerfs_error *err)
+/* An option's key is its letter, or a number past all letters. */
+struct getopt_tables {
+	struct option longs[MAX_OPTIONS + 1];
+	char letters[2 * MAX_OPTIONS + sizeof("-:")];
+};
+
+static struct getopt_tables getopt_tables(const struct command *command)
 {
-	const char *name = word + 2, *end = strchrnul(name, '=');
-	const struct command_option *option =
-		option_named(call->command, name, (size_t)(end - name));
+	struct getopt_tables tables = { .letters = "-:" };
+	const struct command_option *option;
 
-	if (!option)
-		return unknown_option(call->command, word, err);
-	return add_option(call, option, *end ? end + 1 : NULL, next, err);
-}
-
-static int parse_letters(struct invocation *call, const char *word, char ***next,
-			 struct layerfs_error *err)
-{
-	int ret = 0;
-
-	for (const char *letter = word + 1; ret == 0 && *letter; letter++) {
-		const struct command_option *option;
-
-		for (size_t i = 0; (option = option_at(call->command, i)); i++)
-			if (option->letter == *letter)
-				break;
-		if (!option)
-			return unknown_option(call->command, word, err);
-		if (option->value)
-			return add_option(call, option, letter[1] ? letter + 1 : NULL, next, err);
-		ret = add_option(call, option, NULL, next, err);
+	for (size_t i = 0; i < MAX_OPTIONS && (option = option_at(command, i)); i++) {
+		tables.longs[i] = (struct option){ option->name, option->value != NULL, NULL,
+						   option->letter ?: UCHAR_MAX + 1 + (int)i };
+		if (option->letter)
+			sprintf(strchr(tables.letters, '\0'), "%c%s", option->letter,
+				option->value ? ":" : "");
 	}
-	return ret;
+	return tables;
+}
+
+/* What getopt_long() made of @word. An abbreviation is refused: a later option could break it. */
+static int take_option(struct invocation *call, const struct option *longs, int key,
+		       const char *word, struct layerfs_error *err)
+{
+	const struct command_option *option;
+	size_t i = 0;
+
+	while (longs[i].name && longs[i].val != (key == '?' || key == ':' ? optopt : key))
+		i++;
+	option = option_at(call->command, i);
+	if (!option || (word[1] == '-' && strcspn(word + 2, "=") != strlen(option->name)))
+		return unknown_option(call->command, word, err);
+	if (key == '?')
+		return usage_error(err, "--%s takes no value", option->name);
+	return add_option(call, option, optarg, err);
 }
 
 /* Sorts the words as @command would. Its own name ends up as the first operand. */
 static int parse_as(const struct command *command, struct invocation *call,
 		    struct layerfs_error *err)
 {
-	char **next = call->argv + 1;
-	bool options_ended = false;
+	const struct getopt_tables tables = getopt_tables(command);
 	int ret = 0;
 
 	call->command = command;
 	call->given.count = call->operand_count = 0;
-	while (ret == 0 && *next) {
-		char *word = *next++;
+	optind = 0;
+	while (ret == 0 && !(command && command->runs_program && call->operand_count > 1)) {
+		const char *word = call->argv[MAX(optind, 1)];
+		int key = getopt_long(call->argc, call->argv, tables.letters, tables.longs, NULL);
 
-		if (options_ended || word[0] != '-' || word[1] == '\0') {
-			call->operands[call->operand_count++] = word;
-			if (command && command->runs_program && call->operand_count > 1)
-				options_ended = true;
-		} else if (strcmp(word, "--") == 0) {
-			options_ended = true;
-		} else {
-			ret = (word[1] == '-' ? parse_long : parse_letters)(call, word, &next, err);
-		}
+		if (key == -1)
+			break;
+		if (key == 1)
+			call->operands[call->operand_count++] = optarg;
+		else
+			ret = take_option(call, tables.longs, key, word, err);
 	}
+	while (ret == 0 && optind < call->argc)
+		call->operands[call->operand_count++] = call->argv[optind++];
 	call->operands[call->operand_count] = NULL;
 	return ret;
 }
@@ -253,17 +243,15 @@ static int count_operands(const struct invocation *call, struct layerfs_error *e
 	return 0;
 }
 
-int arguments_parse(char **argv, struct invocation *call, struct layerfs_error *err)
+int arguments_parse(int argc, char **argv, struct invocation *call, struct layerfs_error *err)
 {
-	size_t count = 0;
 	int ret;
 
-	while (argv[count])
-		count++;
-	if (count == 0)
+	if (argc == 0)
 		return usage_error(err, "started without a program name");
+	call->argc = argc;
 	call->argv = argv;
-	call->operands = calloc(count, sizeof(*call->operands));
+	call->operands = calloc((size_t)argc, sizeof(*call->operands));
 	if (!call->operands)
 		return error_no_memory(err);
 	ret = parse_line(call, err);

@@ -86,7 +86,8 @@ struct given_option {
 
 struct invocation {
 	const struct command *command;
-	char **argv;	 /* as main() got it */
+	int argc;
+	char **argv;
 	char **operands; /* ends with NULL */
 	size_t operand_count;
 	const char *store; /* --store, or STORE in the form of fstab; NULL for the default */
@@ -94,7 +95,6 @@ struct invocation {
 	ARRAY(struct given_option) given;
 };
 
-/* @name must be in the table of the command, or be global. */
 bool option_given(const struct invocation *call, const char *name);
 /* NULL if it was not given. */
 const char *option_value(const struct invocation *call, const char *name);

@@ -1,6 +1,6 @@
 #include "cli/listing.h"
 
-#include "cli/json.h"
+#include "cli/output.h"
 
 #define SHORT_ID_DIGITS 12
 
@@ -29,22 +29,21 @@ void print_tags(const struct catalog_snapshot *snapshot)
 		printf("%s%s", i ? ", " : "", snapshot->tags[i]->name);
 }
 
-void json_tags(const struct catalog_snapshot *snapshot)
+json_t *json_tags(const struct catalog_snapshot *snapshot)
 {
-	json_begin_array("tags");
+	json_t *tags = json_array();
+
 	for (size_t i = 0; snapshot && i < snapshot->tag_count; i++)
-		json_text(NULL, snapshot->tags[i]->name);
-	json_end();
+		json_append(&tags, json_text(snapshot->tags[i]->name));
+	return tags;
 }
 
-void json_snapshot(const struct catalog_snapshot *snapshot)
+json_t *json_snapshot(const struct catalog_snapshot *snapshot)
 {
-	json_id("id", &snapshot->id);
-	json_tags(snapshot);
-	json_count("size", snapshot->length);
-	json_count("layer_count", snapshot->manifest ? snapshot->manifest->layer_count : 0);
-	json_count("own_bytes", snapshot->own_bytes);
-	json_count("shared_bytes", snapshot->shared_bytes);
+	return json_pack("{so so sI sI sI sI}", "id", json_id(&snapshot->id), "tags",
+			 json_tags(snapshot), "size", snapshot->length, "layer_count",
+			 (json_int_t)(snapshot->manifest ? snapshot->manifest->layer_count : 0),
+			 "own_bytes", snapshot->own_bytes, "shared_bytes", snapshot->shared_bytes);
 }
 
 const struct manifest_entry *main_file(const struct manifest *manifest)

@@ -1,6 +1,7 @@
 /* How reports name snapshots and layers. */
 #pragma once
 
+#include "cli/output.h"
 #include "layers/catalog.h"
 
 #define UNTAGGED "-"
@@ -11,10 +12,10 @@ int shown_id_width(void);
 
 /* "base, warm" or UNTAGGED; the array "tags". @snapshot may be NULL. */
 void print_tags(const struct catalog_snapshot *snapshot);
-void json_tags(const struct catalog_snapshot *snapshot);
+json_t *json_tags(const struct catalog_snapshot *snapshot);
 
 /* The members that describe a snapshot in any report. */
-void json_snapshot(const struct catalog_snapshot *snapshot);
+json_t *json_snapshot(const struct catalog_snapshot *snapshot);
 
 /* The file that stands for a snapshot: memory, else the longest. NULL if there is none. */
 const struct manifest_entry *main_file(const struct manifest *manifest);

@@ -7,7 +7,6 @@
 
 #include "cli/arguments.h"
 #include "cli/help.h"
-#include "cli/json.h"
 #include "cli/output.h"
 #include "cli/work.h"
 #include "layers/store/limits.h"
@@ -33,16 +32,12 @@ static int fill_standard_descriptors(struct layerfs_error *err)
 
 static void print_version(const struct invocation *call)
 {
-	if (!call->json) {
+	if (call->json)
+		print_json(json_pack("{ss si ss}", "version", LAYERFS_VERSION, "format",
+				     STORE_FORMAT, "hasher", sha256_hasher_name()));
+	else
 		printf("layerfs %s\nstore format: %d\nhasher: %s\n", LAYERFS_VERSION, STORE_FORMAT,
 		       sha256_hasher_name());
-		return;
-	}
-	json_begin_object(NULL);
-	json_text("version", LAYERFS_VERSION);
-	json_count("format", STORE_FORMAT);
-	json_text("hasher", sha256_hasher_name());
-	json_end();
 }
 
 static int dispatch(const struct invocation *call, struct layerfs_error *err)
@@ -103,9 +98,8 @@ int main(int argc, char **argv)
 	struct layerfs_error err = { 0 };
 	int ret = fill_standard_descriptors(&err);
 
-	(void)argc;
 	if (ret == 0)
-		ret = arguments_parse(argv, &call, &err);
+		ret = arguments_parse(argc, argv, &call, &err);
 	if (ret == 0)
 		ret = dispatch(&call, &err);
 	work_end();

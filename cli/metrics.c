@@ -19,8 +19,12 @@ static void declare(const char *name, const char *type, const char *help)
 /* Leaves the list of labels open. */
 static void begin_sample(const char *name, const struct census *mount)
 {
+	json_t *path = json_text(mount->path);
+
+	/* Printable text is quoted here as in JSON. */
 	printf("layerfs_%s{mount=", name);
-	print_quoted(mount->path);
+	json_dumpf(path, stdout, JSON_ENCODE_ANY);
+	json_decref(path);
 }
 
 static void print_count(const char *name, const struct census *mount, uint64_t value)

@@ -4,28 +4,55 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "cli/json.h"
 #include "cli/meter.h"
+#include "support/cleanup.h"
 #include "verify/id.h"
 
 #define LINE_BYTES 2048
 
+static int failure; /* to write a result */
+
+void print_json(json_t *value)
+{
+	if (json_dumpf(value, stdout, JSON_REAL_PRECISION(15)) < 0 && !failure)
+		failure = value ? negative_errno() : -ENOMEM;
+	putchar('\n');
+	json_decref(value);
+}
+
+json_t *json_text(const char *text)
+{
+	return text ? json_string(printable(text).text) : json_null();
+}
+
+json_t *json_id(const struct layerfs_id *id)
+{
+	return id ? json_sprintf(ID_PREFIX "%s", id_hex(id).text) : json_null();
+}
+
+void json_append(json_t **array, json_t *value)
+{
+	if (json_array_append_new(*array, value) < 0)
+		json_decref(TAKE_PTR(*array));
+}
+
+void json_put(json_t **object, const char *key, json_t *value)
+{
+	if (json_object_set_new(*object, key, value) < 0)
+		json_decref(TAKE_PTR(*object));
+}
+
 void print_snapshot_id(const struct invocation *call, const struct layerfs_id *id)
 {
 	meter_stop();
-	if (!call->json) {
+	if (call->json)
+		print_json(json_pack("{so}", "id", json_id(id)));
+	else
 		printf(ID_PREFIX "%s\n", id_hex(id).text);
-		return;
-	}
-	json_begin_object(NULL);
-	json_id("id", id);
-	json_end();
 }
 
 int flush_results(struct layerfs_error *err)
 {
-	static int failure;
-
 	errno = 0;
 	if ((fflush(stdout) != 0 || ferror(stdout)) && !failure)
 		failure = negative_errno();
@@ -83,17 +110,4 @@ struct printable printable(const char *text)
 
 	text_printable(out.text, sizeof(out.text), text);
 	return out;
-}
-
-void print_quoted(const char *text)
-{
-	const struct printable shown = printable(text);
-
-	putchar('"');
-	for (text = shown.text; *text; text++) {
-		if (*text == '"' || *text == '\\')
-			putchar('\\');
-		putchar(*text);
-	}
-	putchar('"');
 }

@@ -1,7 +1,18 @@
 /* Results go to standard output, and all else to standard error. */
 #pragma once
 
+#include <jansson.h>
+
 #include "cli/command.h"
+
+/* Prints @value as one line, and releases it. NULL stands for a lack of memory, here and below. */
+void print_json(json_t *value);
+/* Text from outside, made printable and so UTF-8; an ID. Either is null for NULL. */
+json_t *json_text(const char *text);
+json_t *json_id(const struct layerfs_id *id);
+/* These take @value. If they cannot add it, they release the container and set it to NULL. */
+void json_append(json_t **array, json_t *value);
+void json_put(json_t **object, const char *key, json_t *value);
 
 /* The result of a command that makes a snapshot: its ID alone, or {"id": ...}. */
 void print_snapshot_id(const struct invocation *call, const struct layerfs_id *id);
@@ -27,5 +38,3 @@ struct printable {
 };
 /* A name from outside, as text that cannot steer a terminal. */
 struct printable printable(const char *text);
-/* The same on standard output, quoted as JSON and Prometheus want it. */
-void print_quoted(const char *text);

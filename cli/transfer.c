@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "cli/json.h"
 #include "cli/output.h"
 #include "cli/values.h"
 #include "cli/work.h"
@@ -48,12 +47,9 @@ void print_transfer(const struct invocation *call, const char *verb,
 {
 	work_end();
 	if (call->json) {
-		json_begin_object(NULL);
-		json_id("id", &report->id);
-		json_count("layers", report->layers);
-		json_count("layers_moved", report->layers_moved);
-		json_count("bytes", report->bytes);
-		json_end();
+		print_json(json_pack("{so sI sI sI}", "id", json_id(&report->id), "layers",
+				     report->layers, "layers_moved", report->layers_moved, "bytes",
+				     report->bytes));
 		return;
 	}
 	print_note(call, "%s %" PRIu64 " of %s, %s", verb, report->layers_moved,

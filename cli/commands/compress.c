@@ -1,4 +1,3 @@
-#include "cli/json.h"
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/values.h"
@@ -8,11 +7,8 @@ static void print_report(const struct invocation *call, const struct compress_re
 {
 	work_end();
 	if (call->json) {
-		json_begin_object(NULL);
-		json_count("layers", report->layers);
-		json_count("bytes_before", report->bytes_before);
-		json_count("bytes_after", report->bytes_after);
-		json_end();
+		print_json(json_pack("{sI sI sI}", "layers", report->layers, "bytes_before",
+				     report->bytes_before, "bytes_after", report->bytes_after));
 	} else if (!call->quiet) {
 		printf("stored %s anew: %s before, %s now\n", counted(report->layers, "layer").text,
 		       size_text(report->bytes_before).text, size_text(report->bytes_after).text);

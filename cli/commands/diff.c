@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "cli/json.h"
 #include "cli/output.h"
 #include "cli/store.h"
 #include "layers/read/diff.h"
@@ -11,6 +10,7 @@ struct file_diff {
 	uint64_t common;     /* bytes that both files have */
 	uint64_t start, end; /* the range that is not printed yet, since it may grow */
 	uint64_t bytes, ranges;
+	json_t *json_ranges;
 };
 
 static void print_range(struct file_diff *diff)
@@ -26,10 +26,8 @@ static void print_range(struct file_diff *diff)
 		       printable(diff->file).text);
 		return;
 	}
-	json_begin_object(NULL);
-	json_count("offset", diff->start);
-	json_count("length", length);
-	json_end();
+	json_append(&diff->json_ranges,
+		    json_pack("{sI sI}", "offset", diff->start, "length", length));
 }
 
 static void add_range(struct file_diff *diff, uint64_t start, uint64_t end)
@@ -75,10 +73,11 @@ static bool has_file(const struct layerfs_snapshot *snapshot, const char *file)
 }
 
 static int diff_file(const struct invocation *call, struct layerfs_snapshot *const snapshots[2],
-		     const char *file, struct layerfs_error *err)
+		     const char *file, json_t **files, struct layerfs_error *err)
 {
 	struct file_diff diff = { .call = call, .file = file };
 	const struct stack *stacks[2] = { NULL, NULL };
+	json_auto_t *ranges = json_array();
 	const char *only_in;
 	int ret = 0;
 
@@ -89,19 +88,15 @@ static int diff_file(const struct invocation *call, struct layerfs_snapshot *con
 		return ret;
 	only_in = stacks[0] && stacks[1] ? NULL : call->operands[stacks[0] ? 0 : 1];
 
-	if (call->json) {
-		json_begin_object(NULL);
-		json_text("name", file);
-		json_text("only_in", only_in);
-		json_begin_array("ranges");
-	}
+	diff.json_ranges = ranges;
 	ret = print_ranges(&diff, stacks, err);
+	ranges = diff.json_ranges;
 	if (ret < 0)
 		return ret;
 	if (call->json) {
-		json_end();
-		json_count("bytes", diff.bytes);
-		json_end();
+		json_append(files,
+			    json_pack("{so so sO sI}", "name", json_text(file), "only_in",
+				      json_text(only_in), "ranges", ranges, "bytes", diff.bytes));
 	} else if (only_in) {
 		print_note(call, "%s: only in %s", file, only_in);
 	} else if (diff.ranges > 0) {
@@ -112,7 +107,8 @@ static int diff_file(const struct invocation *call, struct layerfs_snapshot *con
 }
 
 static int diff_snapshots(const struct invocation *call,
-			  struct layerfs_snapshot *const snapshots[2], struct layerfs_error *err)
+			  struct layerfs_snapshot *const snapshots[2], json_t **files,
+			  struct layerfs_error *err)
 {
 	int ret = 0;
 
@@ -124,7 +120,7 @@ static int diff_snapshots(const struct invocation *call,
 
 			if (!entry->is_directory &&
 			    (side == 0 || !has_file(snapshots[0], entry->path)))
-				ret = diff_file(call, snapshots, entry->path, err);
+				ret = diff_file(call, snapshots, entry->path, files, err);
 		}
 	}
 	return ret;
@@ -136,6 +132,7 @@ static int run_diff(const struct invocation *call, struct layerfs_error *err)
 	CLEANUP(lazy_detachp) struct lazy *lazy = NULL;
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *a = NULL;
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *b = NULL;
+	json_auto_t *files = json_array();
 	int ret = open_fetching_store(call, &store, &lazy, err);
 
 	if (ret == 0)
@@ -146,15 +143,9 @@ static int run_diff(const struct invocation *call, struct layerfs_error *err)
 		return ret;
 
 	work_end();
-	if (call->json) {
-		json_begin_object(NULL);
-		json_begin_array("files");
-	}
-	ret = diff_snapshots(call, (struct layerfs_snapshot *[]){ a, b }, err);
-	if (ret == 0 && call->json) {
-		json_end();
-		json_end();
-	}
+	ret = diff_snapshots(call, (struct layerfs_snapshot *[]){ a, b }, &files, err);
+	if (ret == 0 && call->json)
+		print_json(json_pack("{sO}", "files", files));
 	return ret;
 }
 

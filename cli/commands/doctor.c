@@ -1,6 +1,6 @@
 #include "cli/help.h"
 #include "cli/host.h"
-#include "cli/json.h"
+#include "cli/output.h"
 
 #define NAME_WIDTH 17
 
@@ -9,16 +9,6 @@ static const char *const verdict_names[] = {
 	[HOST_LIMITED] = "limited",
 	[HOST_BROKEN] = "broken",
 };
-
-static void print_json(const char *name, const struct host_finding *finding)
-{
-	json_begin_object(NULL);
-	json_text("name", name);
-	json_text("verdict", verdict_names[finding->verdict]);
-	json_text("detail", finding->detail);
-	json_text("fix", finding->fix);
-	json_end();
-}
 
 static void print_text(const char *name, const struct host_finding *finding)
 {
@@ -31,26 +21,23 @@ static void print_text(const char *name, const struct host_finding *finding)
 
 static int run_doctor(const struct invocation *call, struct layerfs_error *err)
 {
+	json_auto_t *checks = json_array();
 	bool broken = false;
 
-	if (call->json) {
-		json_begin_object(NULL);
-		json_begin_array("checks");
-	}
 	for (const struct host_check *check = host_checks; check->name; check++) {
 		struct host_finding finding = check->run();
 
 		broken |= finding.verdict == HOST_BROKEN;
 		if (call->json)
-			print_json(check->name, &finding);
+			json_append(&checks,
+				    json_pack("{ss ss so ss?}", "name", check->name, "verdict",
+					      verdict_names[finding.verdict], "detail",
+					      json_text(finding.detail), "fix", finding.fix));
 		else if (!call->quiet || finding.verdict != HOST_OK)
 			print_text(check->name, &finding);
 	}
-	if (call->json) {
-		json_end();
-		json_flag("can_mount", !broken);
-		json_end();
-	}
+	if (call->json)
+		print_json(json_pack("{sO sb}", "checks", checks, "can_mount", !broken));
 	return broken ? error_set(err, -ENODEV,
 				  "this user cannot mount until what is broken is mended")
 		      : 0;

@@ -1,4 +1,3 @@
-#include "cli/json.h"
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/values.h"
@@ -9,22 +8,19 @@ struct outcome {
 	struct lazy_eviction evicted;
 };
 
-static void print_json(const struct outcome *outcome)
+static json_t *json_outcome(const struct outcome *outcome)
 {
-	json_begin_object(NULL);
-	json_flag("dry_run", outcome->dry_run);
-	json_count("snapshots", outcome->deleted.snapshots);
-	json_count("layers", outcome->deleted.layers);
-	json_count("leftovers", outcome->deleted.leftovers);
-	json_count("bytes", outcome->deleted.bytes);
-	if (outcome->evicts) {
-		json_begin_object("evicted");
-		json_count("layers", outcome->evicted.layers);
-		json_count("bytes", outcome->evicted.bytes);
-		json_count("bytes_left", outcome->evicted.bytes_left);
-		json_end();
-	}
-	json_end();
+	const struct layerfs_gc_report *deleted = &outcome->deleted;
+	const struct lazy_eviction *evicted = &outcome->evicted;
+	json_t *json = json_pack("{sb sI sI sI sI}", "dry_run", outcome->dry_run, "snapshots",
+				 deleted->snapshots, "layers", deleted->layers, "leftovers",
+				 deleted->leftovers, "bytes", deleted->bytes);
+
+	if (outcome->evicts)
+		json_put(&json, "evicted",
+			 json_pack("{sI sI sI}", "layers", evicted->layers, "bytes", evicted->bytes,
+				   "bytes_left", evicted->bytes_left));
+	return json;
 }
 
 static void print_text(const struct outcome *outcome)
@@ -64,7 +60,7 @@ static int run_gc(const struct invocation *call, struct layerfs_error *err)
 		return ret;
 	work_end();
 	if (call->json)
-		print_json(&outcome);
+		print_json(json_outcome(&outcome));
 	else if (!call->quiet || outcome.dry_run)
 		print_text(&outcome);
 	return 0;

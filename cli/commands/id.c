@@ -1,5 +1,4 @@
 #include "verify/id.h"
-#include "cli/json.h"
 #include "cli/output.h"
 #include "cli/work.h"
 #include "layers/write/input.h"
@@ -19,43 +18,29 @@ static int identify(const struct invocation *call, const char *path, struct laye
 	return ret < 0 ? error_context(err, ret, "%s", path) : 0;
 }
 
-static void print_id(const struct invocation *call, const char *path, const struct layerfs_id *id)
-{
-	if (!call->json) {
-		printf(ID_PREFIX "%s  %s\n", id_hex(id).text, printable(path).text);
-		return;
-	}
-	json_begin_object(NULL);
-	json_text("name", path);
-	json_id("id", id);
-	json_end();
-}
-
 static int run_id(const struct invocation *call, struct layerfs_error *err)
 {
+	json_auto_t *files = json_array();
 	int failure = 0;
 
 	(void)err;
-	if (call->json) {
-		json_begin_object(NULL);
-		json_begin_array("files");
-	}
 	/* Like sha256sum, it goes on after a file that it cannot read. */
 	for (char **path = call->operands; *path && !work_signal(); path++) {
 		struct layerfs_error cause;
 		struct layerfs_id id;
 
-		if (identify(call, *path, &id, &cause) == 0) {
-			print_id(call, *path, &id);
-		} else {
+		if (identify(call, *path, &id, &cause) < 0) {
 			print_error(cause.message);
 			failure = cause.code;
+		} else if (call->json) {
+			json_append(&files, json_pack("{so so}", "name", json_text(*path), "id",
+						      json_id(&id)));
+		} else {
+			printf(ID_PREFIX "%s  %s\n", id_hex(&id).text, printable(*path).text);
 		}
 	}
-	if (call->json) {
-		json_end();
-		json_end();
-	}
+	if (call->json)
+		print_json(json_pack("{sO}", "files", files));
 	return work_signal() ? -ECANCELED : failure;
 }
 

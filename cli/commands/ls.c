@@ -1,4 +1,3 @@
-#include "cli/json.h"
 #include "cli/listing.h"
 #include "cli/output.h"
 #include "cli/store.h"
@@ -15,39 +14,37 @@ static const struct catalog_snapshot *tagged(const struct catalog *catalog, cons
 	return tag->damaged ? NULL : catalog_snapshot(catalog, &tag->id);
 }
 
-static void json_stack(const struct manifest_entry *file)
+static json_t *json_stack(const struct manifest_entry *file)
 {
-	json_begin_array("stack");
+	json_t *stack = json_array();
+
 	for (size_t i = 0; file && i < file->layer_count; i++)
-		json_id(NULL, &file->layers[i]);
-	json_end();
+		json_append(&stack, json_id(&file->layers[i]));
+	return stack;
 }
 
-static void print_json(const struct layerfs_store *store, const struct catalog *catalog,
-		       const id_list *unavailable, bool with_stacks)
+static json_t *json_catalog(const struct layerfs_store *store, const struct catalog *catalog,
+			    const id_list *unavailable, bool with_stacks)
 {
-	json_begin_object(NULL);
-	json_text("store", store->path);
-	json_count("stored_bytes", catalog->stored_bytes);
-	json_begin_array("snapshots");
+	json_t *snapshots = json_array(), *damaged_tags = json_array();
+
 	for (size_t i = 0; i < catalog->snapshot_ids.count; i++) {
 		const struct catalog_snapshot *snapshot = &catalog->snapshots[i];
+		json_t *json = json_snapshot(snapshot);
 
-		json_begin_object(NULL);
-		json_snapshot(snapshot);
-		json_flag("damaged", !snapshot->manifest);
-		json_flag("unavailable", id_list_find(unavailable, &snapshot->id));
+		json_put(&json, "damaged", json_boolean(!snapshot->manifest));
+		json_put(&json, "unavailable",
+			 json_boolean(id_list_find(unavailable, &snapshot->id)));
 		if (with_stacks)
-			json_stack(main_file(snapshot->manifest));
-		json_end();
+			json_put(&json, "stack", json_stack(main_file(snapshot->manifest)));
+		json_append(&snapshots, json);
 	}
-	json_end();
-	json_begin_array("damaged_tags");
 	for (size_t i = 0; i < catalog->tags.count; i++)
 		if (!tagged(catalog, &catalog->tags.items[i]))
-			json_text(NULL, catalog->tags.items[i].name);
-	json_end();
-	json_end();
+			json_append(&damaged_tags, json_text(catalog->tags.items[i].name));
+	return json_pack("{so sI so so}", "store", json_text(store->path), "stored_bytes",
+			 catalog->stored_bytes, "snapshots", snapshots, "damaged_tags",
+			 damaged_tags);
 }
 
 static void print_row(int tag_width, const char *tag, const struct catalog_snapshot *snapshot,
@@ -165,7 +162,7 @@ static int run_ls(const struct invocation *call, struct layerfs_error *err)
 		return ret;
 	if (!call->json)
 		return print_text(call, store, &catalog, &unavailable, err);
-	print_json(store, &catalog, &unavailable, option_given(call, "tree"));
+	print_json(json_catalog(store, &catalog, &unavailable, option_given(call, "tree")));
 	return 0;
 }
 

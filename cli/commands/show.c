@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "cli/json.h"
 #include "cli/listing.h"
 #include "cli/output.h"
 #include "cli/store.h"
@@ -54,23 +53,21 @@ static const struct layerfs_id *next_image(struct report *report)
 	return &report->images.trees.items[report->next_image++].id;
 }
 
-static void print_layer_json(const struct layerfs_id *id, const struct catalog_layer *cost,
-			     struct layer *layer)
+static json_t *json_layer(const struct layerfs_id *id, const struct catalog_layer *cost,
+			  struct layer *layer)
 {
-	json_begin_object(NULL);
-	json_id("id", id);
-	json_count("stored_bytes", cost->stored_bytes);
-	json_count("snapshots", cost->users);
-	json_flag("whole", cost->whole);
-	json_flag("damaged", !layer);
-	if (layer) {
-		json_count("data_pages", layer->index.data_pages);
-		json_count("zero_pages", layer->zero_pages);
-		json_count("copy_pages", layer->copy_pages);
-		json_text("compression",
-			  compression_text(layer_stored_header(layer).compression).text);
-	}
-	json_end();
+	json_t *json = json_pack("{so sI sI sb sb}", "id", json_id(id), "stored_bytes",
+				 cost->stored_bytes, "snapshots", (json_int_t)cost->users, "whole",
+				 cost->whole, "damaged", !layer);
+
+	if (layer)
+		json_object_update_new(
+			json,
+			json_pack("{sI sI sI ss}", "data_pages", layer->index.data_pages,
+				  "zero_pages", layer->zero_pages, "copy_pages", layer->copy_pages,
+				  "compression",
+				  compression_text(layer_stored_header(layer).compression).text));
+	return json;
 }
 
 static void print_layer_row(const struct layerfs_id *id, const struct catalog_layer *cost,
@@ -89,7 +86,7 @@ static void print_layer_row(const struct layerfs_id *id, const struct catalog_la
 	       cost->whole ? "" : "  lazy");
 }
 
-static void print_layers(struct report *report, const struct manifest_entry *file)
+static void print_layers(struct report *report, const struct manifest_entry *file, json_t **json)
 {
 	for (size_t i = 0; i < file->layer_count; i++) {
 		CLEANUP(layer_unrefp) struct layer *layer = NULL;
@@ -99,14 +96,15 @@ static void print_layers(struct report *report, const struct manifest_entry *fil
 		if (layer_open(report->store, id, &layer, &cause) < 0)
 			note_failure(report, &cause);
 		if (report->call->json)
-			print_layer_json(id, catalog_layer(report->catalog, id), layer);
+			json_append(json,
+				    json_layer(id, catalog_layer(report->catalog, id), layer));
 		else
 			print_layer_row(id, catalog_layer(report->catalog, id), layer);
 	}
 }
 
 /* It is only a hint, so a damaged one is no failure. */
-static void print_working_set(const struct report *report, const struct manifest_entry *file)
+static json_t *print_working_set(const struct report *report, const struct manifest_entry *file)
 {
 	CLEANUP(working_set_closep) struct working_set *set = NULL;
 	const struct layerfs_id *owner = working_set_owner(report->store, file);
@@ -116,50 +114,42 @@ static void print_working_set(const struct report *report, const struct manifest
 
 	if (ret < 0 && ret != -ENOENT)
 		print_warning(cause.message);
-	if (report->call->json && ret < 0) {
-		json_text("working_set", NULL);
-	} else if (report->call->json) {
-		json_begin_object("working_set");
-		json_count("pages", set->count);
-		json_count("stored_bytes", set->stored_bytes);
-		json_flag("inherited", inherited);
-		json_end();
-	} else if (ret == 0) {
+	if (report->call->json)
+		return ret < 0 ? json_null()
+			       : json_pack("{sI sI sb}", "pages", (json_int_t)set->count,
+					   "stored_bytes", set->stored_bytes, "inherited",
+					   inherited);
+	if (ret == 0)
 		printf("  working set: %s (%s), %s on disk%s\n", counted(set->count, "page").text,
 		       size_text(set->count * PAGE_BYTES).text, size_text(set->stored_bytes).text,
 		       inherited ? ", inherited" : "");
-	}
+	return NULL;
 }
 
-static void print_file_json(struct report *report, const struct manifest_entry *file)
+static json_t *json_file(struct report *report, const struct manifest_entry *file)
 {
-	json_begin_object(NULL);
-	json_text("name", file->path);
-	json_count("size", file->length);
-	json_id("image", next_image(report));
-	print_working_set(report, file);
-	json_begin_array("layers");
-	print_layers(report, file);
-	json_end();
-	json_end();
+	json_t *set = print_working_set(report, file), *layers = json_array();
+
+	print_layers(report, file, &layers);
+	return json_pack("{so sI so so so}", "name", json_text(file->path), "size", file->length,
+			 "image", json_id(next_image(report)), "working_set", set, "layers",
+			 layers);
 }
 
-static void print_json(struct report *report, const struct catalog_snapshot *snapshot)
+static json_t *json_report(struct report *report, const struct catalog_snapshot *snapshot)
 {
 	const struct manifest *manifest = snapshot->manifest;
+	json_t *json = json_snapshot(snapshot), *signers = json_array(), *files = json_array();
 
-	json_begin_object(NULL);
-	json_snapshot(snapshot);
-	json_begin_array("signed_by");
 	for (size_t i = 0; i < report->signers.count; i++)
-		json_text(NULL, public_key_text(&report->signers.items[i].key).text);
-	json_end();
-	json_begin_array("files");
+		json_append(&signers,
+			    json_text(public_key_text(&report->signers.items[i].key).text));
 	for (size_t i = 0; i < manifest->entry_count; i++)
 		if (!manifest->entries[i].is_directory)
-			print_file_json(report, &manifest->entries[i]);
-	json_end();
-	json_end();
+			json_append(&files, json_file(report, &manifest->entries[i]));
+	json_put(&json, "signed_by", signers);
+	json_put(&json, "files", files);
+	return json;
 }
 
 static void print_file(struct report *report, const struct manifest_entry *file)
@@ -175,7 +165,7 @@ static void print_file(struct report *report, const struct manifest_entry *file)
 	if (file->layer_count > 0)
 		printf("  %-*s  %8s  %8s  %8s  %8s  %-7s  %5s\n", shown_id_width(), "LAYER", "DATA",
 		       "ZERO", "COPY", "STORED", "AS", "USERS");
-	print_layers(report, file);
+	print_layers(report, file, NULL);
 }
 
 static void print_text(struct report *report, const struct catalog_snapshot *snapshot)
@@ -219,7 +209,7 @@ static int run_show(const struct invocation *call, struct layerfs_error *err)
 	report.store = store;
 	load_records(&report, listed->manifest);
 	if (call->json)
-		print_json(&report, listed);
+		print_json(json_report(&report, listed));
 	else
 		print_text(&report, listed);
 	return report.failure;

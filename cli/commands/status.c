@@ -1,7 +1,6 @@
 #include <inttypes.h>
 
 #include "cli/census.h"
-#include "cli/json.h"
 #include "cli/listing.h"
 #include "cli/metrics.h"
 #include "cli/output.h"
@@ -60,62 +59,59 @@ static int find_all_mounts(struct survey *survey, struct layerfs_error *err)
 	return ret;
 }
 
-static void json_usage(const struct layerfs_usage *usage)
+/* Adds the members of @usage to @json, and returns that. */
+static json_t *with_usage(json_t *json, const struct layerfs_usage *usage)
 {
-	json_count("shared_bytes", usage->shared_bytes);
-	json_count("private_bytes", usage->private_bytes);
-	json_count("swapped_bytes", usage->swapped_bytes);
-	json_count("proportional_bytes", usage->proportional_bytes);
-	json_ratio("sharing_factor", sharing_factor(usage));
+	json_put(&json, "shared_bytes", json_integer((json_int_t)usage->shared_bytes));
+	json_put(&json, "private_bytes", json_integer((json_int_t)usage->private_bytes));
+	json_put(&json, "swapped_bytes", json_integer((json_int_t)usage->swapped_bytes));
+	json_put(&json, "proportional_bytes", json_integer((json_int_t)usage->proportional_bytes));
+	json_put(&json, "sharing_factor",
+		 json_real((double)(uint64_t)(sharing_factor(usage) * 1000 + 0.5) / 1000));
+	return json;
 }
 
-static void print_snapshot_json(const struct mapped_snapshot *snapshot)
+static json_t *json_mapped(const struct mapped_snapshot *snapshot)
 {
-	json_begin_object(NULL);
-	json_id("id", snapshot->id);
-	json_begin_array("tags");
+	json_t *tags = json_array(), *processes = json_array();
+
 	for (size_t i = 0; i < snapshot->tags.count; i++)
-		json_text(NULL, snapshot->tags.items[i]);
-	json_end();
-	json_usage(&snapshot->usage);
-	json_begin_array("processes");
+		json_append(&tags, json_text(snapshot->tags.items[i]));
 	for (size_t i = 0; i < snapshot->mapper_count; i++) {
-		json_begin_object(NULL);
-		json_count("pid", (uint64_t)snapshot->mappers[i].pid);
-		json_text("program", snapshot->mappers[i].program);
-		json_flag("composed", snapshot->mappers[i].composed);
-		json_usage(&snapshot->mappers[i].usage);
-		json_end();
+		const struct mapper *mapper = &snapshot->mappers[i];
+		json_t *json = json_pack("{si so sb}", "pid", mapper->pid, "program",
+					 json_text(mapper->program), "composed", mapper->composed);
+
+		json_append(&processes, with_usage(json, &mapper->usage));
 	}
-	json_end();
-	json_end();
+	return with_usage(json_pack("{so so so}", "id", json_id(snapshot->id), "tags", tags,
+				    "processes", processes),
+			  &snapshot->usage);
 }
 
-static void print_json(const struct survey *survey)
+static json_t *json_mount(const struct census *mount)
 {
-	json_begin_object(NULL);
-	json_begin_array("mounts");
-	for (size_t m = 0; m < survey->mounts.count; m++) {
-		const struct census *mount = &survey->mounts.items[m];
+	json_t *counters = json_object(), *snapshots = json_array();
 
-		json_begin_object(NULL);
-		json_text("path", mount->path);
-		json_flag("up", mount->answers);
-		json_text("store", mount->store);
-		json_text("outage", mount->outage);
-		json_begin_object("counters");
-		for (size_t i = 0; i < mount->counters.count; i++)
-			json_count(mount->counters.items[i].key, mount->counters.items[i].value);
-		json_end();
-		json_usage(&mount->usage);
-		json_begin_array("snapshots");
-		for (size_t i = 0; i < mount->snapshots.count; i++)
-			print_snapshot_json(&mount->snapshots.items[i]);
-		json_end();
-		json_end();
-	}
-	json_end();
-	json_end();
+	for (size_t i = 0; i < mount->counters.count; i++)
+		json_put(&counters, mount->counters.items[i].key,
+			 json_integer((json_int_t)MIN(mount->counters.items[i].value, INT64_MAX)));
+	for (size_t i = 0; i < mount->snapshots.count; i++)
+		json_append(&snapshots, json_mapped(&mount->snapshots.items[i]));
+	return with_usage(json_pack("{so sb so so so so}", "path", json_text(mount->path), "up",
+				    mount->answers, "store", json_text(mount->store), "outage",
+				    json_text(mount->outage), "counters", counters, "snapshots",
+				    snapshots),
+			  &mount->usage);
+}
+
+static json_t *json_mounts(const struct survey *survey)
+{
+	json_t *mounts = json_array();
+
+	for (size_t i = 0; i < survey->mounts.count; i++)
+		json_append(&mounts, json_mount(&survey->mounts.items[i]));
+	return json_pack("{so}", "mounts", mounts);
 }
 
 static uint64_t count_of(const struct census *mount, const char *key)
@@ -297,7 +293,7 @@ static int run_status(const struct invocation *call, struct layerfs_error *err)
 		return 0;
 	}
 	if (call->json)
-		print_json(&survey);
+		print_json(json_mounts(&survey));
 	else
 		print_text(call, &survey);
 	return ret;

@@ -1,4 +1,3 @@
-#include "cli/json.h"
 #include "cli/listing.h"
 #include "cli/output.h"
 #include "cli/store.h"
@@ -10,36 +9,29 @@ static const char *const object_names[] = {
 	[AUDIT_IMAGE] = "image", [AUDIT_SIGNATURE] = "signature",
 };
 
-static void print_finding_json(const struct audit_finding *finding, const struct catalog *catalog)
+static json_t *json_finding(const struct audit_finding *finding, const struct catalog *catalog)
 {
-	json_begin_object(NULL);
-	json_text("object", object_names[finding->object]);
-	json_text("name", finding->name);
-	json_text("message", finding->message);
-	json_begin_array("hurts");
-	for (size_t i = 0; i < finding->hurt.count; i++) {
-		json_begin_object(NULL);
-		json_id("id", &finding->hurt.items[i]);
-		json_tags(catalog_snapshot(catalog, &finding->hurt.items[i]));
-		json_end();
-	}
-	json_end();
-	json_end();
+	json_t *hurts = json_array();
+
+	for (size_t i = 0; i < finding->hurt.count; i++)
+		json_append(
+			&hurts,
+			json_pack("{so so}", "id", json_id(&finding->hurt.items[i]), "tags",
+				  json_tags(catalog_snapshot(catalog, &finding->hurt.items[i]))));
+	return json_pack("{ss so so so}", "object", object_names[finding->object], "name",
+			 json_text(finding->name), "message", json_text(finding->message), "hurts",
+			 hurts);
 }
 
-static void print_json(const struct audit_report *report, const struct catalog *catalog)
+static json_t *json_report(const struct audit_report *report, const struct catalog *catalog)
 {
-	json_begin_object(NULL);
-	json_flag("ok", report->findings.count == 0);
-	json_count("snapshots", report->snapshots);
-	json_count("layers", report->layers);
-	json_count("pages", report->pages);
-	json_count("remote_layers", report->remote_layers);
-	json_begin_array("damage");
+	json_t *damage = json_array();
+
 	for (size_t i = 0; i < report->findings.count; i++)
-		print_finding_json(&report->findings.items[i], catalog);
-	json_end();
-	json_end();
+		json_append(&damage, json_finding(&report->findings.items[i], catalog));
+	return json_pack("{sb sI sI sI sI so}", "ok", report->findings.count == 0, "snapshots",
+			 report->snapshots, "layers", report->layers, "pages", report->pages,
+			 "remote_layers", report->remote_layers, "damage", damage);
 }
 
 static void print_finding(const struct audit_finding *finding, const struct catalog *catalog)
@@ -124,7 +116,7 @@ static int run_verify(const struct invocation *call, struct layerfs_error *err)
 
 	work_end();
 	if (call->json)
-		print_json(&report, &catalog);
+		print_json(json_report(&report, &catalog));
 	else if (!store->is_new)
 		print_text(call, &report, &catalog);
 	return verdict(store, &report, &lazy, err);

@@ -1,5 +1,4 @@
 #include "fs/warm.h"
-#include "cli/json.h"
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/work.h"
@@ -127,9 +126,7 @@ static int run_warm(const struct invocation *call, struct layerfs_error *err)
 		return ret;
 	work_end();
 	if (call->json) {
-		json_begin_object(NULL);
-		json_count("bytes", warming.bytes);
-		json_end();
+		print_json(json_pack("{sI}", "bytes", warming.bytes));
 	} else if (!call->quiet) {
 		printf("%s warm\n", size_text(warming.bytes).text);
 	}

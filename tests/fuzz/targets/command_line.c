@@ -35,10 +35,11 @@ static bool run(const uint8_t *data, size_t len)
 	CLEANUP(invocation_free) struct invocation call = { 0 };
 	char *argv[MAX_WORDS + 1] = { "layerfs" }, *rest = text;
 	struct layerfs_error err;
+	int argc = 1;
 
-	for (size_t i = 1; i < MAX_WORDS; i++)
-		argv[i] = strsep(&rest, "\n");
-	if (fuzz_refused(arguments_parse(argv, &call, &err), &err) || !call.command)
+	while (argc < MAX_WORDS && rest)
+		argv[argc++] = strsep(&rest, "\n");
+	if (fuzz_refused(arguments_parse(argc, argv, &call, &err), &err) || !call.command)
 		return false;
 	require(!call.operands[call.operand_count]);
 	if (!option_given(&call, "help") && !option_given(&call, "version"))

@@ -1,70 +1,48 @@
 #include "support/mount_table.h"
 
-#include <stdlib.h>
+#include <libmount.h>
 #include <string.h>
-#include <sys/sysmacros.h>
 
 #include "support/cleanup.h"
 #include "support/error.h"
 #include "support/proc.h"
 
-#define LAYERFS_TYPE " - fuse.layerfs "
-
-int mount_table_read(pid_t pid, char **table)
+int mount_table_read(pid_t pid, struct mount_table *table, struct layerfs_error *err)
 {
-	return proc_read(pid, "mountinfo", table, NULL);
+	struct libmnt_iter *iterator = mnt_new_iter(MNT_ITER_FORWARD);
+	struct libmnt_fs *mount;
+	int ret = -ENOMEM;
+
+	table->parsed = mnt_new_table();
+	if (iterator && table->parsed)
+		ret = mnt_table_parse_file(table->parsed, proc_path(pid, "mountinfo").text);
+	while (ret == 0 && mnt_table_next_fs(table->parsed, iterator, &mount) == 0) {
+		const bool is_layerfs = mnt_fs_match_fstype(mount, "fuse.layerfs");
+		const char *store = is_layerfs ? mnt_fs_get_source(mount) ?: "" : NULL;
+
+		ret = array_push(&table->entries, (struct mount_entry){ mnt_fs_get_devno(mount),
+									mnt_fs_get_root(mount),
+									mnt_fs_get_target(mount),
+									is_layerfs, store });
+	}
+	mnt_free_iter(iterator);
+	return ret < 0 ? error_cause(err, ret, "cannot read the table of mounts") : 0;
 }
 
-/* The table has blanks and backslashes as three octal digits. */
-static char *unescape(char *text)
+void mount_table_free(struct mount_table *table)
 {
-	char *out = text;
-
-	for (const char *in = text; *in; in++) {
-		if (*in == '\\' && strspn(in + 1, "01234567") >= 3) {
-			*out++ = (char)((in[1] - '0') << 6 | (in[2] - '0') << 3 | (in[3] - '0'));
-			in += 3;
-		} else {
-			*out++ = *in;
-		}
-	}
-	*out = '\0';
-	return text;
-}
-
-/* A line reads "ID PARENT MAJOR:MINOR ROOT PATH ... - TYPE SOURCE ...". */
-bool mount_table_next(char **rest, struct mount_entry *entry)
-{
-	char *line = strsep(rest, "\n"), *fields[5], *minor, *source;
-	unsigned long major;
-
-	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
-		fields[i] = strsep(&line, " ");
-	if (!line)
-		return false;
-	major = strtoul(fields[2], &minor, 10);
-	entry->device = makedev((unsigned)major, (unsigned)strtoul(minor + 1, NULL, 10));
-	entry->root = unescape(fields[3]);
-	entry->path = unescape(fields[4]);
-	source = strstr(line, LAYERFS_TYPE);
-	entry->is_layerfs = source;
-	entry->store = NULL;
-	if (source) {
-		source += strlen(LAYERFS_TYPE);
-		entry->store = unescape(strsep(&source, " "));
-	}
-	return true;
+	free(table->entries.items);
+	mnt_unref_table(table->parsed);
 }
 
 int mount_table_store(dev_t device, char **store)
 {
-	CLEANUP(freep) char *table = NULL;
-	struct mount_entry entry;
-	int ret = mount_table_read(0, &table);
+	CLEANUP(mount_table_free) struct mount_table table = { 0 };
+	int ret = mount_table_read(0, &table, NULL);
 
-	for (char *rest = table; ret == 0 && mount_table_next(&rest, &entry);) {
-		if (entry.is_layerfs && entry.device == device) {
-			*store = strdup(entry.store);
+	FOR_EACH_MOUNT (mount, &table) {
+		if (mount->is_layerfs && mount->device == device) {
+			*store = strdup(mount->store);
 			return *store ? 0 : -ENOMEM;
 		}
 	}

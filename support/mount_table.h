@@ -4,6 +4,10 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include <layerfs/common.h>
+
+#include "support/array.h"
+
 struct mount_entry {
 	dev_t device;
 	const char *root; /* what of its file system shows here: "/", but for a bind mount */
@@ -12,10 +16,19 @@ struct mount_entry {
 	const char *store; /* that a layerfs mount serves; otherwise NULL */
 };
 
-/* The table as process @pid sees it, or as this one does if @pid is 0. The caller frees it. */
-int mount_table_read(pid_t pid, char **table);
-/* Takes the next line off @rest, into which @entry then points. False at the end. */
-bool mount_table_next(char **rest, struct mount_entry *entry);
+/* Zeroed, it is empty. Release it with mount_table_free(), also after a failure. */
+struct mount_table {
+	ARRAY(struct mount_entry) entries;
+	struct libmnt_table *parsed;
+};
+
+#define FOR_EACH_MOUNT(entry, table)                                                               \
+	for (const struct mount_entry *entry = (table)->entries.items;                             \
+	     (entry) && (entry) < (table)->entries.items + (table)->entries.count; (entry)++)
+
+/* The table as process @pid sees it, or as this one does if @pid is 0. */
+int mount_table_read(pid_t pid, struct mount_table *table, struct layerfs_error *err);
+void mount_table_free(struct mount_table *table);
 
 /* The store that the layerfs mount @device serves, which the caller frees. -ENOENT if none does. */
 int mount_table_store(dev_t device, char **store);

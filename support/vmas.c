@@ -22,44 +22,42 @@ struct vma_query {
 #define VMA_SHARED 0x08
 #define VMA_COVERING_OR_NEXT 0x10
 
-bool process_avoid_ioctls;
-
-struct walk {
+struct cursor {
 	uint64_t start, end; /* of what is still to be visited */
 	vma_visitor visit;
 	void *context;
 };
 
-static int visit_vma(struct walk *walk, struct vma *vma, struct layerfs_error *err)
+static int visit_vma(struct cursor *cursor, struct vma *vma, struct layerfs_error *err)
 {
-	if (vma->end <= walk->start || vma->start >= walk->end)
+	if (vma->end <= cursor->start || vma->start >= cursor->end)
 		return 0;
-	if (vma->start < walk->start) {
-		vma->offset += vma->inode ? walk->start - vma->start : 0;
-		vma->start = walk->start;
+	if (vma->start < cursor->start) {
+		vma->offset += vma->inode ? cursor->start - vma->start : 0;
+		vma->start = cursor->start;
 	}
-	vma->end = MIN(vma->end, walk->end);
-	walk->start = vma->end;
-	return walk->visit(walk->context, vma, err);
+	vma->end = MIN(vma->end, cursor->end);
+	cursor->start = vma->end;
+	return cursor->visit(cursor->context, vma, err);
 }
 
-/* Skips the rest of the address space. Where the kernel cannot answer, it leaves @walk open. */
-static int walk_queries(struct walk *walk, int fd, struct layerfs_error *err)
+/* Skips the rest of the address space. Where the kernel cannot answer, it leaves @cursor open. */
+static int query_each(struct cursor *cursor, int fd, struct layerfs_error *err)
 {
 	char path[PATH_MAX] = "";
 	int ret = 0;
 
-	while (ret == 0 && walk->start < walk->end) {
+	while (ret == 0 && cursor->start < cursor->end) {
 		struct vma_query query = { .size = sizeof(query),
 					   .query_flags = VMA_COVERING_OR_NEXT,
-					   .address = walk->start,
+					   .address = cursor->start,
 					   .name_size = sizeof(path),
 					   .name = (uintptr_t)path };
 		struct vma vma;
 
 		if (ioctl(fd, VMA_QUERY, &query) < 0) {
 			if (errno == ENOENT)
-				walk->start = walk->end;
+				cursor->start = cursor->end;
 			break;
 		}
 		path[query.name_size ? query.name_size - 1 : 0] = '\0';
@@ -72,8 +70,8 @@ static int walk_queries(struct walk *walk, int fd, struct layerfs_error *err)
 				    .prot = (int)(query.flags & VMA_PROT_FLAGS),
 				    .shared = query.flags & VMA_SHARED,
 				    .path = path };
-		ret = visit_vma(walk, &vma, err);
-		walk->start = MAX(walk->start, query.end);
+		ret = visit_vma(cursor, &vma, err);
+		cursor->start = MAX(cursor->start, query.end);
 	}
 	return ret;
 }
@@ -154,7 +152,7 @@ static void parse_usage(const char *line, struct layerfs_usage *usage)
 int process_parse_vmas(int fd, uint64_t start, uint64_t end, vma_visitor visit, void *context,
 		       struct layerfs_error *err)
 {
-	struct walk walk = { start, end, visit, context };
+	struct cursor cursor = { start, end, visit, context };
 	char buffer[BUFSIZ];
 	CLEANUP(fclosep) FILE *file = fdopen(fd, "r");
 	CLEANUP(freep) char *path = NULL;
@@ -175,7 +173,7 @@ int process_parse_vmas(int fd, uint64_t start, uint64_t end, vma_visitor visit, 
 			parse_usage(line, &vma.usage);
 			continue;
 		}
-		ret = visit_vma(&walk, &vma, err);
+		ret = visit_vma(&cursor, &vma, err);
 		if (ret != 0)
 			return ret;
 		free(path);
@@ -187,22 +185,22 @@ int process_parse_vmas(int fd, uint64_t start, uint64_t end, vma_visitor visit, 
 	if (vma.start < end && !feof(file))
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return error_errno(err, "cannot read the mappings of a process");
-	return visit_vma(&walk, &vma, err);
+	return visit_vma(&cursor, &vma, err);
 }
 
 int process_each_vma(pid_t pid, uint64_t start, uint64_t end, vma_visitor visit, void *context,
 		     struct layerfs_error *err)
 {
-	struct walk walk = { start, end, visit, context };
+	struct cursor cursor = { start, end, visit, context };
 	CLEANUP(closep) int fd = proc_open(pid, "maps", err);
 	int ret;
 
 	if (fd < 0)
 		return fd;
-	ret = process_avoid_ioctls ? 0 : walk_queries(&walk, fd, err);
-	if (ret != 0 || walk.start >= walk.end)
+	ret = query_each(&cursor, fd, err);
+	if (ret != 0 || cursor.start >= cursor.end)
 		return ret;
-	return process_parse_vmas(TAKE_FD(fd), walk.start, end, visit, context, err);
+	return process_parse_vmas(TAKE_FD(fd), cursor.start, end, visit, context, err);
 }
 
 int process_each_usage(pid_t pid, uint64_t start, uint64_t end, vma_visitor visit, void *context,

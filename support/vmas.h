@@ -17,7 +17,7 @@ struct vma {
 	struct layerfs_usage usage;
 };
 
-/* Returns 0 to go on. Anything else ends the walk, and is its result. */
+/* Returns 0 to go on. Anything else ends the visits, and is its result. */
 typedef int (*vma_visitor)(void *context, const struct vma *vma, struct layerfs_error *err);
 
 /* Visits the mappings that overlap [@start, @end), in order, each cut to that range. */
@@ -29,6 +29,3 @@ int process_each_usage(pid_t pid, uint64_t start, uint64_t end, vma_visitor visi
 /* The same for the text of maps or smaps in @fd, which it takes. */
 int process_parse_vmas(int fd, uint64_t start, uint64_t end, vma_visitor visit, void *context,
 		       struct layerfs_error *err);
-
-/* For tests: use only what Linux 6.1 has. */
-extern bool process_avoid_ioctls;

@@ -10,7 +10,7 @@
 
 /* A pass costs the same however few lanes are filled: as much as six messages with SHA-NI. */
 #define FEWEST_FOR_LANES 7
-/* Hashing this much in lanes saves about the time that loading them takes. */
+/* Hashing this much in lanes saves about the time that starting them takes. */
 #define BYTES_BEFORE_LANES (4 * MIB)
 
 static _Atomic size_t bytes_batched;

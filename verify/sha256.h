@@ -24,7 +24,7 @@ void sha256_batch(const uint8_t *const *messages, size_t count, size_t len,
 		  uint8_t (*digests)[SHA256_BYTES]);
 
 /*
- * Loading the lanes takes a few milliseconds, so it waits until a process has hashed enough to
+ * Starting the lanes takes a while, so it waits until a process has hashed enough to
  * repay them. A server calls this at its start, so that no request bears that cost.
  */
 void sha256_prepare(void);

@@ -3,7 +3,6 @@
 #include "support/bytes.h"
 #include "verify/gitoid.h"
 #include "verify/id.h"
-#include "verify/tree.h"
 
 const struct terrapin_leaf terrapin_zero_leaf = {
 	{ 0x67, 0xcb, 0xed, 0x9b, 0x97, 0xdd, 0xab, 0xde, 0x28, 0x63, 0xf4,
@@ -47,7 +46,7 @@ static void root_of_bytes(const void *data, uint64_t len, struct terrapin_leaf *
 	node_of(data, len, span, root);
 }
 
-void tree_root(const struct terrapin_leaf *row, uint64_t count, struct terrapin_leaf *root)
+void terrapin_root(const struct terrapin_leaf *row, uint64_t count, struct terrapin_leaf *root)
 {
 	if (count == 1)
 		*root = *row;
@@ -55,7 +54,7 @@ void tree_root(const struct terrapin_leaf *row, uint64_t count, struct terrapin_
 		root_of_bytes(row, count * sizeof(*row), root);
 }
 
-void tree_id(const struct terrapin_leaf *root, uint64_t length, struct layerfs_id *id)
+void terrapin_id_of_root(const struct terrapin_leaf *root, uint64_t length, struct layerfs_id *id)
 {
 	char hex[2 * SHA256_BYTES + 1], manifest[160];
 	int len;
@@ -72,8 +71,8 @@ void terrapin_id_of_leaves(const struct terrapin_leaf *leaves, uint64_t length,
 {
 	struct terrapin_leaf root;
 
-	tree_root(leaves, terrapin_leaf_count(length), &root);
-	tree_id(&root, length, id);
+	terrapin_root(leaves, terrapin_leaf_count(length), &root);
+	terrapin_id_of_root(&root, length, id);
 }
 
 bool terrapin_leaves_match(const struct terrapin_leaf *leaves, uint64_t length,
@@ -98,5 +97,5 @@ void terrapin_id_of(const void *data, size_t len, struct layerfs_id *id)
 	struct terrapin_leaf root;
 
 	root_of_bytes(data, len, &root);
-	tree_id(&root, len, id);
+	terrapin_id_of_root(&root, len, id);
 }

@@ -18,6 +18,8 @@ struct terrapin_leaf {
 	uint8_t bytes[SHA256_BYTES];
 };
 
+#define LEAVES_PER_BLOCK (TERRAPIN_BLOCK_BYTES / sizeof(struct terrapin_leaf))
+
 /* The leaf of a whole block of zeros. */
 extern const struct terrapin_leaf terrapin_zero_leaf;
 
@@ -34,6 +36,10 @@ void terrapin_id_of_leaves(const struct terrapin_leaf *leaves, uint64_t length,
 bool terrapin_leaves_match(const struct terrapin_leaf *leaves, uint64_t length,
 			   const struct layerfs_id *id);
 bool terrapin_block_matches(const void *block, size_t len, const struct terrapin_leaf *leaf);
+
+/* The root of the tree that stands on a row of @count digests, of any level. */
+void terrapin_root(const struct terrapin_leaf *row, uint64_t count, struct terrapin_leaf *root);
+void terrapin_id_of_root(const struct terrapin_leaf *root, uint64_t length, struct layerfs_id *id);
 
 /* The ID of bytes in memory. */
 void terrapin_id_of(const void *data, size_t len, struct layerfs_id *id);

@@ -9,7 +9,7 @@
 #include "support/io.h"
 #include "support/pipeline.h"
 #include "verify/gitoid.h"
-#include "verify/tree.h"
+#include "verify/terrapin.h"
 
 /* A lane takes its message in one piece, so each block has room for its header before it. */
 #define HEADROOM ((size_t)64)
@@ -33,7 +33,7 @@ struct batch {
 	uint8_t leaves[SHA256_LANES][SHA256_BYTES];
 };
 
-struct scan {
+struct hashing {
 	int fd;
 	bool seekable, ended;
 	uint64_t size;	 /* as far as known in advance */
@@ -52,9 +52,9 @@ static uint8_t *batch_block(const struct batch *batch, size_t index)
 	return batch->buffer->bytes + index * STRIDE + HEADROOM;
 }
 
-static int batch_reset(struct scan *scan, struct batch *batch)
+static int batch_reset(struct hashing *hashing, struct batch *batch)
 {
-	struct buffer *buffer = scan->buffers;
+	struct buffer *buffer = hashing->buffers;
 
 	while (atomic_exchange(&buffer->is_taken, true))
 		buffer++;
@@ -64,43 +64,43 @@ static int batch_reset(struct scan *scan, struct batch *batch)
 	buffer->bytes = aligned_alloc(HEADROOM, BATCH_BYTES);
 	if (!buffer->bytes)
 		return -ENOMEM;
-	if (MAX(scan->size, scan->offset) > TERRAPIN_BLOCK_BYTES)
+	if (MAX(hashing->size, hashing->offset) > TERRAPIN_BLOCK_BYTES)
 		madvise(buffer->bytes + -(uintptr_t)buffer->bytes % (2 * MIB),
 			BATCH_BYTES - 2 * MIB, MADV_HUGEPAGE);
 	return 0;
 }
 
 /* Moves past the whole blocks that lie in a hole, and counts them. */
-static int skip_holes(struct scan *scan, uint64_t *zeros)
+static int skip_holes(struct hashing *hashing, uint64_t *zeros)
 {
 	uint64_t start, blocks;
 	int ret;
 
-	if (scan->offset < scan->data_end || scan->offset >= scan->size)
+	if (hashing->offset < hashing->data_end || hashing->offset >= hashing->size)
 		return 0;
-	ret = next_data(scan->fd, scan->offset, scan->size, &start, &scan->data_end);
+	ret = next_data(hashing->fd, hashing->offset, hashing->size, &start, &hashing->data_end);
 	if (ret < 0)
 		return ret;
-	blocks = start > scan->offset ? (start - scan->offset) / TERRAPIN_BLOCK_BYTES : 0;
+	blocks = start > hashing->offset ? (start - hashing->offset) / TERRAPIN_BLOCK_BYTES : 0;
 	*zeros += blocks;
-	scan->offset += blocks * TERRAPIN_BLOCK_BYTES;
+	hashing->offset += blocks * TERRAPIN_BLOCK_BYTES;
 	return 0;
 }
 
 /* The signal that cancels may reach another thread, so a stalled pipe is waited for in slices. */
-static ssize_t read_stream(const struct scan *scan, uint8_t *block)
+static ssize_t read_stream(const struct hashing *hashing, uint8_t *block)
 {
-	struct pollfd input = { .fd = scan->fd, .events = POLLIN };
+	struct pollfd input = { .fd = hashing->fd, .events = POLLIN };
 	size_t len = 0;
 
 	while (len < TERRAPIN_BLOCK_BYTES) {
 		ssize_t got;
 
-		if (scan->progress && scan->progress->cancelled)
+		if (hashing->progress && hashing->progress->cancelled)
 			return -ECANCELED;
 		if (poll(&input, 1, CANCEL_CHECK_MS) <= 0)
 			continue;
-		got = read(scan->fd, block + len, TERRAPIN_BLOCK_BYTES - len);
+		got = read(hashing->fd, block + len, TERRAPIN_BLOCK_BYTES - len);
 		if (got == 0)
 			break;
 		if (got > 0)
@@ -111,21 +111,21 @@ static ssize_t read_stream(const struct scan *scan, uint8_t *block)
 	return (ssize_t)len;
 }
 
-static int read_block(struct scan *scan, struct batch *batch)
+static int read_block(struct hashing *hashing, struct batch *batch)
 {
 	uint8_t *block = batch_block(batch, batch->count);
-	ssize_t got = skip_holes(scan, &batch->zeros[batch->count]);
+	ssize_t got = skip_holes(hashing, &batch->zeros[batch->count]);
 
 	if (got == 0)
-		got = scan->seekable
-			      ? pread_full(scan->fd, block, TERRAPIN_BLOCK_BYTES, scan->offset)
-			      : read_stream(scan, block);
+		got = hashing->seekable ? pread_full(hashing->fd, block, TERRAPIN_BLOCK_BYTES,
+						     hashing->offset)
+					: read_stream(hashing, block);
 	if (got < 0)
 		return (int)got;
 
-	scan->offset += (size_t)got;
-	scan->ended = (size_t)got < TERRAPIN_BLOCK_BYTES;
-	if (scan->ended)
+	hashing->offset += (size_t)got;
+	hashing->ended = (size_t)got < TERRAPIN_BLOCK_BYTES;
+	if (hashing->ended)
 		batch->tail_len = (size_t)got;
 	else if (bytes_are_zero(block, TERRAPIN_BLOCK_BYTES))
 		batch->zeros[batch->count]++;
@@ -136,29 +136,29 @@ static int read_block(struct scan *scan, struct batch *batch)
 
 static int read_batch(void *context, unsigned job, unsigned thread, struct layerfs_error *err)
 {
-	struct scan *scan = context;
-	struct batch *batch = &scan->batches[job];
+	struct hashing *hashing = context;
+	struct batch *batch = &hashing->batches[job];
 	int ret = 0;
 
 	(void)thread;
-	if (scan->ended)
+	if (hashing->ended)
 		return PIPELINE_END;
-	if (batch_reset(scan, batch) < 0)
+	if (batch_reset(hashing, batch) < 0)
 		return error_no_memory(err);
-	while (ret == 0 && !scan->ended && batch->count < SHA256_LANES) {
-		uint64_t before = scan->offset;
+	while (ret == 0 && !hashing->ended && batch->count < SHA256_LANES) {
+		uint64_t before = hashing->offset;
 
-		ret = read_block(scan, batch);
+		ret = read_block(hashing, batch);
 		if (ret < 0 && ret != -ECANCELED)
 			return error_cause(err, ret, "cannot read at offset %" PRIu64, before);
-		ret = progress_advance(scan->progress, scan->offset - before, err);
+		ret = progress_advance(hashing->progress, hashing->offset - before, err);
 	}
 	return ret;
 }
 
 static int hash_batch(void *context, unsigned job, unsigned thread, struct layerfs_error *err)
 {
-	struct batch *batch = &((struct scan *)context)->batches[job];
+	struct batch *batch = &((struct hashing *)context)->batches[job];
 	const uint8_t *messages[SHA256_LANES];
 	char header[GITOID_HEADER_MAX];
 	size_t header_len = gitoid_header(header, TERRAPIN_BLOCK_BYTES);
@@ -174,59 +174,59 @@ static int hash_batch(void *context, unsigned job, unsigned thread, struct layer
 	return 0;
 }
 
-static int fold_leaves(struct scan *scan)
+static int fold_leaves(struct hashing *hashing)
 {
 	struct terrapin_leaf node;
 
-	gitoid(scan->leaves.items, scan->leaves.count * sizeof(node), node.bytes);
-	scan->leaves.count = 0;
-	return array_push(&scan->folded, node);
+	gitoid(hashing->leaves.items, hashing->leaves.count * sizeof(node), node.bytes);
+	hashing->leaves.count = 0;
+	return array_push(&hashing->folded, node);
 }
 
-static int add_leaves(struct scan *scan, const uint8_t digest[SHA256_BYTES], uint64_t times)
+static int add_leaves(struct hashing *hashing, const uint8_t digest[SHA256_BYTES], uint64_t times)
 {
 	struct terrapin_leaf leaf;
 	int ret = 0;
 
 	memcpy(leaf.bytes, digest, sizeof(leaf.bytes));
 	for (; ret == 0 && times > 0; times--) {
-		if (scan->leaves.count == LEAVES_PER_BLOCK)
-			ret = fold_leaves(scan);
+		if (hashing->leaves.count == LEAVES_PER_BLOCK)
+			ret = fold_leaves(hashing);
 		if (ret == 0)
-			ret = array_push(&scan->leaves, leaf);
+			ret = array_push(&hashing->leaves, leaf);
 	}
 	return ret;
 }
 
 static int add_batch(void *context, unsigned job, unsigned thread, struct layerfs_error *err)
 {
-	struct scan *scan = context;
-	const struct batch *batch = &scan->batches[job];
+	struct hashing *hashing = context;
+	const struct batch *batch = &hashing->batches[job];
 
 	(void)thread;
 	for (size_t i = 0; i <= batch->count; i++) {
 		bool hashed = i < batch->count || batch->tail_len;
 
-		if (add_leaves(scan, terrapin_zero_leaf.bytes, batch->zeros[i]) < 0 ||
-		    (hashed && add_leaves(scan, batch->leaves[i], 1) < 0))
+		if (add_leaves(hashing, terrapin_zero_leaf.bytes, batch->zeros[i]) < 0 ||
+		    (hashed && add_leaves(hashing, batch->leaves[i], 1) < 0))
 			return error_no_memory(err);
 	}
 	return 0;
 }
 
-static int finish(struct scan *scan, struct layerfs_id *id, struct layerfs_error *err)
+static int finish(struct hashing *hashing, struct layerfs_id *id, struct layerfs_error *err)
 {
 	struct terrapin_leaf root;
 
-	if (scan->offset == 0)
+	if (hashing->offset == 0)
 		terrapin_leaf_of("", 0, &root);
-	else if (scan->folded.count == 0)
-		tree_root(scan->leaves.items, scan->leaves.count, &root);
-	else if (fold_leaves(scan) == 0)
-		tree_root(scan->folded.items, scan->folded.count, &root);
+	else if (hashing->folded.count == 0)
+		terrapin_root(hashing->leaves.items, hashing->leaves.count, &root);
+	else if (fold_leaves(hashing) == 0)
+		terrapin_root(hashing->folded.items, hashing->folded.count, &root);
 	else
 		return error_no_memory(err);
-	tree_id(&root, scan->offset, id);
+	terrapin_id_of_root(&root, hashing->offset, id);
 	return 0;
 }
 
@@ -239,15 +239,15 @@ static bool file_changed(int fd, const struct stat *before)
 		now.st_mtim.tv_nsec != before->st_mtim.tv_nsec);
 }
 
-static void scan_free(struct scan *scan)
+static void hashing_free(struct hashing *hashing)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(scan->buffers); i++)
-		free(scan->buffers[i].bytes);
-	free(scan->leaves.items);
-	free(scan->folded.items);
-	free(scan);
+	for (size_t i = 0; i < ARRAY_SIZE(hashing->buffers); i++)
+		free(hashing->buffers[i].bytes);
+	free(hashing->leaves.items);
+	free(hashing->folded.items);
+	free(hashing);
 }
-DEFINE_CLEANUP(struct scan *, scan_free)
+DEFINE_CLEANUP(struct hashing *, hashing_free)
 
 int terrapin_id_of_fd(int fd, struct progress *progress, struct layerfs_id *id,
 		      struct layerfs_error *err)
@@ -257,7 +257,7 @@ int terrapin_id_of_fd(int fd, struct progress *progress, struct layerfs_id *id,
 		{ .run = hash_batch },
 		{ .run = add_batch, .ordered = true },
 	};
-	CLEANUP(scan_freep) struct scan *scan = NULL;
+	CLEANUP(hashing_freep) struct hashing *hashing = NULL;
 	struct stat st;
 	off_t size;
 	int ret;
@@ -267,20 +267,20 @@ int terrapin_id_of_fd(int fd, struct progress *progress, struct layerfs_id *id,
 	if (S_ISDIR(st.st_mode))
 		return error_set(err, -EISDIR,
 				 "is a directory: only a file has an ID of its bytes");
-	scan = calloc(1, sizeof(*scan));
-	if (!scan)
+	hashing = calloc(1, sizeof(*hashing));
+	if (!hashing)
 		return error_no_memory(err);
 	size = S_ISBLK(st.st_mode) ? lseek(fd, 0, SEEK_END) : st.st_size;
-	scan->fd = fd;
-	scan->progress = progress;
-	scan->seekable = S_ISREG(st.st_mode) || S_ISBLK(st.st_mode);
-	scan->size = scan->seekable && size > 0 ? (uint64_t)size : 0;
-	progress_expect(progress, scan->size);
+	hashing->fd = fd;
+	hashing->progress = progress;
+	hashing->seekable = S_ISREG(st.st_mode) || S_ISBLK(st.st_mode);
+	hashing->size = hashing->seekable && size > 0 ? (uint64_t)size : 0;
+	progress_expect(progress, hashing->size);
 
-	ret = pipeline_run(stages, ARRAY_SIZE(stages), scan, err);
+	ret = pipeline_run(stages, ARRAY_SIZE(stages), hashing, err);
 	if (ret == 0 && file_changed(fd, &st))
 		ret = error_set(err, -ESTALE, "changed while it was read: stop its writer first");
 	if (ret == 0)
-		ret = finish(scan, id, err);
+		ret = finish(hashing, id, err);
 	return ret; /* NOLINT(clang-analyzer-unix.Malloc) */
 }

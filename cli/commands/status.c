@@ -12,7 +12,9 @@
 #define DEFAULT_TIMEOUT_MS 10000
 
 struct survey {
-	char *table, path[PATH_MAX]; /* what the paths of the mounts point into */
+	/* What the paths of the mounts point into. */
+	struct mount_table table;
+	char path[PATH_MAX];
 	ARRAY(struct census) mounts;
 };
 
@@ -21,7 +23,7 @@ static void survey_free(struct survey *survey)
 	for (size_t i = 0; i < survey->mounts.count; i++)
 		census_free(&survey->mounts.items[i]);
 	free(survey->mounts.items);
-	free(survey->table);
+	mount_table_free(&survey->table);
 }
 
 /* A mount that is bound to several places counts once. */
@@ -48,14 +50,11 @@ static int find_mount(struct survey *survey, const char *path, struct layerfs_er
 
 static int find_all_mounts(struct survey *survey, struct layerfs_error *err)
 {
-	int ret = mount_table_read(0, &survey->table);
-	struct mount_entry entry;
+	int ret = mount_table_read(0, &survey->table, err);
 
-	if (ret < 0)
-		return error_cause(err, ret, "cannot read the table of mounts");
-	for (char *rest = survey->table; ret == 0 && mount_table_next(&rest, &entry);)
-		if (entry.is_layerfs && strcmp(entry.root, "/") == 0)
-			ret = add_mount(survey, entry.path, entry.device, err);
+	FOR_EACH_MOUNT (mount, &survey->table)
+		if (ret == 0 && mount->is_layerfs && strcmp(mount->root, "/") == 0)
+			ret = add_mount(survey, mount->path, mount->device, err);
 	return ret;
 }
 

@@ -82,21 +82,19 @@ static int warm_everywhere(const struct invocation *call, struct warming *warmin
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
-	CLEANUP(freep) char *table = NULL;
-	struct mount_entry mount;
+	CLEANUP(mount_table_free) struct mount_table table = { 0 };
 	bool is_shown = false;
-	int ret = mount_table_read(0, &table);
+	int ret = mount_table_read(0, &table, err);
 
-	if (ret < 0)
-		return error_cause(err, ret, "cannot read the table of mounts");
-	ret = open_store(call, &store, err);
+	if (ret == 0)
+		ret = open_store(call, &store, err);
 	if (ret == 0)
 		ret = open_snapshot(store, call->operands[0], &snapshot, err);
 	warming->snapshot = snapshot;
-	for (char *rest = table; ret == 0 && mount_table_next(&rest, &mount);) {
-		if (shows_snapshot(&mount, snapshot)) {
+	FOR_EACH_MOUNT (mount, &table) {
+		if (ret == 0 && shows_snapshot(mount, snapshot)) {
 			is_shown = true;
-			ret = warm_in(mount.path, warming, err);
+			ret = warm_in(mount->path, warming, err);
 		}
 	}
 	if (ret == 0 && !is_shown)

@@ -29,15 +29,15 @@ int mountpoint_resolve(const char *path, char resolved[PATH_MAX], struct layerfs
 
 int mountpoint_device(const char *path, dev_t *device, struct layerfs_error *err)
 {
-	CLEANUP(freep) char *table = NULL;
-	struct mount_entry entry, top = { 0 };
-	int ret = mount_table_read(0, &table);
+	CLEANUP(mount_table_free) struct mount_table table = { 0 };
+	struct mount_entry top = { 0 };
+	int ret = mount_table_read(0, &table, err);
 
 	if (ret < 0)
-		return error_cause(err, ret, "cannot read the table of mounts");
-	for (char *rest = table; mount_table_next(&rest, &entry);)
-		if (strcmp(entry.path, path) == 0)
-			top = entry;
+		return ret;
+	FOR_EACH_MOUNT (mount, &table)
+		if (strcmp(mount->path, path) == 0)
+			top = *mount;
 	if (!top.is_layerfs)
 		return error_set(err, -ENOENT, "'%s' is not a layerfs mount point", path);
 	*device = top.device;
@@ -46,13 +46,11 @@ int mountpoint_device(const char *path, dev_t *device, struct layerfs_error *err
 
 bool mountpoint_shows(dev_t device)
 {
-	CLEANUP(freep) char *table = NULL;
-	struct mount_entry entry;
+	CLEANUP(mount_table_free) struct mount_table table = { 0 };
 
-	if (mount_table_read(0, &table) < 0)
-		return false;
-	for (char *rest = table; mount_table_next(&rest, &entry);)
-		if (entry.device == device)
+	mount_table_read(0, &table, NULL);
+	FOR_EACH_MOUNT (mount, &table)
+		if (mount->device == device)
 			return true;
 	return false;
 }

@@ -24,7 +24,7 @@ export LAYERFS_PATIENCE=${LAYERFS_PATIENCE:-300} LAYERFS_GENERATIONS=${LAYERFS_G
 # The guest's root is these packages and all that they depend on, copied from the host.
 root_packages=(bash dash coreutils grep sed findutils diffutils util-linux mount e2fsprogs libc-bin
 	binutils python3 openssl zstd fuse3 busybox-static libcmocka0 libcurl4 libjansson4 libxxhash0
-	libzstd1 libipsec-mb1)
+	libmount1 libzstd1 libipsec-mb1)
 
 package_files() {
 	apt-cache depends --recurse --installed --important "${root_packages[@]}" | grep '^[a-z]' |

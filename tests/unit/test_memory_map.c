@@ -8,6 +8,7 @@
 #include "support/io.h"
 #include "support/vmas.h"
 #include "tests/fixtures/mapped.h"
+#include "tests/fixtures/old_kernel.h"
 #include "vmm-glue/compose/kernel.h"
 #include "vmm-glue/process/ranges.h"
 
@@ -257,6 +258,22 @@ static void flat_file_serves_a_process_that_is_out_of_mappings(void **state)
 	assert_int_equal(status, 0);
 }
 
+static void assert_anchored(void *argument)
+{
+	CLEANUP(range_list_free) range_list ranges = { 0 };
+	struct guest *guest = argument;
+	struct layerfs_id id;
+
+	assert_ok(layerfs_memory_snapshot(guest->memory, &id, &guest->err), &guest->err);
+	assert_ok(ranges_find(getpid(), &ranges, &guest->err), &guest->err);
+	assert_int_equal(ranges.count, 1);
+	assert_true(ranges.items[0].composed);
+	assert_int_equal(ranges.items[0].start, (uintptr_t)guest->ram);
+	assert_int_equal(ranges.items[0].end, (uintptr_t)guest->ram + SIZE);
+	assert_memory_equal(&ranges.items[0].id, &id, sizeof(id));
+	assert_int_equal(access(ranges.items[0].path, R_OK), 0);
+}
+
 static void anchor_tells_the_range_and_follows_the_snapshot(void **state)
 {
 	CLEANUP(guest_stop) struct guest guest = guest_start(*state, "anchored", SIZE, NULL);
@@ -267,18 +284,8 @@ static void anchor_tells_the_range_and_follows_the_snapshot(void **state)
 	assert_ok(layerfs_memory_discard(guest.memory, SIZE - PAGE_BYTES, PAGE_BYTES, &guest.err),
 		  &guest.err);
 	assert_ok(layerfs_memory_capture(guest.memory, "anchored", &id, &guest.err), &guest.err);
-	for (int old_kernel = 1; old_kernel >= 0; old_kernel--) {
-		CLEANUP(range_list_free) range_list ranges = { 0 };
-
-		process_avoid_ioctls = old_kernel;
-		assert_ok(ranges_find(getpid(), &ranges, &guest.err), &guest.err);
-		assert_int_equal(ranges.count, 1);
-		assert_true(ranges.items[0].composed);
-		assert_int_equal(ranges.items[0].start, (uintptr_t)guest.ram);
-		assert_int_equal(ranges.items[0].end, (uintptr_t)guest.ram + SIZE);
-		assert_memory_equal(&ranges.items[0].id, &id, sizeof(id));
-		assert_int_equal(access(ranges.items[0].path, R_OK), 0);
-	}
+	assert_anchored(&guest);
+	as_on_linux_6_1(assert_anchored, &guest);
 }
 
 int main(void)

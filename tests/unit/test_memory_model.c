@@ -12,6 +12,7 @@
 #include "support/macros.h"
 #include "support/vmas.h"
 #include "tests/fixtures/mounted.h"
+#include "tests/fixtures/old_kernel.h"
 
 #define PAGES ((size_t)900)
 #define SIZE (PAGES * PAGE_BYTES - 1234)
@@ -20,7 +21,7 @@
 
 struct setting {
 	uint64_t max_mappings;
-	bool tracked, cold, old_kernel;
+	bool tracked, cold;
 };
 
 struct model {
@@ -322,7 +323,6 @@ static void explore(const struct mounted *mounted, struct setting setting)
 {
 	uint64_t first = number_from("LAYERFS_TEST_FIRST_SEED", 1);
 
-	process_avoid_ioctls = setting.old_kernel;
 	for (uint64_t seed = first; seed < first + number_from("LAYERFS_TEST_SEEDS", 1); seed++) {
 		CLEANUP(freep) struct model *model = calloc(1, sizeof(*model));
 
@@ -344,9 +344,14 @@ static void with_the_default_options(void **state)
 	explore(*state, (struct setting){ 0 });
 }
 
+static void explore_cold(void *mounted)
+{
+	explore(mounted, (struct setting){ .cold = true });
+}
+
 static void from_a_cold_boot_with_what_linux_6_1_has(void **state)
 {
-	explore(*state, (struct setting){ .cold = true, .old_kernel = true });
+	as_on_linux_6_1(explore_cold, *state);
 }
 
 static void with_so_few_mappings_that_the_flat_file_serves(void **state)

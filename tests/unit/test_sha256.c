@@ -101,15 +101,12 @@ static void the_lanes_equal_openssl(void **state)
 
 static void the_lanes_equal_openssl_on_whole_blocks(void **state)
 {
-	static uint8_t block[TERRAPIN_BLOCK_BYTES + 13];
-	uint8_t digest[1][SHA256_BYTES];
+	const size_t len = TERRAPIN_BLOCK_BYTES + 13;
 
 	if (!lanes_available())
 		skip_optional("AVX-512 is not in use");
-	if (!lanes_hash((const uint8_t *[]){ block }, 1, sizeof(block), digest))
-		skip_optional("this version of libipsec-mb takes no long messages");
-	assert_lanes_equal_openssl(sizeof(block), 5);
-	assert_lanes_equal_openssl(sizeof(block), SHA256_LANES);
+	assert_lanes_equal_openssl(len, 5);
+	assert_lanes_equal_openssl(len, SHA256_LANES);
 }
 
 static void *hash_rounds(void *messages_pointer)

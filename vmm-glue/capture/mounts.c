@@ -63,23 +63,22 @@ static int add_mounts_of(struct known_mounts *mounts, const char *store)
 int mounts_find(pid_t pid, const char *store, struct known_mounts *mounts,
 		struct layerfs_error *err)
 {
-	CLEANUP(freep) char *ours = NULL, *theirs = NULL;
+	CLEANUP(mount_table_free) struct mount_table ours = { 0 }, theirs = { 0 };
 	CLEANUP(array_freep) store_names stores = { 0 };
-	struct mount_entry entry;
-	int ret = mount_table_read(0, &ours);
+	int ret = mount_table_read(0, &ours, NULL);
 
 	if (ret == 0 && store)
 		ret = note_store(&stores, store);
-	for (char *rest = ours; ret == 0 && mount_table_next(&rest, &entry);) {
-		if (entry.is_layerfs)
-			ret = note_store(&stores, entry.store);
-		if (ret == 0 && entry.is_layerfs && can_enter(&entry))
-			ret = add_mount(mounts, entry.device, entry.store, entry.path);
+	FOR_EACH_MOUNT (mount, &ours) {
+		if (ret == 0 && mount->is_layerfs)
+			ret = note_store(&stores, mount->store);
+		if (ret == 0 && mount->is_layerfs && can_enter(mount))
+			ret = add_mount(mounts, mount->device, mount->store, mount->path);
 	}
-	mount_table_read(pid, &theirs);
-	for (char *rest = theirs; ret == 0 && mount_table_next(&rest, &entry);)
-		if (entry.is_layerfs)
-			ret = note_store(&stores, entry.store);
+	mount_table_read(pid, &theirs, NULL);
+	FOR_EACH_MOUNT (mount, &theirs)
+		if (ret == 0 && mount->is_layerfs)
+			ret = note_store(&stores, mount->store);
 	for (size_t i = 0; ret == 0 && i < stores.count; i++)
 		ret = add_mounts_of(mounts, stores.items[i]);
 	return ret < 0 ? error_cause(err, ret, "cannot read the table of mounts") : 0;

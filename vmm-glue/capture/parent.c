@@ -56,15 +56,14 @@ static bool try_snapshot(struct layerfs_store *store, const struct layerfs_id *i
 static bool try_bound(struct layerfs_store *store, pid_t pid, const struct mapped_range *range,
 		      struct parent *parent)
 {
-	CLEANUP(freep) char *table = NULL;
-	struct mount_entry mount;
+	CLEANUP(mount_table_free) struct mount_table table = { 0 };
 	struct layerfs_id id;
 	char root[PATH_MAX];
 
-	mount_table_read(pid, &table);
-	for (char *rest = table; mount_table_next(&rest, &mount);) {
-		snprintf(root, sizeof(root), "%s/", mount.root);
-		if (mount.device == range->device && path_find_id(root, SNAPSHOTS_FOLDER, &id) &&
+	mount_table_read(pid, &table, NULL);
+	FOR_EACH_MOUNT (mount, &table) {
+		snprintf(root, sizeof(root), "%s/", mount->root);
+		if (mount->device == range->device && path_find_id(root, SNAPSHOTS_FOLDER, &id) &&
 		    try_snapshot(store, &id, range, parent))
 			return true;
 	}

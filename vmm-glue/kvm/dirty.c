@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "vmm-glue/kvm/regions.h"
-#include "vmm-glue/memory/restore.h"
+#include "vmm-glue/memory/changes.h"
 
 #define RING_DEFAULT_ENTRIES 4096
 #define RING_MIN_ENTRIES 1024

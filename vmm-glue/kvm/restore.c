@@ -7,7 +7,8 @@
 #include "vmm-glue/kvm/arch.h"
 #include "vmm-glue/kvm/regions.h"
 #include "vmm-glue/kvm/vcpu.h"
-#include "vmm-glue/memory/restore.h"
+#include "vmm-glue/memory/changes.h"
+#include "vmm-glue/memory/reset.h"
 
 static bool keeps_state(const struct layerfs_vm *vm)
 {

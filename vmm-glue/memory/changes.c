@@ -1,9 +1,8 @@
-/* What may have changed in a memory: by the kernel's word, or by the caller's. */
+#include "vmm-glue/memory/changes.h"
+
 #include "support/bytes.h"
 #include "support/error.h"
 #include "vmm-glue/compose/budget.h"
-#include "vmm-glue/memory/restore.h"
-#include "vmm-glue/memory/state.h"
 #include "vmm-glue/process/pages.h"
 
 static int check_idle(const struct layerfs_memory *memory, struct layerfs_error *err)

@@ -4,18 +4,20 @@
  * their place at once: a page that is dropped later falls back to what was captured. The file never
  * changes after that, since a forked child maps it too.
  */
+#include "vmm-glue/memory/copy.h"
+
 #include <fcntl.h>
 
 #include "support/error.h"
 #include "vmm-glue/compose/budget.h"
 #include "vmm-glue/compose/kernel.h"
-#include "vmm-glue/memory/state.h"
+#include "vmm-glue/memory/mappings.h"
 #include "vmm-glue/process/pages.h"
 #include "vmm-glue/process/ranges.h"
 
 /* Returns the file. */
 static int make_copy(const struct layerfs_memory *memory, const page_set *written,
-		     const run_list *runs, struct page_copy *copy, struct layerfs_error *err)
+		     const run_list *runs, struct packed_pages *copy, struct layerfs_error *err)
 {
 	CLEANUP(closep) int fd = memfd_create(CAPTURE_COPY_NAME, MFD_CLOEXEC);
 	size_t len = page_set_pages(written) * PAGE_BYTES;
@@ -28,7 +30,7 @@ static int make_copy(const struct layerfs_memory *memory, const page_set *writte
 				 0);
 	if (to == MAP_FAILED)
 		return error_errno(err, "cannot copy %s of changed pages", size_text(len).text);
-	*copy = (struct page_copy){ to, len };
+	*copy = (struct packed_pages){ to, len };
 
 	/* What a scan finds may be protected, or be anything that was mapped over the memory. */
 	if (!memory->collect)
@@ -64,7 +66,7 @@ static int map_runs(struct layerfs_memory *memory, const page_set *pages, int fd
 }
 
 int memory_copy_changes(struct layerfs_memory *memory, const struct changes *changes,
-			const run_list *runs, struct page_copy *copy, struct layerfs_error *err)
+			const run_list *runs, struct packed_pages *copy, struct layerfs_error *err)
 {
 	CLEANUP(array_freep)
 	page_set captured = { 0 }, merged = { 0 }, stale = { 0 }, foreign = { 0 };

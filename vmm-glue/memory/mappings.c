@@ -1,9 +1,9 @@
-/* A memory's mappings: how many it may have, and making them all anew. */
+#include "vmm-glue/memory/mappings.h"
+
 #include "support/vmas.h"
 #include "vmm-glue/compose/anchor.h"
 #include "vmm-glue/compose/budget.h"
 #include "vmm-glue/compose/kernel.h"
-#include "vmm-glue/memory/state.h"
 
 size_t memory_budget(const struct layerfs_memory *memory)
 {

@@ -8,7 +8,7 @@
 #include "vmm-glue/compose/anchor.h"
 #include "vmm-glue/compose/budget.h"
 #include "vmm-glue/compose/kernel.h"
-#include "vmm-glue/memory/state.h"
+#include "vmm-glue/memory/mappings.h"
 #include "vmm-glue/process/pages.h"
 #include "vmm-glue/process/ranges.h"
 
@@ -48,8 +48,8 @@ static size_t reserved_bytes(const struct layerfs_memory *memory)
 }
 
 /* Takes @backing, always. */
-static int place(struct layerfs_memory *memory, struct backing *backing, size_t size,
-		 struct layerfs_error *err)
+static int reserve_and_map(struct layerfs_memory *memory, struct backing *backing, size_t size,
+			   struct layerfs_error *err)
 {
 	void *reserved;
 	int ret;
@@ -82,7 +82,7 @@ int layerfs_memory_map(const char *path, const struct layerfs_map_options *optio
 		ret = backing_open(path, memory->options.max_size, memory_budget(memory), &backing,
 				   err);
 	if (ret == 0)
-		ret = place(memory, backing, backing->file->length, err);
+		ret = reserve_and_map(memory, backing, backing->file->length, err);
 	if (ret == 0)
 		*out = TAKE_PTR(memory);
 	return ret;
@@ -111,7 +111,7 @@ int layerfs_memory_create(const char *mount, size_t size, const struct layerfs_m
 
 	ret = backing_zeros(pages_in(size), &backing, err);
 	if (ret == 0)
-		ret = place(memory, backing, size, err);
+		ret = reserve_and_map(memory, backing, size, err);
 	if (ret == 0)
 		*out = TAKE_PTR(memory);
 	return ret;
@@ -215,20 +215,6 @@ int layerfs_memory_check(struct layerfs_memory *memory, size_t offset, size_t le
 		if (ret < 0)
 			return ret;
 	}
-	return 0;
-}
-
-int memory_pages_of(const struct layerfs_memory *memory, size_t offset, size_t len,
-		    struct page_range *range, struct layerfs_error *err)
-{
-	size_t mapped = memory->pages * PAGE_BYTES;
-
-	if (offset > mapped || len > mapped - offset)
-		return error_set(err, -ERANGE,
-				 "%zu bytes at offset %zu pass the memory's end at %zu", len,
-				 offset, memory->size);
-	range->page = offset / PAGE_BYTES;
-	range->count = len ? pages_in(offset + len) - range->page : 0;
 	return 0;
 }
 

@@ -1,9 +1,12 @@
-/* Giving RAM back: all of it, the cold part, or a balloon's. */
+#include "vmm-glue/memory/release.h"
+
 #include <sys/mman.h>
 
 #include "support/error.h"
 #include "vmm-glue/compose/budget.h"
-#include "vmm-glue/memory/state.h"
+#include "vmm-glue/memory/changes.h"
+#include "vmm-glue/memory/mappings.h"
+#include "vmm-glue/memory/reset.h"
 #include "vmm-glue/process/pages.h"
 
 /*

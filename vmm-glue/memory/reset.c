@@ -1,11 +1,12 @@
-/* Back to the current snapshot, or over to another, touching only what differs. */
+#include "vmm-glue/memory/reset.h"
+
 #include <inttypes.h>
 
 #include "support/error.h"
 #include "vmm-glue/compose/budget.h"
 #include "vmm-glue/compose/kernel.h"
-#include "vmm-glue/memory/restore.h"
-#include "vmm-glue/memory/state.h"
+#include "vmm-glue/memory/changes.h"
+#include "vmm-glue/memory/mappings.h"
 
 /* The pages stay resident and mapped, in the guest's page tables too. False for a bad one. */
 static bool copy_back(struct layerfs_memory *memory, struct backing *target, const page_set *pages)

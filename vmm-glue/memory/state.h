@@ -10,6 +10,7 @@
 
 #include <layerfs/memory.h>
 
+#include "support/error.h"
 #include "vmm-glue/compose/compose.h"
 #include "vmm-glue/memory/backing.h"
 #include "vmm-glue/process/changes.h"
@@ -57,61 +58,16 @@ static inline void page_set_replace(page_set *set, page_set *from)
 }
 
 /* The pages that these bytes touch. -ERANGE if they pass the last. */
-int memory_pages_of(const struct layerfs_memory *memory, size_t offset, size_t len,
-		    struct page_range *range, struct layerfs_error *err);
+static inline int memory_pages_of(const struct layerfs_memory *memory, size_t offset, size_t len,
+				  struct page_range *range, struct layerfs_error *err)
+{
+	size_t mapped = memory->pages * PAGE_BYTES;
 
-/* All of these need the lock. */
-
-/* -EBUSY during a capture. Otherwise it brings the marks up to date. */
-int memory_prepare(struct layerfs_memory *memory, struct layerfs_error *err);
-size_t memory_budget(const struct layerfs_memory *memory);
-struct composition memory_composition(const struct layerfs_memory *memory,
-				      const struct backing *backing);
-/* New mappings do not inherit what the options ask for. */
-void memory_advise(const struct layerfs_memory *memory, struct page_range range);
-
-/* What may differ from @mapped, as the kernel has it. */
-int memory_scan(struct layerfs_memory *memory, struct changes *changes, struct layerfs_error *err);
-/* What may differ from @current: the written and the zeroed pages. It leaves the marks set. */
-int memory_changes(struct layerfs_memory *memory, struct changes *changes,
-		   struct layerfs_error *err);
-/* Adds those of @pages whose bytes are not known to be @current's. Returns 0 or -ENOMEM. */
-int memory_find_differing(struct layerfs_memory *memory, const page_set *pages,
-			  page_set *differing);
-/* Takes @changes off the marks and the discarded pages, or puts them back. */
-void memory_forget(struct layerfs_memory *memory, const struct changes *changes);
-void memory_remember(struct layerfs_memory *memory, const struct changes *changes);
-
-/* Whether @more mappings stay within @budget. It counts them anew before it says no. */
-bool memory_has_room(struct layerfs_memory *memory, size_t more, size_t budget);
-/* Adds the pages that @mapped and @target map differently. Returns 0 or -ENOMEM. */
-int memory_diff(const struct layerfs_memory *memory, const struct backing *target, page_set *pages);
-/* How many mappings composing @pages from @plan can add. */
-size_t mappings_needed(const struct plan *plan, const page_set *pages);
-/* Makes @target both mapped and current, and takes it. */
-void memory_adopt(struct layerfs_memory *memory, struct backing *target);
-
-/* Maps the current snapshot at @pages. A failure leaves each page as it was, or mapped. */
-int memory_remap(struct layerfs_memory *memory, const page_set *pages, struct layerfs_error *err);
-/* Maps all of @target anew, and takes it, always. */
-int memory_compose(struct layerfs_memory *memory, struct backing *target,
-		   struct layerfs_error *err);
-/* Gives the memory the bytes and mappings of @target, which may be the current one. Takes it. */
-int memory_move(struct layerfs_memory *memory, struct backing *target, struct layerfs_error *err);
-/* The pages fall back to their mappings. False if the kernel refuses, as it does locked pages. */
-bool memory_drop(struct layerfs_memory *memory, const page_set *pages);
-
-/* Written pages, packed. Release them with munmap(). */
-struct page_copy {
-	uint8_t *bytes;
-	size_t len;
-};
-
-/*
- * Copies the written pages, and has all of @changes fall back to their present bytes. Returns 1,
- * or 0 without doing either if they are too scattered for the budget of mappings.
- */
-int memory_copy_changes(struct layerfs_memory *memory, const struct changes *changes,
-			const run_list *runs, struct page_copy *copy, struct layerfs_error *err);
-/* Right after a capture: gives back all the RAM. */
-int memory_release(struct layerfs_memory *memory, struct layerfs_error *err);
+	if (offset > mapped || len > mapped - offset)
+		return error_set(err, -ERANGE,
+				 "%zu bytes at offset %zu pass the memory's end at %zu", len,
+				 offset, memory->size);
+	range->page = offset / PAGE_BYTES;
+	range->count = len ? pages_in(offset + len) - range->page : 0;
+	return 0;
+}

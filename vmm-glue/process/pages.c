@@ -104,7 +104,7 @@ int process_private_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t c
 
 	if (fd < 0)
 		return fd;
-	ret = process_avoid_ioctls ? 0 : search_regions(&search);
+	ret = search_regions(&search);
 	if (ret == 0)
 		ret = search_entries(&search);
 	if (ret < 0)

@@ -138,15 +138,14 @@ int ranges_find_on(pid_t pid, const dev_t *devices, size_t count, range_list *ra
 int ranges_find(pid_t pid, range_list *ranges, struct layerfs_error *err)
 {
 	CLEANUP(array_freep) ARRAY(dev_t) devices = { 0 };
-	CLEANUP(freep) char *table = NULL;
-	int ret = mount_table_read(0, &table);
-	struct mount_entry mount;
+	CLEANUP(mount_table_free) struct mount_table table = { 0 };
+	int ret = mount_table_read(0, &table, err);
 
-	for (char *rest = table; ret == 0 && mount_table_next(&rest, &mount);)
-		if (mount.is_layerfs)
-			ret = array_push(&devices, mount.device);
 	if (ret < 0)
-		return error_cause(err, ret, "cannot read the table of mounts");
+		return ret;
+	FOR_EACH_MOUNT (mount, &table)
+		if (mount->is_layerfs && array_push(&devices, mount->device) < 0)
+			return error_no_memory(err);
 	return ranges_find_on(pid, devices.items, devices.count, ranges, err);
 }
 

@@ -33,7 +33,7 @@ int ranges_find_on(pid_t pid, const dev_t *devices, size_t count, range_list *ra
 int ranges_measure(pid_t pid, range_list *ranges, struct layerfs_error *err);
 void range_list_free(range_list *ranges);
 
-/* Returns 0 to go on. Anything else ends the walk, and is its result. */
+/* Returns 0 to go on. Anything else ends the visits, and is its result. */
 typedef int (*range_visitor)(void *context, pid_t pid, const struct mapped_range *range,
 			     struct layerfs_error *err);
 

@@ -1,4 +1,5 @@
-/* mmap() of a snapshot's file: flat first, then composed over that. */
+#include "vmm-glue/shim/map.h"
+
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -7,7 +8,6 @@
 #include "support/text.h"
 #include "vmm-glue/compose/budget.h"
 #include "vmm-glue/compose/compose.h"
-#include "vmm-glue/shim/shim.h"
 
 #define TOUCHING_FLAGS (MAP_POPULATE | MAP_LOCKED)
 

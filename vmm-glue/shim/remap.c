@@ -1,15 +1,10 @@
-/* mremap() of a composed range, which the kernel takes for many mappings. */
+#include "vmm-glue/shim/remap.h"
+
 #include "support/error.h"
+#include "support/proc.h"
 #include "support/vmas.h"
-#include "vmm-glue/shim/shim.h"
 
 #define KNOWN_FLAGS (MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP)
-
-/* VMMs allow only the ioctls that they know. */
-__attribute__((constructor)) static void avoid_ioctls(void)
-{
-	process_avoid_ioctls = true;
-}
 
 /* The mappings that the old range is made of. */
 struct pieces {
@@ -129,10 +124,12 @@ static int grow_or_move(const struct remap_request *request, const page_set *com
 			struct pieces *pieces, uint8_t **result)
 {
 	size_t kept = MIN(request->len, request->old_len);
-	int ret = process_each_vma(0, (uintptr_t)request->old, (uintptr_t)request->old + kept,
-				   note_piece, pieces, NULL);
+	/* As text: VMMs allow only the ioctls that they know. */
+	int maps = proc_open(0, "maps", NULL);
 
-	if (ret < 0)
+	if (maps < 0 ||
+	    process_parse_vmas(maps, (uintptr_t)request->old, (uintptr_t)request->old + kept,
+			       note_piece, pieces, NULL) < 0)
 		return -ENOMEM;
 	if (pieces->pages != kept / PAGE_BYTES)
 		return -EFAULT;

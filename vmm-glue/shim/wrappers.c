@@ -1,7 +1,7 @@
 /* The calls of libc that the shim stands in for, which are all that it exports. */
 #include <stdarg.h>
 
-#include "vmm-glue/shim/shim.h"
+#include "vmm-glue/shim/remap.h"
 
 /* Past this, no range is valid and sums could overflow. */
 #define ADDRESS_LIMIT ((uint64_t)1 << 57)

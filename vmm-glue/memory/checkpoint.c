@@ -4,7 +4,11 @@
 #include "layers/store/tag.h"
 #include "support/bytes.h"
 #include "support/error.h"
-#include "vmm-glue/memory/state.h"
+#include "vmm-glue/memory/changes.h"
+#include "vmm-glue/memory/copy.h"
+#include "vmm-glue/memory/mappings.h"
+#include "vmm-glue/memory/release.h"
+#include "vmm-glue/memory/reset.h"
 #include "vmm-glue/process/commit.h"
 #include "vmm-glue/process/pages.h"
 
@@ -12,8 +16,8 @@ struct layerfs_capture {
 	struct layerfs_memory *memory;
 	struct changes changes;
 	run_list runs;
-	struct page_copy copy; /* none if the memory stays paused until its pages are stored */
-	bool pages_stored;     /* already, as the snapshot that is mapped */
+	struct packed_pages copy; /* none if the memory stays paused until its pages are stored */
+	bool pages_stored;	  /* already, as the snapshot that is mapped */
 	ARRAY(struct layerfs_capture_file) files; /* each name and its bytes are one allocation */
 };
 

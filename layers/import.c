@@ -219,7 +219,6 @@ static int add_source(struct import *import, struct layerfs_error *err)
 static int check_request(const char *source, const char *tag,
 			 const struct layerfs_import_options *options, struct layerfs_error *err)
 {
-	int readers_of_stdin = strcmp(source, "-") == 0;
 	int ret = tag ? tag_check_name(tag, err) : 0;
 
 	if (options->flags & ~(uint64_t)KNOWN_FLAGS ||
@@ -229,14 +228,10 @@ static int check_request(const char *source, const char *tag,
 		return error_set(
 			err, -EINVAL,
 			"a diff needs its parent, the VM's previous snapshot; pass --parent");
-	for (size_t i = 0; ret == 0 && i < options->file_count; i++) {
-		const struct layerfs_import_file *file = &options->files[i];
-
-		ret = manifest_check_path(file->name, err);
-		if (ret == 0 && strcmp(file->path, "-") == 0 && readers_of_stdin++)
-			ret = error_set(err, -EINVAL, "only one file can come from standard input");
-	}
-	return ret;
+	for (size_t i = 0; ret == 0 && i < options->file_count; i++)
+		ret = manifest_check_path(options->files[i].name, err);
+	return ret < 0 ? ret
+		       : input_check_distinct(source, options->files, options->file_count, err);
 }
 
 static void import_destroy(struct import *import)

@@ -18,6 +18,37 @@ const char *input_name(const char *path)
 	return strcmp(path, "-") == 0 ? "standard input" : path;
 }
 
+/* Any other name opens a regular file anew, also /dev/stdin. */
+static bool is_read_once(const char *path, struct stat *st)
+{
+	if (strcmp(path, "-") == 0)
+		return fstat(STDIN_FILENO, st) == 0;
+	return stat(path, st) == 0 && S_ISFIFO(st->st_mode);
+}
+
+int input_check_distinct(const char *source, const struct layerfs_import_file *files, size_t count,
+			 struct layerfs_error *err)
+{
+	for (size_t i = 0; i < count; i++) {
+		struct stat st, other;
+
+		if (!is_read_once(files[i].path, &st))
+			continue;
+		for (size_t k = 0; k <= i; k++) {
+			const char *path = k < i ? files[k].path : source;
+
+			if (path && is_read_once(path, &other) && other.st_dev == st.st_dev &&
+			    other.st_ino == st.st_ino)
+				return error_set(
+					err, -EINVAL,
+					"only one file can come from %s, and '%s' would be "
+					"a second",
+					input_name(path), files[i].name);
+		}
+	}
+	return 0;
+}
+
 int input_open_path(const char *path, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *trimmed = strdup(path);

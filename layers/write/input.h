@@ -18,6 +18,10 @@ struct input {
 
 /* What messages call @path. */
 const char *input_name(const char *path);
+/* Refuses two of @files and @source (may be NULL) that are one stream: the second would be empty.
+ */
+int input_check_distinct(const char *source, const struct layerfs_import_file *files, size_t count,
+			 struct layerfs_error *err);
 /* Returns a descriptor of @path, or of standard input for "-". */
 int input_open_path(const char *path, struct layerfs_error *err);
 int input_open(const struct input *input, struct page_source **source, struct layerfs_error *err);

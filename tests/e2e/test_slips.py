@@ -92,6 +92,23 @@ class Pipes(harness.Case):
             self.assertEqual(self.exported("vm", "state"), b"regis")
             harness.stop(vm.process)
 
+    def test_no_stream_is_read_twice(self):
+        before = self.import_bytes(DATA, "vm")
+        os.mkfifo(self.dir / "fifo")
+        vm = StandIn(self)
+        with self.mounted() as mnt:
+            vm.map_file(str(mnt / "tags/vm/memory"))
+            refusal = {"status": 1, "message": "only one file can come from"}
+            for start in ("import imported.bin vm", f"capture --pid {vm.pid} vm"):
+                for a, b in ("-", "-"), ("/dev/stdin", "-"), ("/dev/fd/0",) * 2, ("fifo", "./fifo"):
+                    self.layerfs(*f"{start} --resize --add a={a} --add b={b}".split(), input=b"x",
+                                 **refusal)
+                with open(self.dir / "imported.bin", "rb") as file:
+                    self.layerfs(*f"{start} --add a=- --add b=-".split(), stdin=file, **refusal)
+            self.layerfs(*"import - vm --resize --add a=/dev/stdin".split(), input=DATA, **refusal)
+            self.assertEqual((mnt / "tags/vm").resolve().name, before)
+            harness.stop(vm.process)
+
 
 class Copies(harness.Case):
     def test_size_and_time_tell_any_two_files_apart_in_every_mount(self):

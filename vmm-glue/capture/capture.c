@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "layers/write/input.h"
 #include "vmm-glue/capture/qemu_pause.h"
 #include "vmm-glue/capture/qemu_state.h"
 #include "vmm-glue/process/commit.h"
@@ -27,7 +28,7 @@ static int check_added_files(const struct capture *capture, const char *reserved
 		if (strcmp(file->path, "-") != 0 && access(file->path, R_OK) < 0)
 			return error_errno(err, "cannot read %s", file->path);
 	}
-	return 0;
+	return input_check_distinct(NULL, capture->added, capture->added_count, err);
 }
 
 /* @state may be NULL. */

@@ -43,12 +43,14 @@ static struct stat attributes_of(struct worker *worker, fuse_ino_t ino)
 	struct measures measures = nodes_measures(&worker->nodes, ino);
 	struct timespec time = { .tv_sec = time_of(worker->state, key) };
 	mode_t type = key_file_type(key);
+	/* Copies inherit it, and guest memory holds secrets. */
+	mode_t file_mode = worker->state->options.allow_other ? 0444 : 0400;
 
 	if (measures.blocks == BLOCKS_UNKNOWN)
 		measures.blocks = div_round_up(measures.size, 512);
 	return (struct stat){
 		.st_ino = key_inode(key),
-		.st_mode = type | (type == S_IFREG   ? 0444
+		.st_mode = type | (type == S_IFREG   ? file_mode
 				   : type == S_IFDIR ? 0555
 						     : 0777),
 		.st_nlink = 1,

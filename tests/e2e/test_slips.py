@@ -125,6 +125,14 @@ class Copies(harness.Case):
         self.assertEqual(len(set(rounds[0])), len(ids))
         self.assertEqual(rounds[0], rounds[1])
 
+    def test_a_copy_from_a_private_mount_is_private(self):
+        self.import_bytes(DATA, "vm")
+        with self.mounted() as mnt:
+            layer, = (mnt / "layers").iterdir()
+            for path in mnt / "tags/vm/memory", layer / "pages":
+                self.command("cp", path, ".", umask=0)
+                self.assertEqual((self.dir / path.name).stat().st_mode & 0o077, 0)
+
     def test_exports_are_private_whatever_the_umask(self):
         self.import_bytes(DATA, "vm", "--add", "disks/root=imported.bin")
         for umask in (0, 0o277):

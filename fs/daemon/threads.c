@@ -7,6 +7,7 @@
 #include "fs/daemon/connection.h"
 #include "fs/daemon/log.h"
 #include "layers/read/reader.h"
+#include "support/io.h"
 #include "support/pipeline.h"
 #include "support/proc.h"
 
@@ -29,6 +30,7 @@ static struct {
 	answer_function *answer;
 	void *context;
 	size_t wanted;
+	uint64_t longest_wait_ns; /* or 0. One request past the kernel's timeout ends the mount. */
 
 	pthread_mutex_t lock;
 	size_t serving, blocked;
@@ -206,6 +208,7 @@ void threads_will_block(void)
 	LOCK_SCOPE(&pool.lock);
 	current->is_blocked = true;
 	current->blocked_request = current->slot->request.header.unique;
+	current->blocked_at_ns = now_ns();
 	current->blocked_requester = (pid_t)current->slot->request.header.pid;
 	pool.blocked++;
 	/* Most waits are short, so the first few start no thread. */
@@ -258,6 +261,15 @@ void threads_find_abandoned(void)
 
 		if (!thread->is_blocked)
 			continue;
+		/* fetch_timeout does not count the time of answers that are merely slow. */
+		if (pool.longest_wait_ns && !thread->abandoned &&
+		    now_ns() - thread->blocked_at_ns > pool.longest_wait_ns) {
+			thread->abandoned = true;
+			state_count(pool.state, COUNT_FAILURES, 1);
+			log_line(LOG_ERR,
+				 "failing a request of pid %d before the host's FUSE timeout",
+				 requester);
+		}
 		pthread_mutex_unlock(&pool.lock);
 		is_killed = is_being_killed(requester);
 		pthread_mutex_lock(&pool.lock);
@@ -292,6 +304,7 @@ int threads_start(struct mount_state *state, answer_function *recover, answer_fu
 	pool.state = state;
 	pool.answer = answer;
 	pool.context = context;
+	pool.longest_wait_ns = connection_timeout() * UINT64_C(750000000);
 	/* More than cores, since some wait for the disk. */
 	pool.wanted = state->options.threads ? state->options.threads : pipeline_threads() + 2;
 	for (size_t i = 0; i < ARRAY_SIZE(crash_signals); i++)

@@ -11,7 +11,7 @@ struct reader;
 struct thread {
 	struct request_slot *slot;
 	bool is_replay;	       /* the request was left by a dead worker */
-	atomic_bool abandoned; /* whoever sent the request is being killed */
+	atomic_bool abandoned; /* its sender is being killed, or its time is up */
 
 	/* For the answering function to set up on first use. They are freed with the thread. */
 	struct reader *reader;
@@ -19,7 +19,7 @@ struct thread {
 
 	/* Private. */
 	bool exists, is_blocked;
-	uint64_t blocked_request;
+	uint64_t blocked_request, blocked_at_ns;
 	pid_t blocked_requester;
 };
 

@@ -1,5 +1,6 @@
 """How a mount guards its VMs against settings of the host. The kernel's own stay untouched."""
 
+import concurrent.futures
 import errno
 import os
 import re
@@ -7,14 +8,14 @@ import threading
 from pathlib import Path
 
 import harness
-from front import Front
+from front import Front, Reply
 from harness import LAYERFS
 
 CAP_SYS_RESOURCE = 24
 
 
 class HostSettings(harness.Case):
-    def test_a_stalled_read_fails_before_the_kernel_would_end_the_connection(self):
+    def test_a_stalled_or_slow_read_fails_before_the_kernel_would_end_the_connection(self):
         harness.need_root()
         harness.need_device("/dev/fuse")
         self.import_bytes(harness.noise(4 * harness.MIB), "far", "--store", "remote")
@@ -32,11 +33,23 @@ class HostSettings(harness.Case):
         self.addCleanup(daemon.wait, harness.TIME_LIMIT)
         self.addCleanup(daemon.terminate)
 
+        def trickle(body):
+            for at in range(0, len(body), 1024):
+                released.wait(0.1)
+                yield body[at:at + 1024]
+
+        def stall_or_trickle(request, answer):
+            reply = answer()
+            if request.ranges[0][0] < 2 * harness.MIB:
+                released.wait(harness.TIME_LIMIT)
+            return Reply(reply.status, reply.headers, trickle(reply.body), len(reply.body))
+
         with open(tags / "far/memory", "r+b", buffering=0) as far:
-            server.fault = lambda request, answer: (released.wait(harness.TIME_LIMIT), answer())[1]
-            with self.assertRaises(OSError) as raised:
-                os.pread(far.fileno(), 1, 2 * harness.MIB)
-        self.assertEqual(raised.exception.errno, errno.EIO)
+            server.fault = stall_or_trickle
+            with concurrent.futures.ThreadPoolExecutor() as pool:
+                reads = [pool.submit(os.pread, far.fileno(), 240 * harness.KIB, at * harness.MIB)
+                         for at in (1, 3)]
+        self.assertEqual([getattr(read.exception(), "errno", 0) for read in reads], [errno.EIO] * 2)
         self.assertEqual((tags / "near/memory").read_bytes(), b"near")
         self.assertRegex(daemon.stderr.readline(), b"max_request_timeout .* 9 s")
 

@@ -253,14 +253,15 @@ int draft_add_input(struct draft *draft, const char *path, const struct input *i
 }
 
 int draft_add_file(struct draft *draft, const char *path, const char *source_path,
-		   struct layerfs_error *err)
+		   const struct stat *before, struct layerfs_error *err)
 {
 	CLEANUP(closep) int fd = input_open_path(source_path, err);
 	const struct input input = { .fd = fd,
 				     .name = input_name(source_path),
 				     .store = draft->store };
+	int ret = fd < 0 ? fd : input_check_unchanged(&input, before, err);
 
-	return fd < 0 ? fd : draft_add_input(draft, path, &input, err);
+	return ret < 0 ? ret : draft_add_input(draft, path, &input, err);
 }
 
 /* A child finds its parent's working set through their common layers, unless it dropped some. */

@@ -40,9 +40,9 @@ int draft_add_bytes(struct draft *draft, const char *path, const void *bytes, si
 		    struct layerfs_error *err);
 int draft_add_input(struct draft *draft, const char *path, const struct input *input,
 		    struct layerfs_error *err);
-/* The file at @source_path, byte for byte. */
+/* The file at @source_path, byte for byte. Fails if it is no longer as in @before. */
 int draft_add_file(struct draft *draft, const char *path, const char *source_path,
-		   struct layerfs_error *err);
+		   const struct stat *before, struct layerfs_error *err);
 int draft_add_directory(struct draft *draft, const char *path, struct layerfs_error *err);
 
 /*

@@ -18,12 +18,17 @@ const char *input_name(const char *path)
 	return strcmp(path, "-") == 0 ? "standard input" : path;
 }
 
+int input_stat(const char *path, struct stat *st, struct layerfs_error *err)
+{
+	if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, st) : stat(path, st)) < 0)
+		return error_errno(err, "cannot read %s", input_name(path));
+	return 0;
+}
+
 /* Any other name opens a regular file anew, also /dev/stdin. */
 static bool is_read_once(const char *path, struct stat *st)
 {
-	if (strcmp(path, "-") == 0)
-		return fstat(STDIN_FILENO, st) == 0;
-	return stat(path, st) == 0 && S_ISFIFO(st->st_mode);
+	return input_stat(path, st, NULL) == 0 && (S_ISFIFO(st->st_mode) || strcmp(path, "-") == 0);
 }
 
 int input_check_distinct(const char *source, const struct layerfs_import_file *files, size_t count,

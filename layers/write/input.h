@@ -18,6 +18,7 @@ struct input {
 
 /* What messages call @path. */
 const char *input_name(const char *path);
+int input_stat(const char *path, struct stat *st, struct layerfs_error *err);
 /* Refuses two of @files and @source (may be NULL) that are one stream: the second would be empty.
  */
 int input_check_distinct(const char *source, const struct layerfs_import_file *files, size_t count,

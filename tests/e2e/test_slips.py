@@ -92,6 +92,21 @@ class Pipes(harness.Case):
             self.assertEqual(self.exported("vm", "state"), b"regis")
             harness.stop(vm.process)
 
+    def test_capture_refuses_an_added_file_that_is_newer_than_the_memory(self):
+        before = self.import_bytes(DATA, "vm")
+        os.mkfifo(self.dir / "fifo")
+        disk, vm = self.file("disk", b"old"), StandIn(self)
+        with self.mounted() as mnt:
+            vm.map_file(str(mnt / "tags/vm/memory"))
+            capture = self.spawn(harness.LAYERFS, "capture", "--pid", vm.pid, "vm",
+                                 "--add", "first=fifo", "--add", "disk=disk")
+            with open(self.dir / "fifo", "wb") as fifo:  # it is opened after the pause
+                disk.write_bytes(b"newer")
+                fifo.write(b"x")
+            self.assertRegex(capture.communicate(timeout=harness.TIME_LIMIT)[1], b"disk changed")
+            self.assertEqual((capture.returncode, (mnt / "tags/vm").resolve().name), (1, before))
+            harness.stop(vm.process)
+
     def test_no_stream_is_read_twice(self):
         before = self.import_bytes(DATA, "vm")
         os.mkfifo(self.dir / "fifo")

@@ -31,10 +31,24 @@ static int check_added_files(const struct capture *capture, const char *reserved
 	return input_check_distinct(NULL, capture->added, capture->added_count, err);
 }
 
+/* During the pause. They are read after it, and must still be of the same moment as the memory. */
+static int stat_added_files(const struct capture *capture, struct stat **states,
+			    struct layerfs_error *err)
+{
+	int ret = 0;
+
+	*states = calloc(capture->added_count + 1, sizeof(**states));
+	if (!*states)
+		return error_no_memory(err);
+	for (size_t i = 0; ret == 0 && i < capture->added_count; i++)
+		ret = input_stat(capture->added[i].path, &(*states)[i], err);
+	return ret;
+}
+
 /* @state may be NULL. */
 static int store_copy(const struct capture *capture, const struct page_copy *copy,
-		      const struct layerfs_capture_file *state, struct layerfs_snapshot **snapshot,
-		      struct layerfs_error *err)
+		      const struct stat *added_states, const struct layerfs_capture_file *state,
+		      struct layerfs_snapshot **snapshot, struct layerfs_error *err)
 {
 	const struct commit commit = {
 		.parent = guest_ram_parent(capture->ram),
@@ -46,6 +60,7 @@ static int store_copy(const struct capture *capture, const struct page_copy *cop
 		.files = state,
 		.file_count = state != NULL,
 		.added = capture->added,
+		.added_states = added_states,
 		.added_count = capture->added_count,
 		.resize = capture->resize,
 		.compression = capture->compression,
@@ -59,6 +74,7 @@ static int store_copy(const struct capture *capture, const struct page_copy *cop
 struct frozen_copy {
 	const struct capture *capture;
 	struct page_copy *copy;
+	struct stat **added_states;
 };
 
 /* The process has run since it was located, and may have writers that nothing shows. */
@@ -68,6 +84,8 @@ static int copy_process(void *context, const struct frozen *process, struct laye
 	struct guest_ram *ram = work->capture->ram;
 	int ret = device_io_check(process, err);
 
+	if (ret == 0)
+		ret = stat_added_files(work->capture, work->added_states, err);
 	if (ret == 0)
 		ret = guest_ram_locate(ram, err);
 	if (ret == 0)
@@ -80,7 +98,8 @@ int capture_process(const struct capture *capture, struct layerfs_snapshot **sna
 {
 	const struct guest_ram *ram = capture->ram;
 	CLEANUP(page_copy_free) struct page_copy copy = { 0 };
-	struct frozen_copy work = { capture, &copy };
+	CLEANUP(freep) struct stat *added_states = NULL;
+	struct frozen_copy work = { capture, &copy, &added_states };
 	int ret = check_added_files(capture, NULL, err);
 
 	if (ret == 0)
@@ -94,7 +113,7 @@ int capture_process(const struct capture *capture, struct layerfs_snapshot **sna
 			   "the regions leave out %s of %s, which stay as the parent has them",
 			   size_text(guest_ram_missing_pages(ram) * PAGE_BYTES).text,
 			   memory_name(ram));
-	return store_copy(capture, &copy, NULL, snapshot, err);
+	return store_copy(capture, &copy, added_states, NULL, snapshot, err);
 }
 
 struct paused_work {
@@ -102,6 +121,7 @@ struct paused_work {
 	const struct qemu_machine *machine;
 	struct qemu_state *state;
 	struct page_copy *copy;
+	struct stat **added_states;
 };
 
 /* The devices go first, since saving one may write to the guest's memory. */
@@ -112,6 +132,8 @@ static int copy_guest(void *context, struct layerfs_error *err)
 
 	if (ret == 0)
 		ret = qemu_state_save(work->state, &work->machine->firmware, err);
+	if (ret == 0)
+		ret = stat_added_files(work->capture, work->added_states, err);
 	if (ret < 0)
 		return ret;
 	return page_copy_take(work->copy, work->capture->ram, work->capture->store, err);
@@ -123,7 +145,8 @@ int capture_qemu(const struct capture *capture, struct qmp *qmp, const struct qe
 	CLEANUP(qemu_state_release) struct qemu_state state = { 0 };
 	CLEANUP(page_copy_free) struct page_copy copy = { 0 };
 	CLEANUP(freep) char *stream = NULL;
-	struct paused_work work = { capture, machine, &state, &copy };
+	CLEANUP(freep) struct stat *added_states = NULL;
+	struct paused_work work = { capture, machine, &state, &copy, &added_states };
 	struct layerfs_capture_file file = { .name = STATE_FILE };
 	int ret = check_added_files(capture, STATE_FILE, err);
 
@@ -140,5 +163,5 @@ int capture_qemu(const struct capture *capture, struct qmp *qmp, const struct qe
 	if (ret == 0)
 		ret = qemu_state_encode(&state, &stream, &file.len, err);
 	file.bytes = stream;
-	return ret < 0 ? ret : store_copy(capture, &copy, &file, snapshot, err);
+	return ret < 0 ? ret : store_copy(capture, &copy, added_states, &file, snapshot, err);
 }

@@ -102,7 +102,8 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 		ret = draft_add_bytes(draft, commit->files[i].name, commit->files[i].bytes,
 				      commit->files[i].len, err);
 	for (size_t i = 0; ret == 0 && i < commit->added_count; i++)
-		ret = draft_add_file(draft, commit->added[i].name, commit->added[i].path, err);
+		ret = draft_add_file(draft, commit->added[i].name, commit->added[i].path,
+				     &commit->added_states[i], err);
 	if (ret == 0)
 		ret = draft_add_source(draft, commit->name, &source.runs.source, err);
 	return ret < 0 ? ret : draft_commit(draft, commit->tag, snapshot, err);

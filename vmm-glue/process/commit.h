@@ -21,6 +21,7 @@ struct commit {
 	const struct layerfs_capture_file *files;
 	size_t file_count;
 	const struct layerfs_import_file *added; /* further files that are on disk */
+	const struct stat *added_states;	 /* theirs, at the moment of the memory */
 	size_t added_count;
 	struct layerfs_compression compression;
 	const char *tag;	/* may be NULL */

@@ -8,6 +8,8 @@ nested_silence_limit=$nested_time_limit
 nested_cpu=max,erms=off,fsrm=off,la57=off
 # Without tsc=reliable it tells the time by an emulated device, under a lock that all CPUs share.
 nested_arguments='console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 tsc=reliable'
+# On a busy host, the timer misses the deadline of a check that ends in a panic.
+nested_arguments+=' no_timer_check'
 # In the order of loading.
 nested_modules=(virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_blk
 	loop fuse irqbypass kvm kvm-amd)

@@ -22,16 +22,10 @@ find_package(Threads REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 
-add_library(layerfs SHARED)
-set(version_script ${PROJECT_SOURCE_DIR}/dist/layerfs.map)
-set_target_properties(layerfs PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${version_script})
-# nodelete: threads that outlive a dlclose() still run the library's destructors.
-target_link_options(layerfs PRIVATE
-  -Wl,--as-needed -Wl,-z,nodelete -Wl,--version-script=${version_script})
-if(NOT LAYERFS_SANITIZE)
-  target_link_options(layerfs PRIVATE -Wl,--no-undefined)
-endif()
+layerfs_library(layerfs layerfs)
+layerfs_library(layerfs_admin layerfs-admin)
+target_link_libraries(layerfs_admin PUBLIC layerfs)
+set_target_properties(layerfs_admin PROPERTIES INSTALL_RPATH $ORIGIN)
 
 # The date is that of $SOURCE_DATE_EPOCH, where a packager sets it.
 string(TIMESTAMP manual_footer "%Y-%m-%d layerfs-${PROJECT_VERSION}" UTC)
@@ -40,5 +34,6 @@ enable_testing()
 foreach(folder support verify layers layers/remote vmm-glue fs cli examples tests)
   add_subdirectory(${folder})
 endforeach()
+layerfs_share_private_symbols()
 
 include(cmake/install.cmake)

@@ -1,4 +1,4 @@
-# What `cmake --install` adds to the program: the library, for pkg-config and for CMake, and dist/.
+# What `cmake --install` adds to the program: the libraries, for pkg-config and for CMake, and dist/.
 include(CMakePackageConfigHelpers)
 
 # layerfs_install_template(TEMPLATE DESTINATION FILE|PROGRAM)
@@ -26,12 +26,13 @@ function(layerfs_install_template template destination type)
 endfunction()
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/layerfs)
-install(TARGETS layerfs EXPORT layerfs INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS layerfs layerfs_admin EXPORT layerfs INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/layerfs TYPE INCLUDE)
 install(EXPORT layerfs NAMESPACE layerfs:: FILE layerfsConfig.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(layerfsConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/layerfsConfigVersion.cmake DESTINATION ${package_dir})
 layerfs_install_template(dist/layerfs.pc ${CMAKE_INSTALL_LIBDIR}/pkgconfig FILE)
+layerfs_install_template(dist/layerfs-admin.pc ${CMAKE_INSTALL_LIBDIR}/pkgconfig FILE)
 
 set(LAYERFS_UNIT_DIR lib/systemd/system CACHE STRING "Where the systemd unit is installed")
 layerfs_install_template(dist/layerfs.service ${LAYERFS_UNIT_DIR} FILE)

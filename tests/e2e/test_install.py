@@ -69,9 +69,11 @@ class Install(harness.Case):
             text = self.command(CACHE["CMAKE_C_COMPILER"], "-E", "-P", "-I",
                                 self.prefix / "include", header).stdout
             declared.update(re.findall(r'visibility\("default"\)\)\)[^(;]*?(\w+)\(', text))
-        symbols = self.command("nm", "-D", "--defined-only", self.library).stdout
-        exported = set(re.findall(r" [^A] (\w+)", symbols))
-        listed = set(re.findall(r"^\t(\w+);", (SOURCE / "dist" / "layerfs.map").read_text(), re.M))
+        exported, listed = set(), set()
+        for name in ("layerfs", "layerfs-admin"):
+            symbols = self.command("nm", "-D", "--defined-only", self.libdir / f"lib{name}.so").stdout
+            exported.update(re.findall(r" [^A] (?!__wrap_\w+@@LAYERFS_PRIVATE)(\w+)", symbols))
+            listed.update(re.findall(r"^\t(\w+);", (SOURCE / f"dist/{name}.map").read_text(), re.M))
 
         self.assertIn("layerfs_id_parse", declared)
         self.assertEqual(listed, declared)

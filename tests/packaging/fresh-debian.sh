@@ -71,7 +71,7 @@ step_packages() {
 	inside "dpkg-buildpackage --no-sign && lintian --allow-root --fail-on error,warning ../*.changes"
 	rm -rf "$work/packages"
 	mkdir "$work/packages"
-	cp "$root"/{layerfs,liblayerfs0,liblayerfs-dev}_*.deb "$work/packages/"
+	cp "$root"/{layerfs,liblayerfs0,liblayerfs-admin0,liblayerfs-dev}_*.deb "$work/packages/"
 }
 
 step_installed() {

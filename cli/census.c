@@ -15,26 +15,6 @@
 
 static const struct layerfs_id unknown_id;
 
-static int read_status(struct census *census, int root, struct layerfs_error *err)
-{
-	int ret = read_whole_file(root, "status", MIB, &census->status_text, NULL);
-
-	if (ret < 0)
-		return error_cause(err, ret, "cannot read %s/status", census->path);
-	for (char *rest = census->status_text, *value; (value = strsep(&rest, "\n"));) {
-		struct counter_value counter = { .key = strsep(&value, " ") };
-
-		if (value && strcmp(counter.key, "outage") == 0)
-			census->outage = value;
-		else if (value && decimal_parse(value, strlen(value), &counter.value) &&
-			 array_push(&census->counters, counter) < 0)
-			return error_no_memory(err);
-	}
-	mount_table_store(census->device, &census->store);
-	census->answers = true;
-	return 0;
-}
-
 static int by_id_then_name(const void *left, const void *right)
 {
 	const struct tag *a = left, *b = right;
@@ -230,7 +210,11 @@ int census_take(struct census *census, uint64_t timeout_ms, struct layerfs_error
 	if (census->mappers.count > 0 &&
 	    (read_tags(census, root) < 0 || group_by_snapshot(census) < 0))
 		return error_no_memory(err);
-	return read_status(census, root, err);
+	ret = control_status(census->path, &census->status, err);
+	census->answers = ret == 0;
+	if (ret == 0)
+		mount_table_store(census->device, &census->store);
+	return ret;
 }
 
 void census_free(struct census *census)
@@ -240,26 +224,7 @@ void census_free(struct census *census)
 	free(census->snapshots.items);
 	free(census->mappers.items);
 	tag_list_free(&census->tags);
-	free(census->counters.items);
-	free(census->status_text);
 	free(census->store);
-}
-
-const struct counter_value *census_counter(const struct census *census, const char *key)
-{
-	for (size_t i = 0; i < census->counters.count; i++)
-		if (strcmp(census->counters.items[i].key, key) == 0)
-			return &census->counters.items[i];
-	return NULL;
-}
-
-uint64_t latency_bound(const struct counter_value *counter)
-{
-	static const char prefix[] = LATENCY_KEYS "le_";
-
-	if (!string_starts(counter->key, prefix))
-		return 0;
-	return strtoull(counter->key + strlen(prefix), NULL, 10);
 }
 
 double sharing_factor(const struct layerfs_usage *usage)

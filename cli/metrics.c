@@ -33,81 +33,40 @@ static void print_count(const char *name, const struct census *mount, uint64_t v
 	printf("} %" PRIu64 "\n", value);
 }
 
-static bool ends_with(const char *text, const char *end)
+/* Number @number of the gauges, or of the counters. */
+static void print_number(struct mounts mounts, bool is_gauge, size_t number)
 {
-	size_t len = strlen(text);
-
-	return len >= strlen(end) && strcmp(text + len - strlen(end), end) == 0;
-}
-
-/* Every other number of the status file only grows. */
-static bool is_gauge(const char *key)
-{
-	static const char *const keys[] = { "recording", "files_being_recorded",
-					    "working_sets_unsaved", "requests_waiting",
-					    "reads_in_outage" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-		if (strcmp(key, keys[i]) == 0)
-			return true;
-	return false;
-}
-
-static void print_counter(struct mounts mounts, const char *key)
-{
-	bool gauge = is_gauge(key);
+	const char *key = is_gauge ? gauge_names[number] : counter_names[number];
 	char name[128], help[128];
+	bool is_declared = false;
 
-	if (ends_with(key, "_pid") || string_starts(key, LATENCY_KEYS))
-		return;
-	snprintf(name, sizeof(name), "%s%s", key, gauge ? "" : "_total");
+	snprintf(name, sizeof(name), "%s%s", key, is_gauge ? "" : "_total");
 	snprintf(help, sizeof(help), "The line %s of the mount's status file.", key);
-	declare(name, gauge ? "gauge" : "counter", help);
 	for (const struct census *mount = mounts.first; mount < mounts.end; mount++) {
-		const struct counter_value *counter = census_counter(mount, key);
-
-		if (counter)
-			print_count(name, mount, counter->value);
-	}
-}
-
-/* Daemons of different releases may have different counters. */
-static void print_counters(struct mounts mounts)
-{
-	for (const struct census *mount = mounts.first; mount < mounts.end; mount++) {
-		for (size_t i = 0; i < mount->counters.count; i++) {
-			const char *key = mount->counters.items[i].key;
-			const struct census *earlier = mounts.first;
-
-			while (earlier < mount && !census_counter(earlier, key))
-				earlier++;
-			if (earlier == mount)
-				print_counter(mounts, key);
-		}
+		if (!mount->answers)
+			continue;
+		if (!TAKE_VALUE(is_declared, true))
+			declare(name, is_gauge ? "gauge" : "counter", help);
+		print_count(name, mount,
+			    (is_gauge ? mount->status.gauges : mount->status.counters)[number]);
 	}
 }
 
 static void print_latency(const struct census *mount)
 {
-	const struct counter_value *count = census_counter(mount, LATENCY_COUNT);
-	const struct counter_value *sum = census_counter(mount, LATENCY_SUM);
+	const uint64_t *within = mount->status.reads_within, count = within[LATENCY_BUCKETS - 1];
 
-	if (!count || !sum)
+	if (!mount->answers)
 		return;
-	for (size_t i = 0; i < mount->counters.count; i++) {
-		const struct counter_value *bucket = &mount->counters.items[i];
-
-		if (!latency_bound(bucket))
-			continue;
+	for (size_t i = 0; i < ARRAY_SIZE(latency_bounds); i++) {
 		begin_sample(LATENCY_METRIC "_bucket", mount);
-		printf(",le=\"%g\"} %" PRIu64 "\n", (double)latency_bound(bucket) / 1e6,
-		       bucket->value);
+		printf(",le=\"%g\"} %" PRIu64 "\n", (double)latency_bounds[i] / 1e6, within[i]);
 	}
 	begin_sample(LATENCY_METRIC "_bucket", mount);
-	printf(",le=\"+Inf\"} %" PRIu64 "\n", count->value);
+	printf(",le=\"+Inf\"} %" PRIu64 "\n", count);
 	begin_sample(LATENCY_METRIC "_sum", mount);
-	printf("} %.6f\n", (double)sum->value / 1e6);
-	print_count(LATENCY_METRIC "_count", mount, count->value);
+	printf("} %.6f\n", (double)mount->status.latency_total_us / 1e6);
+	print_count(LATENCY_METRIC "_count", mount, count);
 }
 
 enum gauge {
@@ -166,7 +125,10 @@ void metrics_print(const struct census *first, size_t count)
 	declare("up", "gauge", "Whether the mount answers.");
 	for (mount = first; mount < mounts.end; mount++)
 		print_count("up", mount, mount->answers);
-	print_counters(mounts);
+	for (size_t i = GAUGE_RECORDING; i < GAUGES_IN_USE; i++)
+		print_number(mounts, true, i);
+	for (size_t i = 0; i < COUNTERS_IN_USE; i++)
+		print_number(mounts, false, i);
 	declare(LATENCY_METRIC, "histogram", "How long the mount took to answer a read.");
 	for (mount = first; mount < mounts.end; mount++)
 		print_latency(mount);

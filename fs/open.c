@@ -2,10 +2,9 @@
 
 #include <sys/stat.h>
 
-#include "fs/cache/ask.h"
-#include "fs/cache/prefetch.h"
+#include "fs/cache/populate.h"
 #include "fs/cache/record.h"
-#include "fs/report.h"
+#include "fs/daemon/threads.h"
 
 static int open_place(struct worker *worker, const struct place *place, struct open_file **file,
 		      struct layerfs_error *err)
@@ -40,48 +39,25 @@ static int open_any_origin(struct worker *worker, uint64_t node_id, pid_t thread
 	return ret == -ENOENT ? -ESTALE : ret;
 }
 
-static int admit(struct worker *worker, uint64_t node_id, struct opener *opener,
-		 struct open_file *file, struct layerfs_error *err)
+int open_node(struct worker *worker, uint64_t node_id, bool is_writable, struct open_file **out,
+	      struct prefetch *next, struct layerfs_error *err)
 {
-	const struct mount_options *options = &worker->state->options;
-	bool is_asking = opener->flags & O_ASKING, is_alone;
-	bool may_prefetch = options->prefetch && !options->record && !is_asking &&
-			    !threads_current()->is_replay;
-	int ret;
+	const pid_t opener = (pid_t)threads_current()->slot->request.header.pid;
+	int ret = open_any_origin(worker, node_id, opener, out, err);
+	struct open_file *file = ret < 0 ? NULL : *out;
 
-	if (may_prefetch)
-		opener_inspect(&worker->tree.contents, file, opener);
-	ret = gate_enter(&worker->gate, node_id, file->handle, &is_alone, err);
-	if (ret < 0)
+	if (!file || !file->content)
 		return ret;
-	state_count(worker->state, COUNT_OPENS, !is_asking);
-	if (options->record) {
-		record_open(worker, file, opener);
-		file->starts_cold = is_alone;
-	} else if (may_prefetch) {
-		prefetch_at_open(worker, file, opener, is_alone);
+	if (content_is_data(file->content)) {
+		file->handle->node_id = node_id;
+		populate_identify(opener, file);
+		state_count(worker->state, COUNT_OPENS, file->reader == READER_CLIENT);
 	}
-	if (is_alone)
-		gate_let_others_in(&worker->gate, node_id);
+	if (worker->state->options.record)
+		record_open(worker, file);
+	else
+		prefetch_note_open(worker, file, is_writable, next);
 	return 0;
-}
-
-int open_node(struct worker *worker, uint64_t node_id, int flags, struct open_file **file,
-	      struct layerfs_error *err)
-{
-	struct opener opener = { .thread = (pid_t)threads_current()->slot->request.header.pid,
-				 .flags = flags };
-	int ret = open_any_origin(worker, node_id, opener.thread, file, err);
-
-	if (ret < 0 || !(*file)->content)
-		return ret;
-	if ((*file)->handle->place.key.kind == NODE_MAP)
-		purpose_note_map(&worker->tree.contents, &opener, &(*file)->handle->place.origin);
-	if (content_is_data((*file)->content))
-		ret = admit(worker, node_id, &opener, *file, err);
-	if (ret < 0)
-		handles_close(&worker->handles, *file);
-	return ret;
 }
 
 void open_close(struct worker *worker, struct open_file *file)
@@ -89,6 +65,5 @@ void open_close(struct worker *worker, struct open_file *file)
 	if (!file)
 		return;
 	record_close(worker, file);
-	gate_leave(&worker->gate, file->handle);
 	handles_close(&worker->handles, file);
 }

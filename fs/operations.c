@@ -115,25 +115,13 @@ static void on_readlink(fuse_req_t req, fuse_ino_t ino)
 		fuse_reply_readlink(req, target);
 }
 
-static void reply_opened(fuse_req_t req, const struct open_file *file,
-			 const struct fuse_file_info *info)
-{
-	/* Copies, for the file may be closed right after the reply. */
-	const struct origin origin = file->handle->place.origin;
-	const bool awaits_mapping = file->awaits_mapping;
-	struct worker *worker = worker_of(req);
-
-	fuse_reply_open(req, info);
-	if (awaits_mapping)
-		prefetch_before_mapping(worker, &origin);
-}
-
 static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct worker *worker = worker_of(req);
 	const struct node_key *key = nodes_key(&worker->nodes, ino);
 	bool is_writable = (info->flags & O_ACCMODE) != O_RDONLY;
 	struct layerfs_error err;
+	struct prefetch next = { 0 };
 	struct open_file *file;
 	int ret;
 
@@ -142,7 +130,7 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 		fuse_reply_err(req, EROFS);
 		return;
 	}
-	ret = open_node(worker, ino, info->flags, &file, &err);
+	ret = open_node(worker, ino, is_writable, &file, &next, &err);
 	if (ret < 0) {
 		reply_failure(req, ret, &err);
 		return;
@@ -155,7 +143,8 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 		info->keep_cache = !file->starts_cold;
 		info->noflush = true;
 	}
-	reply_opened(req, file, info);
+	fuse_reply_open(req, info);
+	prefetch_run(worker, &next);
 }
 
 static void on_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -311,8 +300,6 @@ static int refusal_of(uint32_t opcode)
 	case FUSE_SETXATTR:
 	case FUSE_REMOVEXATTR:
 		return -EROFS;
-	case FUSE_IOCTL:
-		return -ENOTTY;
 	default:
 		return -ENOSYS;
 	}

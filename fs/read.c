@@ -1,9 +1,7 @@
 #include "fs/read.h"
 
-#include "fs/cache/ask.h"
-#include "fs/cache/copies.h"
+#include "fs/cache/detector.h"
 #include "fs/cache/prefetch.h"
-#include "fs/cache/readahead.h"
 #include "fs/cache/record.h"
 #include "fs/daemon/connection.h"
 #include "fs/report.h"
@@ -17,103 +15,121 @@
 /* Each stalled read has a thread. Past so many, only those that somebody waits for get one. */
 #define MAX_STALLED_FOR_READAHEAD 128
 
+/* A round trip to a remote costs more than the neighbours of a lone page. */
+#define FETCH_AROUND_PAGES 16
+
 /* Readahead may be failed at no risk: the kernel then asks for each page that is really wanted. */
 #define DECLINED (-EXFULL)
 
-static bool fills_cache(const struct fuse_read_in *request)
-{
-	return !(request->read_flags & FUSE_READ_LOCKOWNER);
-}
+struct read {
+	struct worker *worker;
+	struct thread *thread;
+	struct open_file *file;
+	uint64_t offset;
+	size_t len;
+	bool fills_cache, is_readahead;
+	struct page_supplier *supplier; /* may be NULL */
+	bool was_partly_supplied;
+	struct prefetch next;
+};
 
-static bool is_readahead(const struct fuse_read_in *request)
+static int read_checked(struct read *read, struct reader *reader, struct layerfs_error *err)
 {
-	return fills_cache(request) && request->size > (uint32_t)getpagesize();
-}
+	const struct content *content = read->file->content;
+	uint8_t *buffer = read->thread->buffer;
+	int ret;
 
-static int read_checked(struct worker *worker, struct thread *thread, struct reader *reader,
-			const struct content *content, size_t len, uint64_t offset,
-			struct layerfs_error *err)
-{
-	int ret = content->image
-			  ? image_read(content->image, reader, thread->buffer, len, offset, err)
-			  : reader_read(reader, content->stack, thread->buffer, len, offset, err);
-
-	worker_collect_counts(worker, reader);
+	reader_set_supplier(reader, read->supplier);
+	ret = content->image
+		      ? image_read(content->image, reader, buffer, read->len, read->offset, err)
+		      : reader_read(reader, content->stack, buffer, read->len, read->offset, err);
+	read->was_partly_supplied = reader_counts(reader)->pages_supplied > 0;
+	worker_collect_counts(read->worker, reader);
 	return ret;
 }
 
-/* The slow lane: this thread stays with the request for as long as the remote takes. */
-static int read_remote(struct worker *worker, struct thread *thread, struct open_file *file,
-		       const struct fuse_read_in *request, size_t len, struct layerfs_error *err)
+/* A working set may well have the page of the fault, if not its neighbours. */
+static bool is_worth_fetching(const struct read *read)
 {
-	CLEANUP(reader_freep) struct reader *patient = NULL;
+	if (read->file->reader == READER_WORKING_SET)
+		return false;
+	return !read->is_readahead || read->file->reader == READER_WARMING ||
+	       !(read->was_partly_supplied || is_huge_readahead(read->len) ||
+		 threads_blocked() > MAX_STALLED_FOR_READAHEAD);
+}
+
+/* The slow lane: this thread stays with the request for as long as the remote takes. */
+static int read_remote(struct read *read, struct layerfs_error *err)
+{
+	const uint64_t page = read->offset / PAGE_BYTES;
+	const struct page_range around = { page - page % FETCH_AROUND_PAGES, FETCH_AROUND_PAGES };
+	CLEANUP(reader_freep) struct reader *reader = NULL;
+	struct open_file *file = read->file;
 	int ret;
 
 	threads_will_block();
 	file->has_used_remote = true;
-	thread->slot->replays = 0; /* workers may come and go during an outage */
-	if (is_readahead(request) &&
-	    (readahead_is_huge(len) || threads_blocked() > MAX_STALLED_FOR_READAHEAD))
+	read->thread->slot->replays = 0; /* workers may come and go during an outage */
+	if (!is_worth_fetching(read))
 		return DECLINED;
-	if (len <= PAGE_BYTES && fills_cache(request) && !file->remote_has_failed)
-		readahead_fetch_around(worker, file, request->offset);
+	if (read->len <= PAGE_BYTES && read->fills_cache && !file->remote_has_failed)
+		prefetch_from_remote(read->worker, file->content, around);
 
-	state_count(worker->state, COUNT_READS_DELAYED, 1);
-	ret = reader_new(BLOB_WAIT, &patient, err);
+	state_count(read->worker->state, COUNT_READS_DELAYED, 1);
+	ret = reader_new(BLOB_WAIT, &reader, err);
 	if (ret == 0)
-		ret = read_checked(worker, thread, patient, file->content, len, request->offset,
-				   err);
+		ret = read_checked(read, reader, err);
 	file->remote_has_failed = ret < 0;
 	return ret;
 }
 
-static int read_nearest(struct worker *worker, struct thread *thread, struct open_file *file,
-			const struct fuse_read_in *request, size_t len, struct layerfs_error *err)
+/* Tells those who learn from the reads that fill the cache. */
+static void observe(struct read *read)
 {
-	const struct content *content = file->content;
-	bool has_asked = false;
-	int ret = thread->reader ? 0 : reader_new(BLOB_NO_WAIT, &thread->reader, err);
+	struct worker *worker = read->worker;
+	struct open_file *file = read->file;
+	struct pattern pattern = { 0 };
 
-	if (file->awaits_mapping && fills_cache(request))
-		has_asked = prefetch_at_read(worker, file);
-	if (fills_cache(request) && request->flags & O_ASKING &&
-	    copies_read(worker->state, content, thread->buffer, len, request->offset))
-		return 0;
-	burst_expect(fills_cache(request) && !(request->flags & O_ASKING) && !file->recording &&
-		     readahead_is_scattered(file, request->offset, len));
-	if (ret == 0)
-		ret = read_checked(worker, thread, thread->reader, content, len, request->offset,
-				   err);
-	if (ret != -EAGAIN)
-		return ret;
-
-	if (fills_cache(request) &&
-	    copies_read(worker->state, content, thread->buffer, len, request->offset))
-		return 0;
-	/* The copy may well have the page of the fault, if not its neighbours. */
-	if (has_asked && is_readahead(request))
-		return DECLINED;
-	return read_remote(worker, thread, file, request, len, err);
+	if (file->recording) {
+		record_read(file, read->offset, read->len);
+	} else if (read->fills_cache && !worker->state->options.record && !read->next.restore) {
+		if (file->reader == READER_CLIENT)
+			pattern = detect_pattern(file, &worker->state->options, read->offset,
+						 read->len);
+		read->next.scanned = file->handle->place;
+		read->next.window = pattern.window;
+		read->supplier = prefetch_note_read(worker, file, &read->next);
+	}
+	burst_expect(pattern.is_burst);
 }
 
-static int read_data(struct worker *worker, struct thread *thread, struct open_file *file,
-		     const struct fuse_read_in *request, size_t len, struct layerfs_error *err)
+static int read_data(struct read *read, struct layerfs_error *err)
 {
-	uint64_t started = now_ns();
+	struct mount_state *state = read->worker->state;
+	const enum reader_kind reader = read->file->reader;
+	struct thread *thread = read->thread;
+	const uint64_t started = now_ns();
 	int ret;
 
 	/* On advice, the kernel reads ahead even where a mount has turned that off. */
-	if (file->recording && is_readahead(request))
+	if (read->file->recording && read->is_readahead)
 		return DECLINED;
-	if (file->recording)
-		record_read(file, request->offset, len);
-	ret = read_nearest(worker, thread, file, request, len, err);
-	if (ret == DECLINED)
-		return ret;
+	observe(read);
+	ret = thread->reader ? 0 : reader_new(BLOB_NO_WAIT, &thread->reader, err);
+	if (ret == 0)
+		ret = read_checked(read, thread->reader, err);
+	if (ret == -EAGAIN)
+		ret = read_remote(read, err);
 
-	state_count(worker->state, COUNT_READS, 1);
-	state_count(worker->state, COUNT_BYTES_READ, ret == 0 ? len : 0);
-	report_latency(worker, now_ns() - started);
+	if (ret == 0 && (reader == READER_WORKING_SET || reader == READER_WARMING))
+		state_count(state, COUNT_PAGES_PREFETCHED, pages_in(read->len));
+	if (reader == READER_WORKING_SET)
+		return ret < 0 ? DECLINED : 0; /* whoever needs the page will hear why */
+	if (ret != DECLINED) {
+		state_count(state, COUNT_READS, 1);
+		state_count(state, COUNT_BYTES_READ, ret == 0 ? read->len : 0);
+		report_latency(read->worker, now_ns() - started);
+	}
 	return ret;
 }
 
@@ -121,32 +137,33 @@ static int read_data(struct worker *worker, struct thread *thread, struct open_f
  * Into the thread's buffer, always. Bytes that were just written are resident, and only those does
  * the kernel still take from a worker that is being killed.
  */
-static ssize_t read_file(struct worker *worker, struct thread *thread,
-			 const struct fuse_read_in *request, struct layerfs_error *err)
+static ssize_t read_file(struct read *read, struct layerfs_error *err)
 {
-	struct open_file *file = handles_find(&worker->handles, request->fh);
-	size_t len = request->size, room = worker->state->options.max_read;
+	const size_t room = read->worker->state->options.max_read;
+	struct thread *thread = read->thread;
+	struct open_file *file = read->file;
 	const struct content *content;
 	int ret;
 
-	if (!file || len > room)
+	if (!file || read->len > room)
 		return error_set(err, -EPROTO, "the kernel sent a read that it had not agreed to");
 	if (!thread->buffer && !(thread->buffer = aligned_alloc(PAGE_BYTES, room)))
 		return error_no_memory(err);
 	if (key_is_report(&file->handle->place.key))
-		return report_read(worker, file, (char *)thread->buffer, len, request->offset, err);
+		return report_read(read->worker, file, (char *)thread->buffer, read->len,
+				   read->offset, err);
 
-	ret = open_file_content(file, &worker->tree.contents, &content, err);
-	if (ret < 0 || request->offset >= content->measures.size)
+	ret = open_file_content(file, &read->worker->tree.contents, &content, err);
+	if (ret < 0 || read->offset >= content->measures.size)
 		return ret;
-	len = MIN(len, content->measures.size - request->offset);
+	read->len = MIN(read->len, content->measures.size - read->offset);
 	if (content_is_data(content))
-		ret = read_data(worker, thread, file, request, len, err);
+		ret = read_data(read, err);
 	else if (content->manifest)
-		memcpy(thread->buffer, content->manifest->text + request->offset, len);
+		memcpy(thread->buffer, content->manifest->text + read->offset, read->len);
 	else
-		lines_read(&content->lines, (char *)thread->buffer, len, request->offset);
-	return ret < 0 ? ret : (ssize_t)len;
+		lines_read(&content->lines, (char *)thread->buffer, read->len, read->offset);
+	return ret < 0 ? ret : (ssize_t)read->len;
 }
 
 static bool is_shortage(ssize_t code)
@@ -154,51 +171,43 @@ static bool is_shortage(ssize_t code)
 	return code == -ENOMEM || code == -EMFILE || code == -ENFILE;
 }
 
-/* Before the reply, for then the file may be closed. */
-static void look_ahead(struct worker *worker, const struct fuse_read_in *request, size_t len,
-		       struct window *window)
+static void note_failure(const struct read *read, int code, const struct layerfs_error *err)
 {
-	const struct mount_options *options = &worker->state->options;
-	struct open_file *file = handles_find(&worker->handles, request->fh);
-
-	if (options->readahead && !options->record && fills_cache(request) &&
-	    !(request->flags & O_ASKING) && file->content && content_is_data(file->content))
-		readahead_note(worker, file, request->offset, len, window);
-}
-
-static void note_failure(struct worker *worker, const struct fuse_in_header *header,
-			 const struct fuse_read_in *request, int code,
-			 const struct layerfs_error *err)
-{
-	if (code != -ECANCELED && fills_cache(request) && !is_readahead(request) &&
-	    stuck_vcpu_note_failure(header, request->offset, err))
-		state_count(worker->state, COUNT_FAILURES, 1);
+	if (code != -ECANCELED && read->fills_cache && !read->is_readahead &&
+	    stuck_vcpu_note_failure(&read->thread->slot->request.header, read->offset, err))
+		state_count(read->worker->state, COUNT_FAILURES, 1);
 	else
-		worker_fail(worker, code == -ENOENT ? -EIO : code, err);
+		worker_fail(read->worker, code == -ENOENT ? -EIO : code, err);
 }
 
 void read_answer(struct worker *worker, struct thread *thread)
 {
 	const struct fuse_in_header *header = &thread->slot->request.header;
+	struct read read = { .worker = worker, .thread = thread };
 	struct fuse_read_in request;
 	struct layerfs_error err;
-	struct window window = { 0 };
 	ssize_t len;
 
 	memcpy(&request, thread->slot->request.bytes + sizeof(*header), sizeof(request));
-	len = read_file(worker, thread, &request, &err);
+	read.file = handles_find(&worker->handles, request.fh);
+	read.offset = request.offset;
+	read.len = request.size;
+	read.fills_cache = !(request.read_flags & FUSE_READ_LOCKOWNER);
+	read.is_readahead = read.fills_cache && request.size > (uint32_t)getpagesize();
+
+	len = read_file(&read, &err);
 	for (int i = 0; is_shortage(len) && i < SHORTAGE_RETRIES && !thread->abandoned; i++) {
 		threads_will_block();
 		usleep(SHORTAGE_PAUSE_US);
-		len = read_file(worker, thread, &request, &err);
+		len = read_file(&read, &err);
 	}
-	if (len > 0)
-		look_ahead(worker, &request, (size_t)len, &window);
-	else if (len == DECLINED)
+	if (len == DECLINED)
 		state_count(worker->state, COUNT_READAHEADS_DECLINED, 1);
 	else if (len < 0)
-		note_failure(worker, header, &request, (int)len, &err);
+		note_failure(&read, (int)len, &err);
+	if (len < 0)
+		read.next.window.count = 0;
 	connection_reply(worker->state->device_fd, header->unique, len < 0 ? -EIO : 0,
 			 thread->buffer, (size_t)len);
-	readahead_start(worker, &window);
+	prefetch_run(worker, &read.next);
 }

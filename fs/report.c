@@ -2,39 +2,10 @@
 
 #include <inttypes.h>
 
+#include "fs/cache/prefetch.h"
 #include "fs/cache/record.h"
 #include "fs/daemon/threads.h"
 #include "fs/tree/worker.h"
-
-static const char *const counter_names[COUNTERS_IN_USE] = {
-	[COUNT_RESTARTS] = "restarts",
-	[COUNT_UPGRADES] = "upgrades",
-	[COUNT_REQUESTS_REPLAYED] = "requests_replayed",
-	[COUNT_OPENS] = "opens",
-	[COUNT_READS] = "reads",
-	[COUNT_BYTES_READ] = "bytes_read",
-	[COUNT_PAGES_VERIFIED] = "pages_verified",
-	[COUNT_FRAMES_DECODED] = "frames_decoded",
-	[COUNT_STORED_BYTES_READ] = "stored_bytes_read",
-	[COUNT_FAILURES] = "failures",
-	[COUNT_READAHEADS_DECLINED] = "readaheads_declined",
-	[COUNT_SCAN_WINDOWS] = "scan_windows",
-	[COUNT_PREFETCHES] = "prefetches",
-	[COUNT_PAGES_PREFETCHED] = "pages_prefetched",
-	[COUNT_WORKING_SETS_SAVED] = "working_sets_saved",
-	[COUNT_READS_DELAYED] = "reads_delayed",
-	[COUNT_FETCH_REQUESTS] = "fetch_requests",
-	[COUNT_FETCH_BYTES] = "fetch_bytes",
-	[COUNT_FETCH_RETRIES] = "fetch_retries",
-	[COUNT_FETCH_RANGES_REJECTED] = "fetch_ranges_rejected",
-	[COUNT_FETCH_BYTES_NOT_KEPT] = "fetch_bytes_not_kept",
-	[COUNT_LAYERS_FILLED] = "layers_filled",
-};
-
-/* In microseconds. The last bucket has no bound. */
-static const uint64_t latency_bounds[LATENCY_BUCKETS - 1] = {
-	25, 50, 100, 250, 500, 1000, 2500, 10000, 100000, 1000000, 10000000,
-};
 
 /* Two threads may read through one handle. */
 static pthread_mutex_t text_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -69,43 +40,48 @@ uint64_t report_count_fetches(struct worker *worker)
 	return now.reads_waiting;
 }
 
-static void put(FILE *out, const char *key, uint64_t value)
+void report_status(struct worker *worker, struct control_status *status)
+{
+	const struct mount_state *state = worker->state;
+	uint64_t reads = 0;
+
+	*status = (struct control_status){
+		.gauges = {
+			[GAUGE_WORKER_PID] = (uint64_t)getpid(),
+			[GAUGE_SUPERVISOR_PID] = state->supervisor_pid == getppid() ? (uint64_t)getppid() : 0,
+			[GAUGE_RECORDING] = state->options.record,
+			[GAUGE_FILES_BEING_RECORDED] = record_open_files(),
+			[GAUGE_WORKING_SETS_UNSAVED] = record_unsaved_sets(),
+			[GAUGE_REQUESTS_WAITING] = threads_blocked(),
+			[GAUGE_READS_IN_OUTAGE] = report_count_fetches(worker),
+			[GAUGE_PREFETCHES_RUNNING] = prefetch_running(),
+		},
+		.latency_total_us = state->latency_total_us,
+	};
+	for (size_t i = 0; i < COUNTERS_IN_USE; i++)
+		status->counters[i] = state->counters[i];
+	for (size_t i = 0; i < LATENCY_BUCKETS; i++)
+		status->reads_within[i] = reads += state->latency_counts[i];
+	if (status->gauges[GAUGE_READS_IN_OUTAGE])
+		snprintf(status->outage, sizeof(status->outage), "%s",
+			 lazy_outage_cause(worker->lazy).message);
+}
+
+static void put(void *out, const char *key, uint64_t value)
 {
 	fprintf(out, "%s %" PRIu64 "\n", key, value);
 }
 
-static void write_latency(const struct mount_state *state, FILE *out)
-{
-	uint64_t count = 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(latency_bounds); i++) {
-		count += state->latency_counts[i];
-		fprintf(out, "read_latency_us_le_%" PRIu64 " %" PRIu64 "\n", latency_bounds[i],
-			count);
-	}
-	put(out, "read_latency_us_count", count + state->latency_counts[LATENCY_BUCKETS - 1]);
-	put(out, "read_latency_us_sum", state->latency_total_us);
-}
-
 static void write_status(struct worker *worker, FILE *out)
 {
-	const struct mount_state *state = worker->state;
-	uint64_t in_outage = report_count_fetches(worker);
+	struct control_status status;
 	char store[PATH_MAX];
 
-	fprintf(out, "store %s\n", text_printable(store, sizeof(store), state->store));
-	put(out, "worker_pid", (uint64_t)getpid());
-	put(out, "supervisor_pid", state->supervisor_pid == getppid() ? (uint64_t)getppid() : 0);
-	put(out, "recording", state->options.record);
-	put(out, "files_being_recorded", record_open_files());
-	put(out, "working_sets_unsaved", record_unsaved_sets());
-	put(out, "requests_waiting", threads_blocked());
-	put(out, "reads_in_outage", in_outage);
-	if (in_outage)
-		fprintf(out, "outage %s\n", lazy_outage_cause(worker->lazy).message);
-	for (size_t i = 0; i < COUNTERS_IN_USE; i++)
-		put(out, counter_names[i], state->counters[i]);
-	write_latency(state, out);
+	report_status(worker, &status);
+	fprintf(out, "store %s\n", text_printable(store, sizeof(store), worker->state->store));
+	if (status.outage[0])
+		fprintf(out, "outage %s\n", status.outage);
+	control_status_each(&status, put, out);
 }
 
 /* An open layer goes on reading the file that it has, after compress has replaced that. */

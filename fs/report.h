@@ -1,10 +1,7 @@
 /* The two files that change, status and layers/HEX/info: "key value" lines, never cached. */
 #pragma once
 
-#include "fs/daemon/place.h"
-
-struct open_file;
-struct worker;
+#include "fs/tree/worker.h"
 
 /* A read at offset 0 writes the text anew. Returns the bytes read. */
 ssize_t report_read(struct worker *worker, struct open_file *file, char *buf, size_t len,
@@ -14,3 +11,5 @@ ssize_t report_read(struct worker *worker, struct open_file *file, char *buf, si
 void report_latency(struct worker *worker, uint64_t nanoseconds);
 /* Brings the counters of fetches up to date. Returns how many reads now wait out an outage. */
 uint64_t report_count_fetches(struct worker *worker);
+
+void report_status(struct worker *worker, struct control_status *status);

@@ -2,9 +2,9 @@
 
 #include <malloc.h>
 
-#include "fs/cache/copies.h"
 #include "fs/cache/record.h"
-#include "fs/cache/residency.h"
+#include "fs/cache/restores.h"
+#include "fs/control.h"
 #include "fs/daemon/connection.h"
 #include "fs/daemon/log.h"
 #include "fs/daemon/service.h"
@@ -31,8 +31,8 @@ static void answer(void *context, struct thread *thread)
 	lazy_watch(&thread->abandoned);
 	if (thread->slot->request.header.opcode == FUSE_READ)
 		read_answer(worker, thread);
-	else if (thread->slot->request.header.opcode == FUSE_NOTIFY_REPLY)
-		residency_hear(thread->slot);
+	else if (thread->slot->request.header.opcode == FUSE_IOCTL)
+		control_answer(worker, thread);
 	else
 		operations_answer(worker, thread->slot);
 }
@@ -54,8 +54,6 @@ static int start(struct worker *worker, struct layerfs_error *err)
 		ret = nodes_init(&worker->nodes, worker->state, err);
 	if (ret == 0)
 		ret = handles_init(&worker->handles, worker->state, err);
-	if (ret == 0)
-		ret = gate_init(&worker->gate, worker->state, err);
 	if (ret == 0)
 		ret = operations_start(worker, err);
 	if (ret == 0)
@@ -113,7 +111,7 @@ int serve_as_worker(const struct served_store *served)
 		handle_signal(worker.state, sigtimedwait(&signals, NULL, &tick));
 		threads_find_abandoned();
 		contents_expire(&worker.tree.contents);
-		copies_expire();
+		restores_expire();
 		report_count_fetches(&worker);
 		log_tick();
 	}

@@ -3,24 +3,22 @@
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
-#include "fs/cache/ask.h"
 #include "fs/daemon/mountpoint.h"
 #include "fs/mount.h"
+#include "layers/control.h"
 #include "support/io.h"
 #include "support/proc.h"
-#include "support/text.h"
 #include "support/vmas.h"
 
 #define USERS_NAMED 8
 /* The daemon ends at once, unless a bind mount in another namespace keeps it, or it must save. */
 #define DAEMON_EXIT_MS 1000
 #define RECORDER_EXIT_MS 30000
-#define SAVING_PAUSE_MS 10
+#define PREFETCH_END_MS 2000
+#define GAUGE_PAUSE_MS 10
 /* A lookup in progress makes a mount busy too, and shows nowhere. */
 #define BUSY_ATTEMPTS 3
 #define BUSY_PAUSE_US 100000
-#define ASKER_CHECKS 200
-#define ASKER_PAUSE_US 10000
 
 struct users {
 	char names[USERS_NAMED * 48];
@@ -58,21 +56,6 @@ static bool holds_device(pid_t pid, dev_t device)
 	return link_is_on(AT_FDCWD, proc_path(pid, "cwd").text, device);
 }
 
-static bool has_name_of_asker(pid_t pid)
-{
-	return strcmp(process_name(pid).text, ASKING_PROCESS_NAME) == 0;
-}
-
-static bool is_asking(pid_t pid, dev_t device)
-{
-	return has_name_of_asker(pid) && holds_device(pid, device);
-}
-
-static bool holds_for_itself(pid_t pid, dev_t device)
-{
-	return holds_device(pid, device) && !has_name_of_asker(pid);
-}
-
 static void add_user(struct users *users, pid_t pid)
 {
 	size_t used = strlen(users->names);
@@ -103,63 +86,23 @@ static int refuse_users(const char *path, dev_t device, bool (*uses)(pid_t pid, 
 			 path, how, users.names, more);
 }
 
-/* 0 if @status lacks it. */
-static long status_value(const char *status, const char *key)
+/* Leaves the last answer in @status. A daemon that gives none is not waited for. */
+static void await_zero(const char *path, enum mount_gauge gauge, int limit_ms,
+		       struct control_status *status)
 {
-	return status ? strtol(string_after(status, key), NULL, 10) : 0;
-}
-
-/* NULL if it cannot be read. */
-static char *read_status(const char *path)
-{
-	char name[PATH_MAX + 8], *status = NULL;
-
-	snprintf(name, sizeof(name), "%s/status", path);
-	read_whole_file(AT_FDCWD, name, MIB, &status, NULL);
-	return status;
-}
-
-/* Returns a pidfd of the last process to end, or -1. */
-static int open_daemon(const char *status)
-{
-	long pid = status_value(status, "\nsupervisor_pid ");
-
-	return (int)syscall(SYS_pidfd_open, pid ? pid : status_value(status, "\nworker_pid "), 0);
-}
-
-/* The daemon hears of a close after the reader has gone, and only then saves its working set. */
-static bool fails_to_save(const char *path)
-{
-	for (int waited_ms = 0; waited_ms < RECORDER_EXIT_MS; waited_ms += SAVING_PAUSE_MS) {
-		CLEANUP(freep) char *status = read_status(path);
-
-		if (status_value(status, "\nfiles_being_recorded ") == 0)
-			return status_value(status, "\nworking_sets_unsaved ") > 0;
-		usleep(SAVING_PAUSE_MS * 1000);
-	}
-	return false;
-}
-
-/* The daemon may still be reading ahead for the last reader. */
-static void await_askers(const char *path, dev_t device, int *checks_left)
-{
-	for (; *checks_left > 0 && refuse_users(path, device, is_asking, "", NULL) < 0;
-	     --*checks_left)
-		usleep(ASKER_PAUSE_US);
+	for (int waited_ms = 0; waited_ms < limit_ms && control_status(path, status, NULL) == 0 &&
+				status->gauges[gauge] > 0;
+	     waited_ms += GAUGE_PAUSE_MS)
+		usleep(GAUGE_PAUSE_MS * 1000);
 }
 
 static int detach_when_idle(const char *path, dev_t device, struct layerfs_error *err)
 {
-	int asker_checks = ASKER_CHECKS;
-
 	for (int attempt = 1;; attempt++) {
-		int ret;
+		int ret = mountpoint_detach(path, false, err);
 
-		/* Each time, since one shows only once it has opened its file. */
-		await_askers(path, device, &asker_checks);
-		ret = mountpoint_detach(path, false, err);
 		if (ret != -EBUSY ||
-		    refuse_users(path, device, holds_for_itself, "held open", err) < 0 ||
+		    refuse_users(path, device, holds_device, "held open", err) < 0 ||
 		    attempt == BUSY_ATTEMPTS)
 			return ret;
 		usleep(BUSY_PAUSE_US);
@@ -168,24 +111,28 @@ static int detach_when_idle(const char *path, dev_t device, struct layerfs_error
 
 static int unmount_unused(const char *path, dev_t device, struct layerfs_error *err)
 {
-	CLEANUP(freep) char *status = NULL;
+	struct control_status status = { 0 };
+	const uint64_t *gauges = status.gauges;
 	CLEANUP(closep) int daemon = -1;
 	int ret = refuse_users(path, device, maps_device, "mapped", err);
-	bool is_recording, loses_a_set;
 
 	if (ret < 0)
 		return ret;
-	status = read_status(path);
-	is_recording = status_value(status, "\nrecording ");
-	if (is_recording && refuse_users(path, device, holds_for_itself, "held open", err) < 0)
-		return -EBUSY;
-	loses_a_set = is_recording && fails_to_save(path);
-	daemon = open_daemon(status);
+	/* The daemon may still be reading ahead for the last reader. */
+	await_zero(path, GAUGE_PREFETCHES_RUNNING, PREFETCH_END_MS, &status);
+	if (gauges[GAUGE_RECORDING]) {
+		if (refuse_users(path, device, holds_device, "held open", err) < 0)
+			return -EBUSY;
+		/* It hears of a close after the reader has gone, and only then saves the set. */
+		await_zero(path, GAUGE_FILES_BEING_RECORDED, RECORDER_EXIT_MS, &status);
+	}
+	daemon = (int)syscall(SYS_pidfd_open,
+			      (pid_t)(gauges[GAUGE_SUPERVISOR_PID] ?: gauges[GAUGE_WORKER_PID]), 0);
 	ret = detach_when_idle(path, device, err);
 	if (ret == 0 && daemon >= 0 && !mountpoint_shows(device))
 		poll(&(struct pollfd){ .fd = daemon, .events = POLLIN }, 1,
-		     is_recording ? RECORDER_EXIT_MS : DAEMON_EXIT_MS);
-	if (ret == 0 && loses_a_set)
+		     gauges[GAUGE_RECORDING] ? RECORDER_EXIT_MS : DAEMON_EXIT_MS);
+	if (ret == 0 && gauges[GAUGE_WORKING_SETS_UNSAVED] && !gauges[GAUGE_FILES_BEING_RECORDED])
 		return error_set(err, -EIO,
 				 "'%s' is unmounted, but a working set could not be saved; "
 				 "mend what the mount's log names, and record it again",

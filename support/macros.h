@@ -19,6 +19,10 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
+struct page_range {
+	uint64_t page, count;
+};
+
 static inline uint64_t div_round_up(uint64_t value, uint64_t unit)
 {
 	return value / unit + (value % unit != 0);

@@ -88,18 +88,22 @@ static json_t *json_mapped(const struct mapped_snapshot *snapshot)
 			  &snapshot->usage);
 }
 
+static void put_counter(void *counters, const char *key, uint64_t value)
+{
+	json_put(counters, key, json_integer((json_int_t)MIN(value, INT64_MAX)));
+}
+
 static json_t *json_mount(const struct census *mount)
 {
 	json_t *counters = json_object(), *snapshots = json_array();
 
-	for (size_t i = 0; i < mount->counters.count; i++)
-		json_put(&counters, mount->counters.items[i].key,
-			 json_integer((json_int_t)MIN(mount->counters.items[i].value, INT64_MAX)));
+	if (mount->answers)
+		control_status_each(&mount->status, put_counter, &counters);
 	for (size_t i = 0; i < mount->snapshots.count; i++)
 		json_append(&snapshots, json_mapped(&mount->snapshots.items[i]));
 	return with_usage(json_pack("{so sb so so so so}", "path", json_text(mount->path), "up",
 				    mount->answers, "store", json_text(mount->store), "outage",
-				    json_text(mount->outage), "counters", counters, "snapshots",
+				    json_text(mount->status.outage[0] ? mount->status.outage : NULL), "counters", counters, "snapshots",
 				    snapshots),
 			  &mount->usage);
 }
@@ -113,13 +117,6 @@ static json_t *json_mounts(const struct survey *survey)
 	return json_pack("{so}", "mounts", mounts);
 }
 
-static uint64_t count_of(const struct census *mount, const char *key)
-{
-	const struct counter_value *counter = census_counter(mount, key);
-
-	return counter ? counter->value : 0;
-}
-
 static void print_duration(uint64_t us)
 {
 	if (us < 1000)
@@ -128,16 +125,14 @@ static void print_duration(uint64_t us)
 		printf("%.3g %s", (double)us / (us < 999500 ? 1e3 : 1e6), us < 999500 ? "ms" : "s");
 }
 
-static void print_percentile(const struct census *mount, unsigned percent)
+static void print_percentile(const struct control_status *status, unsigned percent)
 {
-	uint64_t wanted = div_round_up(count_of(mount, LATENCY_COUNT) * percent, 100);
+	uint64_t wanted = div_round_up(status->reads_within[LATENCY_BUCKETS - 1] * percent, 100);
 
-	for (size_t i = 0; i < mount->counters.count; i++) {
-		const struct counter_value *bucket = &mount->counters.items[i];
-
-		if (latency_bound(bucket) && bucket->value >= wanted) {
+	for (size_t i = 0; i < ARRAY_SIZE(latency_bounds); i++) {
+		if (status->reads_within[i] >= wanted) {
 			printf(", %u%% within ", percent);
-			print_duration(latency_bound(bucket));
+			print_duration(latency_bounds[i]);
 			return;
 		}
 	}
@@ -145,32 +140,31 @@ static void print_percentile(const struct census *mount, unsigned percent)
 
 static void print_counters(const struct census *mount)
 {
-	uint64_t timed = count_of(mount, LATENCY_COUNT);
+	const struct control_status *status = &mount->status;
+	const uint64_t *counts = status->counters,
+		       timed = status->reads_within[LATENCY_BUCKETS - 1];
 
 	printf("store:    %s\nworker:   pid %" PRIu64 ", %s\n", printable(mount->store ?: "?").text,
-	       count_of(mount, "worker_pid"), counted(count_of(mount, "restarts"), "restart").text);
+	       status->gauges[GAUGE_WORKER_PID], counted(counts[COUNT_RESTARTS], "restart").text);
 	printf("faults:   %s for %s, %s verified, %" PRIu64 " prefetched\n",
-	       counted(count_of(mount, "reads"), "read").text,
-	       size_text(count_of(mount, "bytes_read")).text,
-	       counted(count_of(mount, "pages_verified"), "page").text,
-	       count_of(mount, "pages_prefetched"));
+	       counted(counts[COUNT_READS], "read").text, size_text(counts[COUNT_BYTES_READ]).text,
+	       counted(counts[COUNT_PAGES_VERIFIED], "page").text, counts[COUNT_PAGES_PREFETCHED]);
 	if (timed > 0) {
 		printf("latency:  mean ");
-		print_duration(count_of(mount, LATENCY_SUM) / timed);
-		print_percentile(mount, 50);
-		print_percentile(mount, 99);
+		print_duration(status->latency_total_us / timed);
+		print_percentile(status, 50);
+		print_percentile(status, 99);
 		putchar('\n');
 	}
-	if (count_of(mount, "fetch_requests") > 0)
+	if (counts[COUNT_FETCH_REQUESTS] > 0)
 		printf("remote:   %s for %s, %" PRIu64 " retried, %s in an outage now\n",
-		       counted(count_of(mount, "fetch_requests"), "request").text,
-		       size_text(count_of(mount, "fetch_bytes")).text,
-		       count_of(mount, "fetch_retries"),
-		       counted(count_of(mount, "reads_in_outage"), "read").text);
-	if (mount->outage)
-		printf("outage:   %s\n", mount->outage);
-	printf("failures: %" PRIu64 "%s\n", count_of(mount, "failures"),
-	       count_of(mount, "failures") ? " (the log names them; try 'layerfs verify')" : "");
+		       counted(counts[COUNT_FETCH_REQUESTS], "request").text,
+		       size_text(counts[COUNT_FETCH_BYTES]).text, counts[COUNT_FETCH_RETRIES],
+		       counted(status->gauges[GAUGE_READS_IN_OUTAGE], "read").text);
+	if (status->outage[0])
+		printf("outage:   %s\n", printable(status->outage).text);
+	printf("failures: %" PRIu64 "%s\n", counts[COUNT_FAILURES],
+	       counts[COUNT_FAILURES] ? " (the log names them; try 'layerfs verify')" : "");
 }
 
 /* Ends a row of which @used columns are printed. A long label gets a line of its own. */

@@ -1,17 +1,39 @@
-#include "fs/warm.h"
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/work.h"
-#include "fs/daemon/place.h"
+#include "layers/control.h"
 #include "support/mount_table.h"
 #include "vmm-glue/compose/snapshot_file.h"
 
 struct warming {
-	struct warm_options options;
+	uint32_t flags;
 	struct layerfs_snapshot *snapshot;
 	const char *below; /* the file or directory to warm; "" for all */
 	uint64_t bytes;
 };
+
+static int warm_file(const char *mountpoint, struct warming *warming, size_t entry,
+		     struct layerfs_error *err)
+{
+	struct progress *progress = snapshot_store(warming->snapshot)->progress;
+	struct control_warm round = { .file = (uint32_t)entry, .flags = warming->flags };
+	int ret = 0;
+
+	while (ret == 0 && round.page != UINT64_MAX) {
+		const bool is_first = round.page == 0;
+
+		ret = control_warm(mountpoint, layerfs_snapshot_id(warming->snapshot), &round, err);
+		if (ret < 0)
+			return error_context(
+				err, ret, "'%s'",
+				snapshot_manifest(warming->snapshot)->entries[entry].path);
+		if (is_first)
+			progress_expect(progress, round.pages_in_all * PAGE_BYTES);
+		warming->bytes += round.pages_read * PAGE_BYTES;
+		ret = progress_advance(progress, round.pages_read * PAGE_BYTES, err);
+	}
+	return ret;
+}
 
 static int warm_in(const char *mountpoint, struct warming *warming, struct layerfs_error *err)
 {
@@ -27,8 +49,7 @@ static int warm_in(const char *mountpoint, struct warming *warming, struct layer
 
 		if (!file->is_directory && strncmp(file->path, warming->below, len) == 0 &&
 		    (!len || !file->path[len] || file->path[len] == '/'))
-			ret = warm_file(mountpoint, warming->snapshot, file, &warming->options,
-					&warming->bytes, err);
+			ret = warm_file(mountpoint, warming, i, err);
 	}
 	return ret;
 }
@@ -73,7 +94,8 @@ static bool shows_snapshot(const struct mount_entry *mount, const struct layerfs
 	if (!mount->is_layerfs || strcmp(mount->root, "/") != 0 ||
 	    strcmp(mount->store, snapshot_store(snapshot)->path) != 0)
 		return false;
-	directory = path_in_mount(mount->path, "snapshots", layerfs_snapshot_id(snapshot), NULL);
+	directory = string_format("%s/snapshots/%s", mount->path,
+				  id_hex(layerfs_snapshot_id(snapshot)).text);
 	return directory && access(directory, F_OK) == 0;
 }
 
@@ -114,7 +136,8 @@ static bool is_path(const char *operand)
 static int run_warm(const struct invocation *call, struct layerfs_error *err)
 {
 	struct warming warming = {
-		.options = { option_given(call, "composed"), option_given(call, "all") },
+		.flags = (option_given(call, "composed") ? WARM_COMPOSED : 0) |
+			 (option_given(call, "all") ? WARM_ALL : 0),
 		.below = "",
 	};
 	int ret = is_path(call->operands[0]) ? warm_path(call, &warming, err)

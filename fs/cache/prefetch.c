@@ -1,182 +1,295 @@
 #include "fs/cache/prefetch.h"
 
-#include "fs/cache/ask.h"
-#include "fs/cache/copies.h"
-#include "fs/cache/page_list.h"
-#include "fs/cache/push.h"
-#include "fs/cache/residency.h"
-#include "fs/daemon/log.h"
+#include <time.h>
+
+#include "fs/cache/populate.h"
 #include "fs/daemon/threads.h"
+#include "layers/read/piece.h"
 #include "support/io.h"
 
-#define RESIDENCY_SAMPLES 4
-/* Of a burst of clones, only the first looks whether their pages are cached. */
-#define BURST_NS 1000000000ULL
-#define REMEMBERED_BURSTS 64
+/* Ample time to open MAPS/FILE after FILE. The flat file's pages would then be a second copy. */
+#define FIRST_FAULT_NS 100000000ULL
+/* A fault that is held back finds its next pages on their way, and need not read around them. */
+#define LONGEST_HOLD_NS 20000000L
 
-/* What an opened file holds of its subject's working set. */
-struct share {
-	struct purpose purpose;
-	struct working_set *set;
-	page_list pages;     /* in the subject */
-	page_list in_opened; /* the same pages */
-};
+static atomic_size_t running;
 
-static void share_free(struct share *share)
+size_t prefetch_running(void)
 {
-	purpose_release(&share->purpose);
-	working_set_close(share->set);
-	free(share->pages.items);
-	free(share->in_opened.items);
+	return running;
 }
 
-static bool find_pages(struct worker *worker, struct share *share)
+static int add_flat(struct worker *worker, struct population *population, const struct place *place,
+		    const uint64_t *pages, size_t count)
 {
-	const struct purpose *purpose = &share->purpose;
-	struct layerfs_error err;
-	int ret;
+	struct file_pages file = { .path = tree_path_of_data(&worker->tree, place) };
+
+	if (array_reserve(&file.pages, count) < 0 || array_reserve(&population->files, 1) < 0) {
+		free(file.path);
+		free(file.pages.items);
+		return -ENOMEM;
+	}
+	memcpy(file.pages.items, pages, count * sizeof(*pages));
+	file.pages.count = count;
+	return array_push(&population->files, file);
+}
+
+static int add_composed(struct worker *worker, struct population *population,
+			const struct stack *stack, const uint64_t *pages, size_t count)
+{
+	/* For each layer, the position of its file plus one. */
+	CLEANUP(freep) size_t *positions = calloc(stack->layer_count + 1, sizeof(*positions));
+	int ret = positions ? 0 : -ENOMEM;
+
+	for (size_t i = 0; ret == 0 && i < count; i++) {
+		const struct piece piece = piece_at(stack, pages[i]);
+
+		if (!piece.layer)
+			continue;
+		if (!positions[piece.depth]) {
+			const struct place file = place_of(piece.depth ? NODE_PAGES : NODE_FLAT,
+							   &piece.layer->id, TOP_ENTRY);
+
+			if (array_push(&population->files, (struct file_pages){ 0 }) < 0)
+				return -ENOMEM;
+			positions[piece.depth] = population->files.count;
+			population->files.items[population->files.count - 1].path =
+				tree_path_of_data(&worker->tree, &file);
+		}
+		ret = array_push(&population->files.items[positions[piece.depth] - 1].pages,
+				 piece.source);
+	}
+	return ret;
+}
+
+/* Takes @population, which says what the pages are read for and has no files yet. */
+static int prefetch_pages(struct worker *worker, struct population population,
+			  const struct place *place, const struct stack *composed,
+			  const uint64_t *pages, size_t count)
+{
+	int ret = 0;
+
+	population.prefetched_for = place->key;
+	if (count > 0)
+		ret = composed ? add_composed(worker, &population, composed, pages, count)
+			       : add_flat(worker, &population, place, pages, count);
+	if (ret == 0)
+		ret = populate(worker, &population);
+	population_free(&population);
+	return ret;
+}
+
+int prefetch_warm(struct worker *worker, const struct place *place, const struct content *file,
+		  enum mapping mapping, const uint64_t *pages, size_t count)
+{
+	lazy_prefetch(worker->lazy, file->stack, pages, count);
+	return prefetch_pages(worker, (struct population){ .reader = READER_WARMING }, place,
+			      mapping == MAPPING_COMPOSED ? file->stack : NULL, pages, count);
+}
+
+static page_list list_range(struct page_range range, const struct content *content)
+{
+	const uint64_t end = MIN(range.page + range.count, pages_in(content->measures.size));
+	page_list pages = { 0 };
+
+	for (uint64_t page = range.page; page < end && array_push(&pages, page) == 0;)
+		page++;
+	return pages;
+}
+
+void prefetch_from_remote(struct worker *worker, const struct content *content,
+			  struct page_range range)
+{
+	CLEANUP(array_freep) page_list pages = list_range(range, content);
+
+	if (content->stack)
+		lazy_prefetch(worker->lazy, content->stack, pages.items, pages.count);
+}
+
+static void prefetch_window(struct worker *worker, const struct prefetch *next)
+{
+	CLEANUP(content_putp) struct content *content = NULL;
+	CLEANUP(array_freep) page_list pages = { 0 };
 
 	threads_will_block();
-	ret = working_set_open_of(worker->store, &purpose->subject.working_set_owner,
-				  purpose->file->stack->length, &share->set, &err);
-	if (ret < 0 && ret != -ENOENT)
-		log_warning(err.message);
-	for (size_t i = 0; ret == 0 && i < share->set->count; i++) {
-		uint64_t page;
-
-		if (purpose_locate(purpose, share->set->pages[i], &page))
-			ret = array_push(&share->in_opened, page)
-				      ?: array_push(&share->pages, share->set->pages[i]);
-	}
-	return ret == 0 && share->pages.count > 0;
+	if (content_get(&worker->tree.contents, &next->scanned, &content, NULL) < 0)
+		return;
+	running++;
+	state_count(worker->state, COUNT_SCAN_WINDOWS, 1);
+	prefetch_from_remote(worker, content, next->window);
+	pages = list_range(next->window, content);
+	prefetch_pages(worker, (struct population){ .reader = READER_SCAN_WINDOW }, &next->scanned,
+		       NULL, pages.items, pages.count);
+	running--;
 }
 
-static bool is_cached(struct worker *worker, const struct open_file *file, const page_list *pages)
+/* False if the set's hashes cannot be had: each page would meet the same damage or outage again. */
+static bool prepare(struct worker *worker, struct restore *restore)
 {
-	uint64_t samples[RESIDENCY_SAMPLES];
-
-	for (size_t i = 0; i < RESIDENCY_SAMPLES; i++)
-		samples[i] = pages->items[(pages->count - 1) * (i + 1) / RESIDENCY_SAMPLES];
-	return residency_has_all(worker->state->device_fd, file->handle->admitted_to, samples,
-				 RESIDENCY_SAMPLES);
+	threads_will_block();
+	return restore_load(worker, restore) &&
+	       working_set_load_hashes(restore->file->stack, restore->set->pages,
+				       restore->set->count) == 0;
 }
 
-/* Whether this file was opened for this subject a moment ago. */
-static bool is_in_burst(const struct open_file *file, const struct subject *subject)
+/* Leaves in @pages those of the set that only a lazy layer has, and fetches them. */
+static void fetch_uncopied(struct worker *worker, const struct restore *restore, page_list *pages)
 {
-	static _Atomic uint64_t bursts[REMEMBERED_BURSTS];
-	uint64_t pair = key_inode(&file->handle->place.key) + 3 * key_inode(&subject->place.key);
-	uint64_t burst = pair + now_ns() / BURST_NS;
+	const struct stack *stack = restore->file->stack;
+	bool is_lazy = false;
 
-	return atomic_exchange(&bursts[(pair >> 2) % REMEMBERED_BURSTS], burst) == burst;
+	for (size_t i = 0; !is_lazy && i < stack->layer_count; i++)
+		is_lazy = !store_has(worker->store, AREA_LAYERS, &stack->layers[i]->id);
+	if (is_lazy && working_set_copy_lacks(restore->copy, pages) == 0)
+		lazy_prefetch(worker->lazy, stack, pages->items, pages->count);
 }
 
-static bool has_lazy_layer(const struct layerfs_store *store, const struct stack *stack)
+/* True if the caller is now to call prefetch_set(). */
+static bool claim(struct restore *restore, enum mapping mapping)
 {
-	for (size_t i = 0; i < stack->layer_count; i++)
-		if (!store_has(store, AREA_LAYERS, &stack->layers[i]->id))
-			return true;
-	return false;
-}
-
-/* Leaves in share->pages, which are all of the set's, those that its copy does not have. */
-static void keep_uncopied(struct share *share)
-{
-	CLEANUP(freep) uint8_t *buf = malloc(WORKING_SET_BATCH_PAGES * PAGE_BYTES);
-	struct batch_reader *reader = buf ? batch_reader_new() : NULL;
-	uint64_t proved = 0;
-
-	share->pages.count = 0;
-	for (size_t i = 0; i < share->set->count; i++) {
-		if (reader && i % WORKING_SET_BATCH_PAGES == 0)
-			proved = working_set_read_batch(share->set, i / WORKING_SET_BATCH_PAGES,
-							UINT64_MAX, share->purpose.file->stack,
-							reader, buf);
-		if (!(proved >> i % WORKING_SET_BATCH_PAGES & 1))
-			share->pages.items[share->pages.count++] = share->set->pages[i];
-	}
-	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
-	batch_reader_free(reader);
-}
-
-/*
- * Gets ready to answer the asking, from the copy where it can and else from the store. False if
- * asking would be in vain.
- */
-static bool prepare(struct worker *worker, struct share *share)
-{
-	const struct content *file = share->purpose.file;
-	bool is_flat = !share->purpose.layer;
-
-	if (working_set_load_hashes(file->stack, share->pages.items, share->pages.count) < 0)
+	restore->waiting_handle = 0;
+	if (atomic_exchange(&restore->is_running[mapping], true))
 		return false;
-	if (has_lazy_layer(worker->store, file->stack)) {
-		if (is_flat)
-			keep_uncopied(share);
-		lazy_prefetch(worker->lazy, file->stack, share->pages.items, share->pages.count);
-	}
-	return !is_flat || copies_offer(file, &share->set);
-}
-
-static void ask(struct worker *worker, const struct open_file *file, const struct share *share)
-{
-	ask_for_pages(worker, &file->handle->place, share->in_opened.items, 0,
-		      share->in_opened.count);
-}
-
-void prefetch_at_open(struct worker *worker, struct open_file *file, const struct opener *opener,
-		      bool is_alone)
-{
-	CLEANUP(share_free) struct share share = { 0 };
-	const struct purpose *purpose = &share.purpose;
-	bool will_compose;
-
-	if (!purpose_find(&worker->tree.contents, file, opener, &share.purpose) ||
-	    !purpose->subject.has_working_set)
-		return;
-	will_compose = !purpose->layer && opener_will_compose(opener);
-	/* A file of one layer is the very inode that a composed mapping uses. */
-	if (will_compose && purpose->file->stack->layer_count > 1)
-		return;
-	if (!will_compose && (opener->flags & O_ACCMODE) != O_RDONLY) {
-		file->awaits_mapping = !purpose->layer;
-		return;
-	}
-	if ((is_in_burst(file, &purpose->subject) && !is_alone) || !find_pages(worker, &share) ||
-	    is_cached(worker, file, &share.in_opened))
-		return;
-
-	state_count(worker->state, COUNT_PREFETCHES, 1);
-	if (is_alone)
-		push_working_set(worker, file, purpose, share.set);
-	else if (prepare(worker, &share))
-		ask(worker, file, &share);
-}
-
-static bool find_flat_pages(struct worker *worker, const struct origin *file, struct share *share)
-{
-	return purpose_of_flat(&worker->tree.contents, file, &share->purpose) &&
-	       share->purpose.subject.has_working_set && find_pages(worker, share);
-}
-
-void prefetch_before_mapping(struct worker *worker, const struct origin *file)
-{
-	CLEANUP(share_free) struct share share = { 0 };
-
-	if (find_flat_pages(worker, file, &share))
-		prepare(worker, &share);
-}
-
-bool prefetch_at_read(struct worker *worker, struct open_file *file)
-{
-	CLEANUP(share_free) struct share share = { 0 };
-
-	if (!atomic_exchange(&file->awaits_mapping, false) ||
-	    !find_flat_pages(worker, &file->handle->place.origin, &share))
-		return false;
-	state_count(worker->state, COUNT_PREFETCHES, 1);
-	if (!copies_offer(share.purpose.file, &share.set))
-		return false;
-	ask(worker, file, &share);
+	running++;
+	restore->has_read = false;
+	while (sem_trywait(&restore->queued) == 0)
+		continue;
 	return true;
+}
+
+/* What is here goes first. Its reads wait for no remote, so the rest is read again once fetched. */
+static void prefetch_set(struct worker *worker, struct restore *restore, enum mapping mapping)
+{
+	const struct population set = { .reader = READER_WORKING_SET, .queued = &restore->queued };
+	const struct stack *composed = mapping == MAPPING_COMPOSED ? restore->file->stack : NULL;
+	CLEANUP(array_freep) page_list rest = { 0 };
+	const bool is_ready = prepare(worker, restore);
+
+	if (is_ready)
+		prefetch_pages(worker, set, &restore->place, composed, restore->set->pages,
+			       restore->set->count);
+	sem_post(&restore->queued);
+	if (is_ready) {
+		fetch_uncopied(worker, restore, &rest);
+		prefetch_pages(worker, set, &restore->place, composed, rest.items, rest.count);
+		working_set_copy_trim(restore->copy);
+	}
+	restore->is_running[mapping] = false;
+	running--;
+}
+
+static bool is_waiting(struct worker *worker, const struct restore *restore)
+{
+	const uint64_t handle = restore->waiting_handle;
+
+	return handle && handles_find(&worker->handles, handle);
+}
+
+/* One thread waits for all opens of the file, and the last of them decides. */
+static void await_first_fault(struct worker *worker, struct prefetch *next)
+{
+	CLEANUP(array_freep) page_list fetched = { 0 };
+	struct restore *restore = next->restore;
+
+	if (atomic_exchange(&restore->is_awaited, true))
+		return;
+	if (prepare(worker, restore))
+		fetch_uncopied(worker, restore, &fetched);
+	while (is_waiting(worker, restore) && now_ns() - restore->opened_at < FIRST_FAULT_NS)
+		usleep(FIRST_FAULT_NS / 1000 / 10);
+	restore->is_awaited = false;
+	next->mapping = (enum mapping)restore->waiting_mapping;
+	next->is_due = is_waiting(worker, restore) && next->mapping != MAPPINGS &&
+		       claim(restore, next->mapping);
+}
+
+void prefetch_run(struct worker *worker, struct prefetch *next)
+{
+	if (next->was_opened) {
+		await_first_fault(worker, next);
+		running--;
+	}
+	if (next->is_due)
+		prefetch_set(worker, next->restore, next->mapping);
+	if (next->window.count > 0)
+		prefetch_window(worker, next);
+	restore_put(next->restore);
+}
+
+void prefetch_note_open(struct worker *worker, struct open_file *file, bool is_writable,
+			struct prefetch *next)
+{
+	const struct place *place = &file->handle->place;
+	struct restore *restore;
+
+	if (!worker->state->options.prefetch || file->reader != READER_CLIENT)
+		return;
+	file->is_unread = file->content->stack;
+	if (place->origin.kind != ORIGIN_SNAPSHOT ||
+	    (place->key.kind != NODE_STACK && place->key.kind != NODE_MAP))
+		return;
+	next->restore = restore = restore_get(worker, &place->origin);
+	if (!restore)
+		return;
+	running++;
+	next->was_opened = true;
+	restore->opened_at = now_ns();
+	if (place->key.kind == NODE_MAP) {
+		restore->was_composed = true;
+		restore->waiting_mapping = MAPPING_COMPOSED;
+	} else {
+		/* To map a writable descriptor empties the cache, so only a fault will do. */
+		restore->waiting_mapping = is_writable ? MAPPINGS : MAPPING_FLAT;
+		restore->waiting_handle = file->handle->number;
+	}
+}
+
+static void await_queued(struct restore *restore)
+{
+	struct timespec until;
+
+	if (sem_trywait(&restore->queued) < 0) {
+		threads_will_block();
+		clock_gettime(CLOCK_MONOTONIC, &until);
+		until.tv_sec += (until.tv_nsec + LONGEST_HOLD_NS) / 1000000000;
+		until.tv_nsec = (until.tv_nsec + LONGEST_HOLD_NS) % 1000000000;
+		sem_clockwait(&restore->queued, CLOCK_MONOTONIC, &until);
+	}
+	sem_post(&restore->queued);
+}
+
+struct page_supplier *prefetch_note_read(struct worker *worker, struct open_file *file,
+					 struct prefetch *next)
+{
+	const struct place *place = &file->handle->place;
+	const bool is_first = file->is_unread && atomic_exchange(&file->is_unread, false);
+	const struct stack *stack = file->content->stack;
+	struct restore *restore;
+
+	next->mapping = place->origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
+	if (file->reader != READER_CLIENT)
+		restore = restore_find(&file->prefetched_for);
+	else if (next->mapping == MAPPING_COMPOSED)
+		restore = restore_find_composed(stack->layers[0]);
+	else
+		restore =
+			is_first ? restore_get(worker, &place->origin) : restore_find(&place->key);
+	next->restore = restore;
+	if (!restore || !restore_load(worker, restore))
+		return NULL;
+
+	if (file->reader == READER_WORKING_SET && !atomic_exchange(&restore->has_read, true))
+		state_count(worker->state, COUNT_PREFETCHES, 1);
+	next->is_due = is_first && claim(restore, next->mapping);
+	if (file->reader == READER_CLIENT && !next->is_due)
+		await_queued(restore);
+	return working_set_copy_supplier(restore->copy);
+}
+
+void prefetch_cancel(const struct open_file *file)
+{
+	CLEANUP(restore_putp) struct restore *restore = restore_find(&file->handle->place.key);
+
+	if (restore)
+		restore->waiting_handle = 0;
 }

@@ -4,11 +4,10 @@
  */
 #pragma once
 
-#include "fs/cache/purpose.h"
 #include "fs/tree/worker.h"
 
 /* Sets file->recording, if the open is for a snapshot's file. */
-void record_open(struct worker *worker, struct open_file *file, const struct opener *opener);
+void record_open(struct worker *worker, struct open_file *file);
 void record_read(struct open_file *file, uint64_t offset, size_t len);
 /* While @file still holds its lease. */
 void record_close(struct worker *worker, struct open_file *file);

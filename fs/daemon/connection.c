@@ -23,24 +23,13 @@
 #define REQUEST_TIMEOUT_AT 40
 #define SHORTEST_TIMEOUT 15
 
-static int send_message(int device_fd, struct fuse_out_header header, const void *fields,
-			size_t fields_len, const void *bytes, size_t len)
-{
-	const struct iovec parts[] = {
-		{ &header, sizeof(header) },
-		{ (void *)fields, fields_len },
-		{ (void *)bytes, len },
-	};
-
-	header.len = (uint32_t)(sizeof(header) + fields_len + len);
-	return writev(device_fd, parts, ARRAY_SIZE(parts)) < 0 ? negative_errno() : 0;
-}
-
 int connection_reply(int device_fd, uint64_t unique, int code, const void *bytes, size_t len)
 {
-	const struct fuse_out_header header = { .error = code, .unique = unique };
+	const size_t sent = code ? 0 : len;
+	struct fuse_out_header header = { (uint32_t)(sizeof(header) + sent), code, unique };
+	const struct iovec parts[] = { { &header, sizeof(header) }, { (void *)bytes, sent } };
 
-	return send_message(device_fd, header, bytes, code ? 0 : len, NULL, 0);
+	return writev(device_fd, parts, ARRAY_SIZE(parts)) < 0 ? negative_errno() : 0;
 }
 
 uint32_t connection_timeout(void)
@@ -93,7 +82,7 @@ int connection_greet(int device_fd, const struct mount_options *options, struct 
 	if (request.header.opcode != FUSE_INIT || request.offer.major != FUSE_KERNEL_VERSION ||
 	    request.offer.minor < PROTOCOL_MINOR)
 		return error_set(err, -EPROTO,
-				 "this kernel's FUSE is too old: Linux 5.4 is needed");
+				 "this kernel's FUSE is too old: Linux 6.1 is needed");
 
 	answer.flags = request.offer.flags & WANTED_FEATURES;
 	ask_for_longest_timeout(&request.offer, &answer);
@@ -112,30 +101,4 @@ bool connection_is_over(int device_fd)
 	struct pollfd device = { .fd = device_fd };
 
 	return poll(&device, 1, 0) > 0 && (device.revents & POLLERR);
-}
-
-int connection_store(int device_fd, uint64_t node_id, uint64_t offset, const void *bytes,
-		     size_t len)
-{
-	const struct fuse_out_header header = { .error = FUSE_NOTIFY_STORE };
-	const struct fuse_notify_store_out fields = {
-		.nodeid = node_id,
-		.offset = offset,
-		.size = (uint32_t)len,
-	};
-
-	return send_message(device_fd, header, &fields, sizeof(fields), bytes, len);
-}
-
-int connection_retrieve(int device_fd, uint64_t node_id, uint64_t offset, uint64_t unique)
-{
-	const struct fuse_out_header header = { .error = FUSE_NOTIFY_RETRIEVE };
-	const struct fuse_notify_retrieve_out fields = {
-		.notify_unique = unique,
-		.nodeid = node_id,
-		.offset = offset,
-		.size = 1,
-	};
-
-	return send_message(device_fd, header, &fields, sizeof(fields), NULL, 0);
 }

@@ -7,7 +7,7 @@
 
 #include "fs/daemon/state.h"
 
-/* Linux 5.4. The messages of later versions that are used here begin the same way. */
+/* All that is needed. The messages of later versions that are used here begin the same way. */
 #define PROTOCOL_MINOR 31
 
 /*
@@ -26,9 +26,3 @@ int connection_reply(int device_fd, uint64_t unique, int code, const void *bytes
 bool connection_awaits(int device_fd, uint64_t unique);
 /* True once the file system is unmounted everywhere, or aborted. */
 bool connection_is_over(int device_fd);
-
-/* Puts bytes into the page cache. See prefetch.h for when that is safe. */
-int connection_store(int device_fd, uint64_t node_id, uint64_t offset, const void *bytes,
-		     size_t len);
-/* Asks for one cached byte. A FUSE_NOTIFY_REPLY request with the ID @unique brings the answer. */
-int connection_retrieve(int device_fd, uint64_t node_id, uint64_t offset, uint64_t unique);

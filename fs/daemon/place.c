@@ -45,10 +45,3 @@ mode_t key_file_type(const struct node_key *key)
 		return S_IFREG;
 	}
 }
-
-char *path_in_mount(const char *mountpoint, const char *folder, const struct layerfs_id *id,
-		    const char *name)
-{
-	return string_format("%s/%s/%s%s%s", mountpoint, folder, id_hex(id).text, name ? "/" : "",
-			     name ? name : "");
-}

@@ -41,10 +41,6 @@ static inline bool key_has_many_origins(const struct node_key *key)
 /* S_IFDIR, S_IFLNK or S_IFREG */
 mode_t key_file_type(const struct node_key *key);
 
-/* "MOUNTPOINT/FOLDER/HEX/NAME" as a new string, or NULL. @name may be NULL. */
-char *path_in_mount(const char *mountpoint, const char *folder, const struct layerfs_id *id,
-		    const char *name);
-
 /* The two files whose text changes. */
 static inline bool key_is_report(const struct node_key *key)
 {

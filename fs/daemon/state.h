@@ -12,6 +12,7 @@
 
 #include "fs/daemon/options.h"
 #include "fs/daemon/place.h"
+#include "layers/control.h"
 
 /* Raise it with any change to the layout or the meaning of what follows. */
 #define STATE_VERSION 1
@@ -21,7 +22,6 @@
 #define HANDLE_INDEX_BITS 20
 #define MAX_HANDLES (1U << HANDLE_INDEX_BITS)
 #define RECENT_LOOKUPS 1024
-#define LATENCY_BUCKETS 12
 
 /* The journal. A thread reads its next request from the kernel straight into its own slot. */
 struct request_slot {
@@ -44,8 +44,8 @@ struct node {
 struct handle {
 	_Atomic uint64_t number; /* 0: free; else the ID of its request, then its position */
 	struct place place;
-	_Atomic uint64_t admitted_to; /* its node, once it has passed the gate */
-	uint64_t text_len;	      /* of status or info, as last read */
+	_Atomic uint64_t node_id; /* of a file with data, once its open has succeeded */
+	uint64_t text_len;	  /* of status or info, as last read */
 };
 
 /* By which origin a thread reached a file that has several. Its open comes next. */
@@ -53,33 +53,6 @@ struct recent_lookup {
 	uint64_t node_id;
 	uint32_t thread;
 	struct origin origin;
-};
-
-enum counter {
-	COUNT_RESTARTS,
-	COUNT_UPGRADES,
-	COUNT_REQUESTS_REPLAYED,
-	COUNT_OPENS,
-	COUNT_READS,
-	COUNT_BYTES_READ,
-	COUNT_PAGES_VERIFIED,
-	COUNT_FRAMES_DECODED,
-	COUNT_STORED_BYTES_READ,
-	COUNT_FAILURES,
-	COUNT_READAHEADS_DECLINED,
-	COUNT_SCAN_WINDOWS,
-	COUNT_PREFETCHES,
-	COUNT_PAGES_PREFETCHED,
-	COUNT_WORKING_SETS_SAVED,
-	COUNT_READS_DELAYED,
-	COUNT_FETCH_REQUESTS,
-	COUNT_FETCH_BYTES,
-	COUNT_FETCH_RETRIES,
-	COUNT_FETCH_RANGES_REJECTED,
-	COUNT_FETCH_BYTES_NOT_KEPT,
-	COUNT_LAYERS_FILLED,
-	COUNTERS_IN_USE,
-	COUNTER_ROOM = 64,
 };
 
 struct log_budget {

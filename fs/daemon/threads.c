@@ -88,9 +88,7 @@ static void replay(struct thread *thread)
 
 	if (slot->crashes < MAX_CRASHES && slot->replays++ < MAX_REPLAYS) {
 		state_count(pool.state, COUNT_REQUESTS_REPLAYED, 1);
-		thread->is_replay = true;
 		pool.answer(pool.context, thread);
-		thread->is_replay = false;
 		return;
 	}
 	log_line(LOG_ERR,
@@ -281,11 +279,11 @@ void threads_find_abandoned(void)
 static void sift_journal(answer_function *recover)
 {
 	for (uint32_t i = 0; i < pool.state->slot_count; i++) {
-		struct thread left = { .slot = &pool.state->slots[i], .is_replay = true };
+		struct thread left = { .slot = &pool.state->slots[i] };
 		struct fuse_in_header *request = &left.slot->request.header;
 
-		/* These two have no reply, and the ID of another request, or an ID of ours. */
-		if (request->opcode == FUSE_INTERRUPT || request->opcode == FUSE_NOTIFY_REPLY ||
+		/* That has no reply, and the ID of another request. */
+		if (request->opcode == FUSE_INTERRUPT ||
 		    (request->len && !connection_awaits(pool.state->device_fd, request->unique)))
 			request->len = 0;
 		if (request->len)

@@ -10,7 +10,6 @@ struct reader;
 
 struct thread {
 	struct request_slot *slot;
-	bool is_replay;	       /* the request was left by a dead worker */
 	atomic_bool abandoned; /* its sender is being killed, or its time is up */
 
 	/* For the answering function to set up on first use. They are freed with the thread. */

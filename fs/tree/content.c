@@ -76,18 +76,11 @@ void content_put(struct content *content)
 	contents_expire(contents);
 }
 
-static int load_file(struct content *content, const struct manifest *manifest, uint32_t entry,
-		     struct layerfs_error *err)
-{
-	const struct place file = place_of_file(manifest, entry);
-
-	return content_get(content->cache, &file, &content->file, err);
-}
-
 static int load_image(struct content *content, const struct manifest *manifest,
 		      struct layerfs_error *err)
 {
 	CLEANUP(image_record_destroy) struct image_record record = { 0 };
+	struct origin file = { .kind = ORIGIN_SNAPSHOT, .id = manifest->id };
 	int ret = image_record_load(&record, content->cache->store, manifest, err);
 
 	for (size_t i = 0; ret == 0 && i < record.trees.count; i++) {
@@ -95,7 +88,8 @@ static int load_image(struct content *content, const struct manifest *manifest,
 
 		if (!id_equal(&tree->id, &content->key.id))
 			continue;
-		ret = load_file(content, manifest, (uint32_t)(tree->file - manifest->entries), err);
+		file.entry = (uint32_t)(tree->file - manifest->entries);
+		ret = content_get_file(content->cache, &file, &content->file, err);
 		if (ret < 0)
 			return ret;
 		return image_new(&tree->id, tree->leaves, content->file->stack, &content->image,
@@ -122,7 +116,7 @@ static int load_from_snapshot(struct content *content, const struct origin *orig
 				  &content->stack, err);
 	if (content->key.kind == NODE_IMAGE)
 		return load_image(content, snapshot->manifest, err);
-	ret = load_file(content, snapshot->manifest, origin->entry, err);
+	ret = content_get_file(contents, origin, &content->file, err);
 	return ret < 0 ? ret : lines_of_map(content->file->stack, &content->lines, err);
 }
 
@@ -293,5 +287,21 @@ int content_get_manifest(struct contents *contents, const struct layerfs_id *sna
 {
 	const struct place place = place_of(NODE_MANIFEST, snapshot, TOP_ENTRY);
 
+	return content_get(contents, &place, content, err);
+}
+
+int content_get_file(struct contents *contents, const struct origin *file, struct content **content,
+		     struct layerfs_error *err)
+{
+	CLEANUP(content_putp) struct content *snapshot = NULL;
+	int ret = content_get_manifest(contents, &file->id, &snapshot, err);
+	struct place place;
+
+	if (ret < 0)
+		return ret;
+	if (file->entry >= snapshot->manifest->entry_count ||
+	    snapshot->manifest->entries[file->entry].is_directory)
+		return error_set(err, -ENOENT, "%s has no such file", id_hex(&file->id).text);
+	place = place_of_file(snapshot->manifest, file->entry);
 	return content_get(contents, &place, content, err);
 }

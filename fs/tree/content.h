@@ -22,6 +22,9 @@ struct content {
 	struct content *file; /* of a map or an image */
 	struct layer *layer;  /* all that was reached through layers/ */
 
+	/* For the detector: its scattered reads of late, through any handle. */
+	_Atomic uint64_t scattered_since, scattered_reads;
+
 	struct contents *cache;
 	size_t users;
 	uint64_t idle_since;
@@ -50,6 +53,9 @@ int content_get(struct contents *contents, const struct place *place, struct con
 		struct layerfs_error *err);
 int content_get_manifest(struct contents *contents, const struct layerfs_id *snapshot,
 			 struct content **content, struct layerfs_error *err);
+/* The flat file of a snapshot. */
+int content_get_file(struct contents *contents, const struct origin *file, struct content **content,
+		     struct layerfs_error *err);
 void content_put(struct content *content);
 DEFINE_CLEANUP(struct content *, content_put)
 

@@ -98,7 +98,7 @@ static int record_handle(struct handles *handles, const struct place *place, uin
 	*file = &handles->files[position];
 	**file = (struct open_file){ .handle = &state->handles[position] };
 	(*file)->handle->place = *place;
-	(*file)->handle->admitted_to = 0;
+	(*file)->handle->node_id = 0;
 	(*file)->handle->text_len = 0;
 	(*file)->handle->number = handle_number(unique, position);
 	return 0;
@@ -155,7 +155,7 @@ void handles_find_origin(struct handles *handles, struct place *place)
 	for (uint32_t i = 0; i < handles->state->handle_count; i++) {
 		const struct handle *handle = &handles->state->handles[i];
 
-		if (handle->number && handle->admitted_to &&
+		if (handle->number && handle->node_id &&
 		    key_compare(&handle->place.key, &place->key) == 0)
 			place->origin = handle->place.origin;
 	}

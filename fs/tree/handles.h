@@ -10,10 +10,12 @@
 
 struct recording;
 
-/* The bytes that were last read, or asked for, without a gap. */
-struct scan {
-	_Atomic uint64_t start, end;
-	atomic_bool has_huge_readahead;
+/* Who reads through a handle. All but the first are the prefetcher's own. */
+enum reader_kind {
+	READER_CLIENT,
+	READER_WORKING_SET,
+	READER_WARMING,
+	READER_SCAN_WINDOW,
 };
 
 /* What this worker has loaded for a handle. After a restart it is loaded again on first use. */
@@ -21,12 +23,17 @@ struct open_file {
 	struct handle *handle;
 	struct content *_Atomic content;
 	struct recording *_Atomic recording;
-	bool starts_cold;	    /* a recording sees only what is not cached */
-	atomic_bool awaits_mapping; /* see prefetch_at_read() */
-	atomic_bool has_used_remote, remote_has_failed;
-	struct scan scan;
+	bool starts_cold; /* a recording sees only what is not cached */
 	listing names;
 	char *report;
+
+	enum reader_kind reader;
+	struct node_key prefetched_for; /* the snapshot's file, unless it is a client's */
+	atomic_bool is_unread;		/* by a client, through the cache */
+	atomic_bool has_used_remote, remote_has_failed;
+	/* For the detector: the bytes that were last read, or prefetched, without a gap. */
+	_Atomic uint64_t sequence_start, sequence_end;
+	atomic_bool has_huge_readahead;
 };
 
 struct handles {

@@ -212,19 +212,19 @@ int tree_link_target(struct tree *tree, const struct node_key *link, char target
 	return 0;
 }
 
-char *tree_path_of_data(struct tree *tree, const char *mountpoint, const struct place *place)
+char *tree_path_of_data(struct tree *tree, const struct place *place)
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL;
 	const struct origin *origin = &place->origin;
 
 	if (place->key.kind == NODE_IMAGE)
-		return path_in_mount(mountpoint, "images", &place->key.id, NULL);
+		return string_format("images/%s", id_hex(&place->key.id).text);
 	if (origin->kind == ORIGIN_LAYER)
-		return path_in_mount(mountpoint, "layers", &origin->id,
+		return string_format("layers/%s/%s", id_hex(&origin->id).text,
 				     place->key.kind == NODE_PAGES ? "pages" : "flat");
 	if (content_get_manifest(&tree->contents, &origin->id, &snapshot, NULL) < 0)
 		return NULL;
-	return path_in_mount(mountpoint, "snapshots", &origin->id,
+	return string_format("snapshots/%s/%s", id_hex(&origin->id).text,
 			     snapshot->manifest->entries[origin->entry].path);
 }
 

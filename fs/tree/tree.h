@@ -23,8 +23,8 @@ int tree_measure(struct tree *tree, const struct place *place, struct measures *
 int tree_link_target(struct tree *tree, const struct node_key *link, char target[PATH_MAX],
 		     struct layerfs_error *err);
 
-/* A path of a file with data, through its origin, as a new string; or NULL. */
-char *tree_path_of_data(struct tree *tree, const char *mountpoint, const struct place *place);
+/* A path below the root of a file with data, through its origin, as a new string; or NULL. */
+char *tree_path_of_data(struct tree *tree, const struct place *place);
 
 /*
  * -ENOENT unless the origin of @place is in the store now, and is one of its key. -ESTALE if the

@@ -1,7 +1,6 @@
 /* All that one worker has loaded, for its threads to share. */
 #pragma once
 
-#include "fs/daemon/gate.h"
 #include "fs/daemon/nodes.h"
 #include "fs/tree/handles.h"
 #include "layers/read/reader.h"
@@ -13,7 +12,6 @@ struct worker {
 	struct tree tree;
 	struct nodes nodes;
 	struct handles handles;
-	struct gate gate;
 	struct lazy *lazy;
 	struct fuse_session *session;
 };

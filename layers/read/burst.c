@@ -8,8 +8,6 @@
 #include "support/macros.h"
 #include "support/thread.h"
 
-/* So many reads of one file within a period make a burst. */
-#define BURST_READS 32
 #define PERIOD_NS 1000000000ULL
 #define CHUNK_BYTES (2 * MIB)
 /* The kernel reads only so much for one piece of advice, on most disks. */
@@ -112,8 +110,7 @@ bool burst_note(struct burst *burst, int fd, uint64_t offset)
 		for (size_t i = 0; i < BURST_REMEMBERED_CHUNKS; i++)
 			burst->chunks[i] = 0;
 	}
-	if (atomic_fetch_add(&burst->reads, 1) < BURST_READS)
-		return false;
+	burst->reads++;
 	if (*remembered != number + 1 &&
 	    add_chunk(fd, number * CHUNK_BYTES,
 		      burst->reads >= burst->chunks_added * READS_FOR_EACH_CHUNK)) {

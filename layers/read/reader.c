@@ -2,14 +2,16 @@
 
 #include <inttypes.h>
 
+#include "layers/read/check.h"
 #include "layers/read/decoder.h"
 
 /* Enough to fill the hash lanes, and few enough to stay in the CPU's cache until then. */
-#define GROUP_PAGES ((size_t)4 * SHA256_LANES)
+#define GROUP_PAGES MAX_CHECKED_PAGES
 
 struct reader {
 	struct decoder *decoder;
 	enum blob_wait wait;
+	struct page_supplier *supplier;
 	struct reader_counts counts;
 
 	/* Data pages that wait to be read together, from any layers. */
@@ -47,6 +49,11 @@ void reader_free(struct reader *reader)
 struct reader_counts *reader_counts(struct reader *reader)
 {
 	return &reader->counts;
+}
+
+void reader_set_supplier(struct reader *reader, struct page_supplier *supplier)
+{
+	reader->supplier = supplier;
 }
 
 void reader_demand_checksums(struct reader *reader)
@@ -99,43 +106,44 @@ static int decode(struct reader *reader, struct encoding *encoding, size_t first
 	return ret;
 }
 
-/* Guests have runs of equal pages, and comparing is much cheaper than hashing. */
-static bool repeats_previous(const struct reader *reader, size_t i)
-{
-	return memcmp(reader->expected[i], reader->expected[i - 1], SHA256_BYTES) == 0 &&
-	       memcmp(reader->buffers[i], reader->buffers[i - 1], PAGE_BYTES) == 0;
-}
-
 static int check(struct reader *reader, size_t first, size_t end, struct layerfs_error *err)
 {
-	const uint8_t *pages[GROUP_PAGES] = { 0 }, *expected[GROUP_PAGES];
-	uint8_t actual[GROUP_PAGES][SHA256_BYTES];
-	size_t count = 0;
-
-	for (size_t i = first; i < end; i++) {
-		if (i > first && repeats_previous(reader, i))
-			continue;
-		pages[count] = reader->buffers[i];
-		expected[count++] = reader->expected[i];
-	}
-	sha256_batch(pages, count, PAGE_BYTES, actual);
-	for (size_t i = 0; i < count; i++)
-		if (memcmp(actual[i], expected[i], SHA256_BYTES) != 0)
-			return error_set(err, -EBADMSG, "it does not match its hash");
+	if (pages_check((const uint8_t *const *)&reader->buffers[first], &reader->expected[first],
+			end - first) != 0)
+		return error_set(err, -EBADMSG, "it does not match its hash");
 	reader->counts.pages_verified += end - first;
 	return 0;
+}
+
+/* Returns a bit for each page of the group that it has filled. */
+static uint64_t take_supplied(struct reader *reader)
+{
+	struct page_supplier *supplier = reader->supplier;
+	uint64_t supplied = 0;
+
+	for (size_t i = 0; supplier && i < reader->count; i++)
+		if (supplier->supply(supplier, reader->layers[i], reader->data_pages[i],
+				     reader->buffers[i]))
+			supplied |= (uint64_t)1 << i;
+	reader->counts.pages_supplied += (uint64_t)__builtin_popcountll(supplied);
+	return supplied;
 }
 
 static int read_together(struct reader *reader, struct layerfs_error *err)
 {
 	int ret = expect(reader, 0, reader->count, err);
+	const uint64_t supplied = ret == 0 ? take_supplied(reader) : 0;
 
-	for (size_t first = 0, end = 0; ret == 0 && first < reader->count; first = end) {
-		CLEANUP(encoding_unrefp)
-		struct encoding *encoding = layer_encoding(reader->layers[first]);
+	for (size_t first = 0, end; ret == 0 && first < reader->count; first = end) {
+		CLEANUP(encoding_unrefp) struct encoding *encoding = NULL;
 
-		while (end < reader->count && reader->layers[end] == reader->layers[first])
+		end = first + 1;
+		if (supplied >> first & 1)
+			continue;
+		while (end < reader->count && reader->layers[end] == reader->layers[first] &&
+		       !(supplied >> end & 1))
 			end++;
+		encoding = layer_encoding(reader->layers[first]);
 		ret = decode(reader, encoding, first, end, err);
 	}
 	return ret < 0 ? ret : check(reader, 0, reader->count, err);

@@ -9,8 +9,15 @@ struct reader;
 /* Counts that only grow. The owner may read and clear them between reads. */
 struct reader_counts {
 	uint64_t pages_verified;
+	uint64_t pages_supplied;
 	uint64_t frames_decoded;
 	uint64_t stored_bytes_read;
+};
+
+/* Has some pages at less cost than their layers. They are checked like any others. */
+struct page_supplier {
+	bool (*supply)(struct page_supplier *supplier, const struct layer *layer,
+		       uint64_t data_page, uint8_t *page);
 };
 
 /* With BLOB_NO_WAIT, a read that needs the network fails with -EAGAIN. */
@@ -19,6 +26,8 @@ void reader_free(struct reader *reader);
 DEFINE_CLEANUP(struct reader *, reader_free)
 
 struct reader_counts *reader_counts(struct reader *reader);
+/* From now on, ask @supplier first, unless it is NULL. */
+void reader_set_supplier(struct reader *reader, struct page_supplier *supplier);
 /* From now on, fail also for damage that changes no page. */
 void reader_demand_checksums(struct reader *reader);
 

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <zstd.h>
 
+#include "layers/read/check.h"
 #include "layers/read/checksum.h"
 #include "layers/read/reader.h"
 #include "layers/store/staging.h"
@@ -24,10 +25,20 @@
 #define MAX_RECORD_BYTES (60 * MIB)
 #define COMPRESSION_LEVEL 1
 
-struct batch_reader {
-	ZSTD_DCtx *zstd;
-	uint8_t stored[MAX_STORED_BATCH_BYTES];
-};
+size_t pages_search(const uint64_t *pages, size_t count, uint64_t page)
+{
+	size_t low = 0, high = count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (pages[middle] < page)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
 
 static size_t tables_bytes(size_t count)
 {
@@ -166,8 +177,7 @@ int working_set_open_of(const struct layerfs_store *store, const struct layerfs_
 				 "the working set of layer %s is damaged: record it again",
 				 id_hex(owner).text);
 
-	while (set->count > 0 && set->pages[set->count - 1] >= pages_in(length))
-		set->count--;
+	set->count = pages_search(set->pages, set->count, pages_in(length));
 	set->stored_bytes = (uint64_t)st.st_size;
 	*out = TAKE_PTR(set);
 	return 0;
@@ -183,20 +193,20 @@ void working_set_close(struct working_set *set)
 	free(set);
 }
 
-struct batch_reader *batch_reader_new(void)
+struct batch_buffer *batch_buffer_new(void)
 {
-	struct batch_reader *reader = malloc(sizeof(*reader));
+	struct batch_buffer *buffer = malloc(sizeof(*buffer) + MAX_STORED_BATCH_BYTES);
 
-	if (reader && !(reader->zstd = ZSTD_createDCtx()))
-		free(TAKE_PTR(reader));
-	return reader;
+	if (buffer && !(buffer->zstd = ZSTD_createDCtx()))
+		free(TAKE_PTR(buffer));
+	return buffer;
 }
 
-void batch_reader_free(struct batch_reader *reader)
+void batch_buffer_free(struct batch_buffer *buffer)
 {
-	if (reader)
-		ZSTD_freeDCtx(reader->zstd);
-	free(reader);
+	if (buffer)
+		ZSTD_freeDCtx(buffer->zstd);
+	free(buffer);
 }
 
 int working_set_load_hashes(const struct stack *stack, const uint64_t *pages, size_t count)
@@ -209,47 +219,16 @@ int working_set_load_hashes(const struct stack *stack, const uint64_t *pages, si
 	return ret;
 }
 
-/* Returns how many pages there are. */
-static size_t unpack(const struct working_set *set, size_t batch, struct batch_reader *reader,
-		     uint8_t *buf)
+size_t working_set_unpack(const struct working_set *set, size_t batch, struct batch_buffer *buffer)
 {
 	uint64_t offset = set->batch_offsets[batch], size = set->batch_offsets[batch + 1] - offset;
 	size_t len;
 
-	if (size == 0 || size > sizeof(reader->stored) ||
-	    pread_exact(set->fd, reader->stored, size, offset) < 0)
+	if (size == 0 || size > MAX_STORED_BATCH_BYTES ||
+	    pread_exact(set->fd, buffer->stored, size, offset) < 0)
 		return 0;
-	len = ZSTD_decompressDCtx(reader->zstd, buf, BATCH_BYTES, reader->stored, size);
+	len = ZSTD_decompressDCtx(buffer->zstd, buffer->pages, BATCH_BYTES, buffer->stored, size);
 	return ZSTD_isError(len) ? 0 : len / PAGE_BYTES;
-}
-
-uint64_t working_set_read_batch(const struct working_set *set, size_t batch, uint64_t wanted,
-				const struct stack *stack, struct batch_reader *reader,
-				uint8_t *buf)
-{
-	uint8_t expected[WORKING_SET_BATCH_PAGES][SHA256_BYTES];
-	uint8_t actual[WORKING_SET_BATCH_PAGES][SHA256_BYTES];
-	const uint8_t *copies[WORKING_SET_BATCH_PAGES];
-	size_t first = batch * WORKING_SET_BATCH_PAGES, hashed = 0;
-	size_t count = unpack(set, batch, reader, buf);
-	uint64_t proved = 0;
-
-	for (size_t i = 0; i < count && first + i < set->count; i++) {
-		if (!(wanted >> i & 1) ||
-		    stack_page_hashes(stack, set->pages[first + i], 1, &expected[hashed], NULL) < 0)
-			continue;
-		if (bytes_are_zero(expected[hashed], SHA256_BYTES)) {
-			memset(buf + i * PAGE_BYTES, 0, PAGE_BYTES);
-			proved |= 1ULL << i;
-		} else {
-			copies[hashed++] = buf + i * PAGE_BYTES;
-		}
-	}
-	sha256_batch(copies, hashed, PAGE_BYTES, actual);
-	for (size_t i = 0; i < hashed; i++)
-		if (memcmp(actual[i], expected[i], SHA256_BYTES) == 0)
-			proved |= 1ULL << (size_t)(copies[i] - buf) / PAGE_BYTES;
-	return proved;
 }
 
 /* Writes batches from @offset on, and their sizes to @sizes. An unreadable one is left out. */
@@ -305,32 +284,28 @@ static int write_record(int fd, const struct stack *stack, const uint64_t *pages
 
 static bool is_page_of(const struct stack *stack, uint64_t page, const uint8_t *bytes)
 {
-	uint8_t expected[1][SHA256_BYTES], actual[SHA256_BYTES];
+	uint8_t expected[1][SHA256_BYTES];
 
-	if (bytes_are_zero(bytes, PAGE_BYTES))
-		return true;
-	sha256(bytes, PAGE_BYTES, actual);
-	return page < pages_in(stack->length) &&
-	       stack_page_hashes(stack, page, 1, expected, NULL) == 0 &&
-	       memcmp(actual, expected, SHA256_BYTES) == 0;
+	return bytes_are_zero(bytes, PAGE_BYTES) ||
+	       (page < pages_in(stack->length) &&
+		stack_page_hashes(stack, page, 1, expected, NULL) == 0 &&
+		pages_check(&bytes, expected, 1) == 0);
 }
 
 /* Whether the copies in @set show nothing but zeros and pages of @stack. */
 static bool copies_only(const struct working_set *set, const struct stack *stack)
 {
-	struct batch_reader *reader = batch_reader_new();
-	uint8_t *buf = malloc(BATCH_BYTES);
-	bool is_own = reader && buf;
+	struct batch_buffer *buffer = batch_buffer_new();
+	bool is_own = buffer;
 
 	for (size_t i = 0; is_own && i < set->count; i += WORKING_SET_BATCH_PAGES) {
-		size_t count = unpack(set, i / WORKING_SET_BATCH_PAGES, reader, buf);
+		size_t count = working_set_unpack(set, i / WORKING_SET_BATCH_PAGES, buffer);
 
 		is_own = i + count <= set->count;
 		for (size_t j = 0; is_own && j < count; j++)
-			is_own = is_page_of(stack, set->pages[i + j], buf + j * PAGE_BYTES);
+			is_own = is_page_of(stack, set->pages[i + j], buffer->pages[j]);
 	}
-	free(buf);
-	batch_reader_free(reader);
+	batch_buffer_free(buffer);
 	return is_own;
 }
 

@@ -8,8 +8,13 @@
 #include "layers/read/stack.h"
 
 #define MAX_WORKING_SET_PAGES ((size_t)1 << 18)
-/* The copy comes in batches, and one bit of a uint64_t stands for each page of a batch. */
+/* The copy comes in batches. */
 #define WORKING_SET_BATCH_PAGES ((size_t)64)
+
+typedef ARRAY(uint64_t) page_list;
+
+/* The position among @count ascending @pages of the first that is at least @page. */
+size_t pages_search(const uint64_t *pages, size_t count, uint64_t page);
 
 /* Immutable and thread-safe. */
 struct working_set {
@@ -41,25 +46,23 @@ static inline size_t working_set_batches(const struct working_set *set)
 	return div_round_up(set->count, WORKING_SET_BATCH_PAGES);
 }
 
-/* Buffers for one thread at a time. */
-struct batch_reader;
-struct batch_reader *batch_reader_new(void);
-void batch_reader_free(struct batch_reader *reader);
-DEFINE_CLEANUP(struct batch_reader *, batch_reader_free)
+/* For one thread at a time. */
+struct batch_buffer {
+	uint8_t pages[WORKING_SET_BATCH_PAGES][PAGE_BYTES];
+	struct ZSTD_DCtx_s *zstd;
+	uint8_t stored[];
+};
+
+struct batch_buffer *batch_buffer_new(void);
+void batch_buffer_free(struct batch_buffer *buffer);
+/* Returns how many pages the copy of a batch has. They are not checked. */
+size_t working_set_unpack(const struct working_set *set, size_t batch, struct batch_buffer *buffer);
 
 /*
  * Loads the hashes of @pages, which may wait for a remote. If that fails, give the prefetch up:
  * each page would meet the same damage or outage again, and take as long over it.
  */
 int working_set_load_hashes(const struct stack *stack, const uint64_t *pages, size_t count);
-
-/*
- * Unpacks the copy of a batch into @buf, which has room for a whole one. Returns those of the
- * @wanted pages that are proved to be @stack's. The rest of @buf holds nothing usable.
- */
-uint64_t working_set_read_batch(const struct working_set *set, size_t batch, uint64_t wanted,
-				const struct stack *stack, struct batch_reader *reader,
-				uint8_t *buf);
 
 /*
  * Returns a descriptor of @file's record, which holds no page that @file's layers lack. The stored

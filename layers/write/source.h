@@ -10,10 +10,6 @@
 
 #define BATCH_PAGES ((size_t)256)
 
-struct page_range {
-	uint64_t page, count;
-};
-
 struct source_run {
 	uint64_t page, count;
 	bool zero; /* known to be zeros, and so without bytes in the batch */

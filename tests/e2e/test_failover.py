@@ -52,10 +52,10 @@ class Failover(Daemon):
         self.assertCountEqual(seen, tags | {"vm"})
 
     def stall_an_open(self):
-        """Takes every lock of the store, as gc takes one. Returns the opener and the locked file."""
+        """Takes the lock of every ID, as gc takes one. Returns the opener and the locked file."""
         locks = open(self.store / "format", "r+b")
         self.addCleanup(locks.close)
-        fcntl.fcntl(locks, fcntl.F_OFD_SETLKW, struct.pack("hhqqi", fcntl.F_WRLCK, 0, 0, 0, 0))
+        fcntl.fcntl(locks, fcntl.F_OFD_SETLKW, struct.pack("hhqqi", fcntl.F_WRLCK, 0, 0, 1 << 62, 0))
         return self.spawn("cat", self.path, env={"LC_ALL": "C"}), locks
 
     def signal_stalled_threads(self, opener, number):

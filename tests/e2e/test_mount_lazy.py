@@ -154,9 +154,8 @@ class LazyMount(harness.Case):
             self.touch(range(0, 4096, 13))
         self.pull_and_mount()
         self.touch(range(0, 4096, 13))
-        self.assertEqual(self.status("reads"), 0)
         self.touch(range(0, 4096, 13), "r+b")  # which empties the cache
-        self.assertGreater(self.status("reads"), 300)
+        self.assertGreater(self.status("bytes_read") // PAGE + self.status("pages_prefetched"), 600)
         self.assertLess(self.status("fetch_requests"), 5)
         self.assertLess(self.status("fetch_bytes"), MIB // 2)
 

@@ -9,9 +9,11 @@ import sys
 
 import harness
 from harness import MIB, PAGE, mount_status, noise, patched, prose, wait_for
-from mapping import cached_pages, drop_cache, freeze, private_map, thread_files
+from mapping import cached_pages, drop_cache, private_map
+from stand_in import StandIn
 
 DATA = prose(6 * MIB) + bytes(3 * MIB) + prose(MIB + 100, 1)
+SYS_MMAP = {"x86_64": 9, "aarch64": 222}[os.uname().machine]
 LAST = len(DATA) // PAGE
 TOUCHED = {*random.Random(1).sample(range(LAST), 300), *range(700, 790), LAST}
 CHILD = patched(DATA, {page * PAGE: noise(99, page) for page in range(690, 720)})
@@ -22,17 +24,6 @@ import mmap, sys
 with open(sys.argv[1], "r+b") as file:
     mapping = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE)
 sys.stdout.buffer.write(bytes(mapping[int(page) * 4096] for page in sys.argv[2:]))
-"""
-
-# At a line of input each, it opens one file on a second thread, and maps another as QEMU 7.2 does.
-OPEN_AND_MAP = """
-import ctypes, mmap, os, sys, threading
-without_lookups = f"/proc/self/fd/{os.open(sys.argv[1], os.O_PATH)}"
-writable = os.open(sys.argv[3], os.O_RDWR)
-input("ready\\n")
-threading.Thread(target=os.open, args=[without_lookups, int(sys.argv[2])]).start()
-input()
-ctypes.CDLL(None).mmap(None, int(sys.argv[4]), mmap.PROT_READ, mmap.MAP_PRIVATE, writable, None)
 """
 
 
@@ -62,9 +53,13 @@ class WorkingSets(harness.Case):
         with self.mounted("--record"), private_map(self.path()) as mapping:
             self.touch(mapping, pages)
 
-    def prefetched(self, tag="base", *options):
-        """The pages that are cached once the first open has returned, having checked them."""
-        with self.mounted(*options), private_map(self.path(tag)) as mapping:
+    def await_prefetch(self):
+        wait_for(lambda: self.status("prefetches_running") == 0, "the prefetch")
+
+    def prefetched(self, tag="base", *options, flags=os.O_RDONLY):
+        """The pages that the first open brings into the cache, having checked them."""
+        with self.mounted(*options), private_map(self.path(tag), flags) as mapping:
+            self.await_prefetch()
             pages = cached_pages(mapping)
             self.touch(mapping, pages, self.exported(tag))
             self.assertEqual((self.status("reads"), self.status("failures")), (0, 0))
@@ -78,7 +73,7 @@ class WorkingSets(harness.Case):
 
 
 class Recording(WorkingSets):
-    def test_exactly_what_was_touched_is_there_when_the_open_returns(self):
+    def test_exactly_what_was_touched_is_prefetched(self):
         self.assertEqual(self.prefetched(), set())
         self.record()
         self.assertEqual(self.prefetched(), TOUCHED)
@@ -151,17 +146,16 @@ class Prefetch(WorkingSets):
         (self.mnt / "tags/base/MANIFEST").read_bytes()
         self.assertEqual(self.status("prefetches"), 0)
         for _ in range(3):
-            private_map(self.path()).close()
+            with private_map(self.path()):
+                self.await_prefetch()
         self.assertEqual(self.status("prefetches"), 1)
         self.assertEqual(self.status("pages_prefetched"), len(TOUCHED))
+        drop_cache(self.path())
+        with private_map(self.path()):
+            self.await_prefetch()
+        self.assertEqual(self.status("pages_prefetched"), 2 * len(TOUCHED))
 
-        def prefetches_again():
-            drop_cache(self.path())
-            private_map(self.path()).close()
-            return self.status("pages_prefetched") == 2 * len(TOUCHED)
-        wait_for(prefetches_again, "an open that is alone")
-
-    def test_beside_a_reader_who_may_be_faulting_it_is_asked_for_and_not_pushed(self):
+    def test_beside_a_reader_whose_worker_was_killed(self):
         self.mount()
         with private_map(self.path()) as first:
             os.kill(self.status("worker_pid"), signal.SIGKILL)
@@ -175,38 +169,35 @@ class Prefetch(WorkingSets):
         pages = self.file("pages", "\n".join(map(str, TOUCHED)).encode())
         clones = [self.spawn(harness.tool("touch_pages"), self.path(), pages) for _ in range(20)]
         self.assertEqual(len({clone.communicate()[0].split()[1] for clone in clones}), 1)
-        self.assertEqual((self.status("reads"), self.status("pages_prefetched")), (0, len(TOUCHED)))
+        self.await_prefetch()
+        status = mount_status(self.mnt)
+        self.assertLessEqual(status["pages_verified"],
+                             status["pages_prefetched"] + status["bytes_read"] // PAGE + 1)
+        with private_map(self.path()) as mapping:
+            self.assertLessEqual(status["pages_verified"], len(cached_pages(mapping)))
 
-    def test_an_opener_whose_mappings_are_locked_holds_nobody_else_up(self):
-        def is_in_call_with(argument):
-            return any(hex(argument) in call.split()[1:4]
-                       for call in thread_files(opener.pid, "syscall").values())
+    def test_no_flag_of_the_open_and_no_way_of_starting_the_program_matters(self):
+        self.import_bytes(CHILD, "child", "--parent", "base")
+        for flags in os.O_SYNC, os.O_DSYNC, os.O_NONBLOCK:
+            with self.subTest(flags):
+                self.assertEqual(self.prefetched("child", flags=flags), TOUCHED)
+        # It makes the system call itself, as a static program does.
+        with self.mounted():
+            vmm = StandIn(self, (harness.LAYERFS, "run", "--"))
+            vmm.libc("syscall", SYS_MMAP, 0, len(DATA), mmap.PROT_READ, mmap.MAP_PRIVATE,
+                     vmm.libc("open", bytes(self.path("child")), os.O_RDONLY), 0)
+            self.await_prefetch()
+            self.assertEqual(self.status("pages_prefetched"), len(TOUCHED))
+            harness.stop(vmm.process)
 
-        flags, length = os.O_CLOEXEC | os.O_NOCTTY, 1234 * PAGE
-        self.mount("-o", "threads=1")
-        stalled = self.mount("-o", "noprefetch", at="stalled")
-        slow = stalled / "tags/base/memory"
-        opener = self.spawn(sys.executable, "-IS", "-c", OPEN_AND_MAP, self.path(), flags, slow,
-                            length, stdin=subprocess.PIPE, bufsize=0)
-        self.assertEqual(opener.stdout.readline(), b"ready\n")
-        workers = [mount_status(mount)["worker_pid"] for mount in (self.mnt, stalled)]
-        with open(slow, "rb") as file:
-            try:
-                for worker in workers:
-                    freeze(worker)
-                # That mmap() waits for this read, and keeps the lock of the mappings meanwhile.
-                os.posix_fadvise(file.fileno(), 0, PAGE, os.POSIX_FADV_WILLNEED)
-                for argument in flags, length:
-                    opener.stdin.write(b"\n")
-                    wait_for(lambda argument=argument: is_in_call_with(argument), "the call")
-                os.kill(workers[0], signal.SIGCONT)
-
-                self.assert_same_bytes(self.command("cat", self.path(), binary=True).stdout, DATA)
-                self.assertTrue(is_in_call_with(flags))
-            finally:
-                for worker in workers:
-                    os.kill(worker, signal.SIGCONT)
-        self.assertEqual(opener.communicate(timeout=harness.TIME_LIMIT)[1], b"")
+    def test_a_composed_mapping_that_waits_gets_it_in_its_layers_alone(self):
+        self.import_bytes(CHILD, "child", "--parent", "base")
+        self.mount()
+        StandIn(self, (harness.LAYERFS, "run", "--")).map_file(self.path("child"))
+        self.await_prefetch()
+        with private_map(self.path("base")) as base, private_map(self.path("child")) as flat:
+            self.assertEqual(cached_pages(flat), set())
+            self.assertLessEqual(set(range(720, 790)), cached_pages(base))
 
     def test_a_composed_mapping_gets_it_in_the_files_of_its_layers(self):
         self.import_bytes(CHILD, "child", "--parent", "base")
@@ -214,7 +205,8 @@ class Prefetch(WorkingSets):
         for tag, data in (("child", CHILD), ("base", DATA)):
             with self.subTest(tag), self.mounted():
                 self.touch_composed(tag, with_data, data)
-                self.assertEqual(self.status("reads"), 0)
+                self.await_prefetch()
+                self.assertEqual(self.status("prefetches"), 1)
                 self.assertLessEqual(self.status("pages_prefetched"), len(TOUCHED))
 
     def test_a_mapping_of_a_writable_descriptor_gets_it_after_its_first_fault(self):
@@ -254,14 +246,13 @@ class Prefetch(WorkingSets):
         expected = self.command(*command).stdout.split()[1].encode()
         for _ in range(int(os.environ.get("LAYERFS_PREFETCH_KILLS", "20"))):
             drop_cache(self.path())
-            worker, opens = self.status("worker_pid"), self.status("opens")
+            worker, before = self.status("worker_pid"), self.status("prefetches")
             clones = [self.spawn(*command, stderr=subprocess.STDOUT) for _ in range(3)]
-            wait_for(lambda opens=opens: self.status("opens") > opens, "an open")
+            wait_for(lambda before=before: self.status("prefetches") > before, "a prefetch")
             os.kill(worker, signal.SIGKILL)
             for clone in clones:
                 self.assertEqual(clone.communicate(timeout=harness.TIME_LIMIT)[0].split()[1:],
                                  [expected])
-        self.assertGreater(self.status("prefetches"), 1)
 
 
 class Readahead(WorkingSets):

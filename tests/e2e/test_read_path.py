@@ -74,8 +74,8 @@ class ReadPath(harness.Case):
             mnt = self.mount()
             self.layerfs("run", "--", sys.executable, "-IS", "-c", TOUCH, mnt / "tags/child/memory",
                          *pages, binary=True)
-            self.assertEqual(mount_status(mnt)["pages_prefetched"], len(pages))
-            # The open of the child's own layer reads the list again.
+            harness.wait_for(lambda: not mount_status(mnt)["prefetches_running"], "the prefetch")
+            self.assertEqual(mount_status(mnt)["prefetches"], 1)
             self.assertLess(len(cached_pages(stored)) * PAGE, len(stored) // 4)
 
     def test_flatten_keeps_the_working_set(self):

@@ -90,7 +90,8 @@ int snapshot_file_open(const char *path, struct snapshot_file **out, struct laye
 
 	if (!file)
 		return error_no_memory(err);
-	file->fd = open(path, O_RDONLY | O_NO_PREFETCH | O_NOCTTY | O_CLOEXEC);
+	/* It may be a FIFO. */
+	file->fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	if (file->fd < 0)
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return error_errno(err, "cannot open %s", path);

@@ -8,9 +8,6 @@
 #include "support/cleanup.h"
 #include "verify/id.h"
 
-/* The mount takes an open with this flag for no sign that a VM is about to run on that file. */
-#define O_NO_PREFETCH O_NONBLOCK
-
 #define NOT_A_SNAPSHOT_FILE "not a snapshot's file under a layerfs mount, like MNT/tags/TAG/memory"
 
 struct snapshot_file {

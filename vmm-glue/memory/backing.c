@@ -89,7 +89,7 @@ static const struct view *add_view(struct backing *backing, uint32_t source)
 
 	if (source != SOURCE_FLAT) {
 		layer_fd = mount_open(backing->file->mount,
-				      backing->plan.sources.items[source].path, O_NO_PREFETCH);
+				      backing->plan.sources.items[source].path, 0);
 		fd = layer_fd;
 	}
 	if (fd < 0 || fstat(fd, &st) < 0)

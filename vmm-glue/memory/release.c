@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "layers/control.h"
 #include "support/error.h"
 #include "vmm-glue/compose/budget.h"
 #include "vmm-glue/memory/changes.h"
@@ -19,6 +20,7 @@ static void evict(const struct layerfs_memory *memory)
 	const struct plan *plan = &memory->current->plan;
 	bool uses_flat = false;
 
+	control_idle(file->fd);
 	for (size_t i = 0; i < plan->segments.count; i++)
 		uses_flat |= plan->segments.items[i].source == SOURCE_FLAT;
 	if (uses_flat)
@@ -28,7 +30,7 @@ static void evict(const struct layerfs_memory *memory)
 		CLEANUP(closep) int fd = -1;
 
 		if (memory->made_base || !plan_source_is_bottom(plan, i))
-			fd = mount_open(file->mount, plan->sources.items[i].path, O_NO_PREFETCH);
+			fd = mount_open(file->mount, plan->sources.items[i].path, 0);
 		if (fd >= 0)
 			posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	}

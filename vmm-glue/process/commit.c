@@ -1,5 +1,6 @@
 #include "vmm-glue/process/commit.h"
 
+#include "layers/control.h"
 #include "layers/store/lease.h"
 #include "layers/write/draft.h"
 #include "layers/write/writer.h"
@@ -43,24 +44,22 @@ static int load_pages(struct page_source *source, struct page_batch *batch, unsi
 
 struct mount_fetcher {
 	struct parent_fetcher fetcher;
-	const struct snapshot_file *parent;
+	const char *mount;
+	const struct manifest *parent;
 };
 
-/* The mount keeps in the store what it fetches. The page cache would keep a read from it. */
-static void read_through_mount(const struct parent_fetcher *fetcher, const char *path,
-			       struct page_range pages)
+static void fetch_through_mount(const struct parent_fetcher *fetcher, const char *path,
+				struct page_range pages)
 {
-	CLEANUP(closep)
-	int fd = snapshot_file_open_beside(
-		CONTAINER_OF(fetcher, struct mount_fetcher, fetcher)->parent, path, NULL);
-	_Alignas(PAGE_BYTES) uint8_t page[PAGE_BYTES];
+	const struct mount_fetcher *through = CONTAINER_OF(fetcher, struct mount_fetcher, fetcher);
+	const struct manifest *parent = through->parent;
+	const struct control_fetch wanted = {
+		.file = (uint32_t)(manifest_find(parent, path) - parent->entries),
+		.page = pages.page,
+		.count = pages.count,
+	};
 
-	if (fd < 0)
-		return;
-	fcntl(fd, F_SETFL, O_DIRECT);
-	for (uint64_t at = pages.page; at < range_end(&pages); at++)
-		if (pread(fd, page, sizeof(page), (off_t)(at * PAGE_BYTES)) <= 0)
-			return;
+	control_fetch(through->mount, &parent->id, wanted, NULL);
 }
 
 static int find_grant(const struct layerfs_store *store, const struct commit *commit,
@@ -77,7 +76,7 @@ static int find_grant(const struct layerfs_store *store, const struct commit *co
 int commit_write(struct layerfs_store *store, const struct commit *commit,
 		 struct layerfs_snapshot **snapshot, struct layerfs_error *err)
 {
-	const struct mount_fetcher mount = { { read_through_mount }, commit->parent };
+	struct mount_fetcher mount = { .fetcher = { fetch_through_mount } };
 	struct draft_options options = { .compression = commit->compression,
 					 .resize = commit->resize };
 	struct guest_source source = { .commit = commit };
@@ -86,8 +85,11 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 	int ret = commit->parent ? snapshot_open_id(store, &commit->parent->id, &parent, err) : 0;
 
 	options.parent = parent;
-	if (commit->parent && commit->parent->mount)
+	if (parent && commit->parent->mount) {
+		mount.mount = commit->parent->mount;
+		mount.parent = snapshot_manifest(parent);
 		options.fetcher = &mount.fetcher;
+	}
 	if (ret == 0)
 		ret = find_grant(store, commit, &options.grant, err);
 	if (ret == 0)

@@ -71,7 +71,7 @@ static void record_anchor(struct record *record, int fd)
 
 static void record_anchor_anew(struct record *record)
 {
-	CLEANUP(closep) int fd = open(record->path, O_RDONLY | O_NO_PREFETCH | O_CLOEXEC);
+	CLEANUP(closep) int fd = open(record->path, O_RDONLY | O_CLOEXEC);
 
 	if (fd >= 0)
 		record_anchor(record, fd);

@@ -1,5 +1,6 @@
 #include "layers/remote/fetch/proof.h"
 
+#include "layers/read/check.h"
 #include "layers/read/checksum.h"
 #include "layers/remote/fetch/scratch.h"
 #include "support/bytes.h"
@@ -222,12 +223,13 @@ static enum verdict open_frame(struct frame_prover *prover, uint64_t number, con
 
 static void hash_pages(struct frame_prover *prover)
 {
-	uint8_t actual[MAX_FRAME_PAGES][SHA256_BYTES];
+	for (size_t first = 0; first < prover->count; first += MAX_CHECKED_PAGES) {
+		uint64_t wrong = pages_check(&prover->pages[first], &prover->expected[first],
+					     MIN(prover->count - first, MAX_CHECKED_PAGES));
 
-	sha256_batch(prover->pages, prover->count, PAGE_BYTES, actual);
-	for (size_t i = 0; i < prover->count; i++)
-		if (memcmp(actual[i], prover->expected[i], SHA256_BYTES) != 0)
-			*prover->verdicts[i] = VERDICT_WRONG;
+		for (; wrong; wrong &= wrong - 1)
+			*prover->verdicts[first + (size_t)__builtin_ctzll(wrong)] = VERDICT_WRONG;
+	}
 	prover->count = 0;
 }
 

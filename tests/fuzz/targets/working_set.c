@@ -1,5 +1,6 @@
-/* Any bytes as the working set of one known layer. A page that it proves must be that layer's. */
-#include "layers/records/working_set.h"
+/* Any bytes as the working set of one known layer. Whatever is read with it must be that layer's.
+ */
+#include "layers/records/working_set_copy.h"
 #include "tests/fixtures/sample_layer.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/scratch_store.h"
@@ -9,7 +10,7 @@ static struct forged_layer forged;
 static struct manifest_entry file = { "memory", false, sizeof(sample.flat), &forged.header.id, 1 };
 static struct layerfs_store *store;
 static struct stack *stack;
-static struct batch_reader *reader;
+static struct reader *reader;
 
 static void set_up(void)
 {
@@ -19,8 +20,7 @@ static void set_up(void)
 	sample_layer_forge(&sample, 0, &forged);
 	memory_store_init(&layers, &forged, 1);
 	store = fuzz_store();
-	reader = batch_reader_new();
-	require(reader);
+	require(reader_new(BLOB_WAIT, &reader, NULL) == 0);
 	require(stack_open(&layers.store, &file, &stack, NULL) == 0);
 }
 
@@ -42,23 +42,23 @@ static void make_seeds(void)
 
 static bool run(const uint8_t *data, size_t len)
 {
-	static uint8_t batch[WORKING_SET_BATCH_PAGES][PAGE_BYTES];
+	static uint8_t flat[SAMPLE_PAGES][PAGE_BYTES];
 	CLEANUP(working_set_closep) struct working_set *set = NULL;
 	struct layerfs_error err;
-	uint64_t proved;
+	struct working_set_copy *copy;
 
 	fuzz_put(store->area_fds[AREA_WORKING_SETS], id_hex(file.layers).text, data, len);
 	if (fuzz_refused(working_set_open(store, &file, &set, &err), &err))
 		return false;
 	require(set->count <= SAMPLE_PAGES);
-	proved = set->count ? working_set_read_batch(set, 0, UINT64_MAX, stack, reader, batch[0])
-			    : 0;
-	require(proved >> set->count == 0);
-	for (size_t i = 0; i < set->count; i++) {
+	for (size_t i = 0; i < set->count; i++)
 		require(set->pages[i] < SAMPLE_PAGES);
-		require(!(proved >> i & 1) ||
-			memcmp(batch[i], sample.flat[set->pages[i]], PAGE_BYTES) == 0);
-	}
+	copy = working_set_copy_new(set, stack, file.layers);
+	require(copy);
+	reader_set_supplier(reader, working_set_copy_supplier(copy));
+	require(reader_read_pages(reader, stack, flat, 0, SAMPLE_PAGES, NULL) == 0);
+	require(memcmp(flat, sample.flat, sizeof(flat)) == 0);
+	working_set_copy_free(copy);
 	return true;
 }
 

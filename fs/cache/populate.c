@@ -1,0 +1,154 @@
+#include "fs/cache/populate.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "fs/daemon/threads.h"
+
+/* The kernel reads no more than this for one piece of advice. */
+#define MAX_RUN_PAGES 32
+/* Faults queue behind what has been advised. */
+#define MAX_QUEUED_PAGES 1024
+
+struct child {
+	_Atomic pid_t pid;
+	const struct population *population;
+	size_t advised;
+	LIST_ENTRY(child) link;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, child) children;
+
+static bool await_page(int fd, uint64_t page)
+{
+	char byte;
+
+	return syscall(SYS_pread64, fd, &byte, 1, page * PAGE_BYTES) == 1;
+}
+
+static void advise_pages(struct child *child, int fd, const page_list *pages)
+{
+	const uint64_t *page = pages->items;
+
+	for (size_t i = 0, run, awaited = 0; i < pages->count; i += run) {
+		for (run = 1; run < MIN(MAX_RUN_PAGES, pages->count - i); run++)
+			if (page[i + run] != page[i] + run)
+				break;
+		posix_fadvise(fd, (off_t)(page[i] * PAGE_BYTES), (off_t)(run * PAGE_BYTES),
+			      POSIX_FADV_WILLNEED);
+		if (child->population->queued && child->advised < MAX_QUEUED_PAGES &&
+		    (child->advised += run) >= MAX_QUEUED_PAGES)
+			sem_post(child->population->queued);
+		if (i >= awaited + MAX_QUEUED_PAGES) {
+			awaited += MAX_QUEUED_PAGES / 4;
+			await_page(fd, page[awaited]);
+		}
+	}
+}
+
+static bool read_file(struct child *child, int root, const struct file_pages *file, bool is_last)
+{
+	const struct population *population = child->population;
+	const int fd = file->path ? (int)syscall(SYS_openat, root, file->path, O_RDONLY) : -1;
+	const uint64_t *end = file->pages.items + file->pages.count;
+	bool has_all = fd >= 0;
+
+	posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+	if (has_all)
+		advise_pages(child, fd, &file->pages);
+	if (is_last && population->queued)
+		sem_post(population->queued);
+	if (population->reader == READER_WARMING)
+		for (const uint64_t *page = file->pages.items; has_all && page < end; page++)
+			has_all = await_page(fd, *page);
+	else if (is_last)
+		await_page(fd, end[-1]);
+	syscall(SYS_close, fd);
+	return has_all;
+}
+
+/* It shares the worker's memory, so it makes system calls and nothing else. */
+static _Noreturn void be_the_child(const struct mount_state *state, struct child *child)
+{
+	const struct population *population = child->population;
+	bool has_all = true;
+	int root;
+
+	/* Whatever waits for the mount must not keep its connection, or any lock, alive. */
+	syscall(SYS_close_range, 0, ~0U, 0);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	prctl(PR_SET_NAME, "layerfs-fill");
+	child->pid = (pid_t)syscall(SYS_getpid);
+	/* Through a mount of its own, where that is allowed, it never makes the real one busy. */
+	root = (int)syscall(SYS_open_tree, AT_FDCWD, state->mountpoint, OPEN_TREE_CLONE);
+	if (root < 0)
+		root = (int)syscall(SYS_openat, AT_FDCWD, state->mountpoint, O_PATH);
+	for (size_t i = 0; i < population->files.count; i++)
+		has_all &= read_file(child, root, &population->files.items[i],
+				     i + 1 == population->files.count);
+	syscall(SYS_exit_group, has_all ? EXIT_SUCCESS : EXIT_FAILURE);
+	__builtin_unreachable();
+}
+
+static int run_child(const struct mount_state *state, struct child *child)
+{
+	int status;
+	/* fork() would copy the page tables, and posix_spawn() takes ten times as long. */
+	// NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+	const pid_t pid = vfork();
+
+	if (pid == 0)
+		be_the_child(state, child);
+	// NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+	child->pid = 0;
+	if (pid < 0 || waitpid(pid, &status, 0) < 0)
+		return negative_errno();
+	return status == 0 ? 0 : -EIO;
+}
+
+int populate(struct worker *worker, const struct population *population)
+{
+	struct child child = { .population = population };
+	int ret;
+
+	if (population->files.count == 0)
+		return 0;
+	/* The child's requests need threads too, while this one waits for it. */
+	if (threads_blocked() > MAX_REQUEST_SLOTS / 2)
+		return -EAGAIN;
+	threads_will_block();
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&children, &child, link);
+	pthread_mutex_unlock(&lock);
+	ret = run_child(worker->state, &child);
+
+	LOCK_SCOPE(&lock);
+	LIST_REMOVE(&child, link);
+	return ret;
+}
+
+void population_free(struct population *population)
+{
+	for (size_t i = 0; i < population->files.count; i++) {
+		free(population->files.items[i].path);
+		free(population->files.items[i].pages.items);
+	}
+	free(population->files.items);
+}
+
+void populate_identify(pid_t opener, struct open_file *file)
+{
+	LOCK_SCOPE(&lock);
+
+	for (struct child *child = LIST_FIRST(&children); child; child = LIST_NEXT(child, link)) {
+		if (opener > 0 && child->pid == opener) {
+			file->reader = child->population->reader;
+			file->prefetched_for = child->population->prefetched_for;
+		}
+	}
+}

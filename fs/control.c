@@ -1,0 +1,131 @@
+#include "fs/control.h"
+
+#include "fs/cache/prefetch.h"
+#include "fs/daemon/connection.h"
+#include "fs/report.h"
+
+/* A client hears of its progress, and can stop, after so many pages. */
+#define WARM_ROUND_PAGES 8192
+
+static int get_file(struct worker *worker, const struct open_file *directory, uint32_t entry,
+		    struct place *place, struct content **file, struct layerfs_error *err)
+{
+	const struct node_key *key = &directory->handle->place.key;
+	int ret;
+
+	if (key->kind != NODE_FILES)
+		return -ENOTTY;
+	threads_will_block();
+	*place = place_of(NODE_FILES, &key->id, entry);
+	ret = content_get_file(&worker->tree.contents, &place->origin, file, err);
+	if (ret == 0)
+		place->key = (*file)->key;
+	return ret;
+}
+
+/* The next pages of @set, or with data. Returns the page after them, or UINT64_MAX at the end. */
+static uint64_t list_round(const struct stack *stack, const struct working_set *set, uint64_t page,
+			   page_list *pages)
+{
+	const uint64_t end = pages_in(stack->length);
+
+	for (; page < end; page++) {
+		const size_t next = set ? pages_search(set->pages, set->count, page) : 0;
+
+		page = !set		   ? stack_next_data(stack, page)
+		       : next < set->count ? set->pages[next]
+					   : end;
+		if (page < end && pages->count == WARM_ROUND_PAGES)
+			return page;
+		if (page < end)
+			pages->items[pages->count++] = page;
+	}
+	return UINT64_MAX;
+}
+
+static int warm(struct worker *worker, const struct open_file *directory,
+		struct control_warm *round, struct layerfs_error *err)
+{
+	CLEANUP(content_putp) struct content *file = NULL;
+	CLEANUP(restore_putp) struct restore *restore = NULL;
+	CLEANUP(array_freep) page_list pages = { 0 };
+	const struct working_set *set = NULL;
+	struct place place;
+	int ret = get_file(worker, directory, round->file, &place, &file, err);
+
+	if (ret < 0)
+		return ret;
+	/* It would take the warming for a guest's touches, and miss the real ones. */
+	if (worker->state->options.record) {
+		*round = (struct control_warm){ .page = UINT64_MAX };
+		return 0;
+	}
+	if (array_reserve(&pages, WARM_ROUND_PAGES) < 0)
+		return error_no_memory(err);
+	restore = round->flags & WARM_ALL ? NULL : restore_get(worker, &place.origin);
+	if (restore && restore_load(worker, restore))
+		set = restore->set;
+	round->page = list_round(file->stack, set, round->page, &pages);
+	round->pages_read = pages.count;
+	round->pages_in_all = set ? set->count : file->stack->data_pages;
+	ret = prefetch_warm(worker, &place, file,
+			    round->flags & WARM_COMPOSED ? MAPPING_COMPOSED : MAPPING_FLAT,
+			    pages.items, pages.count);
+	return ret < 0 ? error_cause(err, ret, "cannot warm snapshot %s",
+				     id_hex(&place.origin.id).text)
+		       : 0;
+}
+
+static int fetch(struct worker *worker, const struct open_file *directory,
+		 const struct control_fetch *wanted, struct layerfs_error *err)
+{
+	CLEANUP(content_putp) struct content *file = NULL;
+	CLEANUP(reader_freep) struct reader *reader = NULL;
+	uint8_t bytes[PAGE_BYTES];
+	struct place place;
+	int ret = get_file(worker, directory, wanted->file, &place, &file, err);
+
+	if (ret == 0)
+		ret = reader_new(BLOB_WAIT, &reader, err);
+	for (uint64_t page = wanted->page; ret == 0 && page - wanted->page < wanted->count &&
+					   page < pages_in(file->stack->length);
+	     page++)
+		ret = reader_read_pages(reader, file->stack, bytes, page, 1, err);
+	return ret;
+}
+
+void control_answer(struct worker *worker, struct thread *thread)
+{
+	const uint8_t *bytes = thread->slot->request.bytes + sizeof(struct fuse_in_header);
+	struct {
+		struct fuse_ioctl_out header;
+		union {
+			struct control_status status;
+			struct control_warm warm;
+			struct control_fetch fetch;
+		};
+	} reply = { 0 };
+	struct fuse_ioctl_in request;
+	struct layerfs_error err;
+	struct open_file *file;
+	int ret = 0;
+
+	/* The kernel takes both sizes from the command's number. */
+	memcpy(&request, bytes, sizeof(request));
+	memcpy(&reply.status, bytes + sizeof(request), MIN(request.in_size, sizeof(reply.status)));
+	file = handles_find(&worker->handles, request.fh);
+	if (request.cmd == CONTROL_STATUS)
+		report_status(worker, &reply.status);
+	else if (request.cmd == CONTROL_WARM && file)
+		ret = warm(worker, file, &reply.warm, &err);
+	else if (request.cmd == CONTROL_FETCH && file)
+		ret = fetch(worker, file, &reply.fetch, &err);
+	else if (request.cmd == CONTROL_IDLE && file)
+		prefetch_cancel(file);
+	else
+		ret = -ENOTTY;
+	if (ret < 0 && ret != -ENOTTY)
+		ret = worker_fail(worker, ret, &err);
+	connection_reply(worker->state->device_fd, thread->slot->request.header.unique, ret, &reply,
+			 sizeof(reply.header) + request.out_size);
+}

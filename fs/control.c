@@ -8,16 +8,16 @@
 #define WARM_ROUND_PAGES 8192
 
 static int get_file(struct worker *worker, const struct open_file *directory, uint32_t entry,
-		    struct place *place, struct content **file, struct layerfs_error *err)
+		    struct place *place, struct content **file, const struct read_mode *mode,
+		    struct layerfs_error *err)
 {
 	const struct node_key *key = &directory->handle->place.key;
 	int ret;
 
 	if (key->kind != NODE_FILES)
 		return -ENOTTY;
-	threads_will_block();
 	*place = place_of(NODE_FILES, &key->id, entry);
-	ret = content_get_file(&worker->tree.contents, &place->origin, file, err);
+	ret = content_get_file(&worker->contents, &place->origin, file, mode, err);
 	if (ret == 0)
 		place->key = (*file)->key;
 	return ret;
@@ -44,14 +44,14 @@ static uint64_t list_round(const struct stack *stack, const struct working_set *
 }
 
 static int warm(struct worker *worker, const struct open_file *directory,
-		struct control_warm *round, struct layerfs_error *err)
+		struct control_warm *round, const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(content_putp) struct content *file = NULL;
 	CLEANUP(restore_putp) struct restore *restore = NULL;
 	CLEANUP(array_freep) page_list pages = { 0 };
 	const struct working_set *set = NULL;
 	struct place place;
-	int ret = get_file(worker, directory, round->file, &place, &file, err);
+	int ret = get_file(worker, directory, round->file, &place, &file, mode, err);
 
 	if (ret < 0)
 		return ret;
@@ -70,23 +70,24 @@ static int warm(struct worker *worker, const struct open_file *directory,
 	round->pages_in_all = set ? set->count : file->stack->data_pages;
 	ret = prefetch_warm(worker, &place, file,
 			    round->flags & WARM_COMPOSED ? MAPPING_COMPOSED : MAPPING_FLAT,
-			    pages.items, pages.count);
+			    pages.items, pages.count, mode);
 	return ret < 0 ? error_cause(err, ret, "cannot warm snapshot %s",
 				     id_hex(&place.origin.id).text)
 		       : 0;
 }
 
 static int fetch(struct worker *worker, const struct open_file *directory,
-		 const struct control_fetch *wanted, struct layerfs_error *err)
+		 const struct control_fetch *wanted, const struct read_mode *mode,
+		 struct layerfs_error *err)
 {
 	CLEANUP(content_putp) struct content *file = NULL;
 	CLEANUP(reader_freep) struct reader *reader = NULL;
 	uint8_t bytes[PAGE_BYTES];
 	struct place place;
-	int ret = get_file(worker, directory, wanted->file, &place, &file, err);
+	int ret = get_file(worker, directory, wanted->file, &place, &file, mode, err);
 
 	if (ret == 0)
-		ret = reader_new(BLOB_WAIT, &reader, err);
+		ret = reader_new(mode, &reader, err);
 	for (uint64_t page = wanted->page; ret == 0 && page - wanted->page < wanted->count &&
 					   page < pages_in(file->stack->length);
 	     page++)
@@ -114,12 +115,14 @@ void control_answer(struct worker *worker, struct thread *thread)
 	memcpy(&request, bytes, sizeof(request));
 	memcpy(&reply.status, bytes + sizeof(request), MIN(request.in_size, sizeof(reply.status)));
 	file = handles_find(&worker->handles, request.fh);
+	if (request.cmd == CONTROL_WARM || request.cmd == CONTROL_FETCH)
+		thread_will_block(thread);
 	if (request.cmd == CONTROL_STATUS)
 		report_status(worker, &reply.status);
 	else if (request.cmd == CONTROL_WARM && file)
-		ret = warm(worker, file, &reply.warm, &err);
+		ret = warm(worker, file, &reply.warm, &thread->mode, &err);
 	else if (request.cmd == CONTROL_FETCH && file)
-		ret = fetch(worker, file, &reply.fetch, &err);
+		ret = fetch(worker, file, &reply.fetch, &thread->mode, &err);
 	else if (request.cmd == CONTROL_IDLE && file)
 		prefetch_cancel(file);
 	else

@@ -19,6 +19,12 @@ static struct worker *worker_of(fuse_req_t req)
 	return fuse_req_userdata(req);
 }
 
+/* See operations_answer(). */
+static struct thread *thread_of(fuse_req_t req)
+{
+	return thread_of_number(fuse_req_ctx(req)->gid);
+}
+
 static void reply_failure(fuse_req_t req, int code, const struct layerfs_error *err)
 {
 	fuse_reply_err(req, -worker_fail(worker_of(req), code, err));
@@ -67,15 +73,16 @@ static struct stat attributes_of(struct worker *worker, fuse_ino_t ino)
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
 	struct worker *worker = worker_of(req);
+	struct tree tree = worker_tree(worker, thread_of(req));
 	struct fuse_entry_param entry = { .attr_timeout = FOR_EVER };
 	struct layerfs_error err;
 	struct measures measures;
 	struct place child;
-	int ret = tree_child(&worker->tree, nodes_key(&worker->nodes, parent), name, &child, &err);
+	int ret = tree_child(&tree, nodes_key(&worker->nodes, parent), name, &child, &err);
 
 	if (ret == 0 && (!nodes_find(&worker->nodes, &child.key, &measures) ||
 			 measures.blocks == BLOCKS_UNKNOWN))
-		ret = tree_measure(&worker->tree, &child, &measures, &err);
+		ret = tree_measure(&tree, &child, &measures, &err);
 	if (ret == 0)
 		ret = nodes_look_up(&worker->nodes, &child, &measures,
 				    (uint32_t)fuse_req_ctx(req)->pid, &entry.ino, &err);
@@ -105,9 +112,10 @@ static void on_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *in
 static void on_readlink(fuse_req_t req, fuse_ino_t ino)
 {
 	struct worker *worker = worker_of(req);
+	struct tree tree = worker_tree(worker, thread_of(req));
 	struct layerfs_error err;
 	char target[PATH_MAX];
-	int ret = tree_link_target(&worker->tree, nodes_key(&worker->nodes, ino), target, &err);
+	int ret = tree_link_target(&tree, nodes_key(&worker->nodes, ino), target, &err);
 
 	if (ret < 0)
 		reply_failure(req, ret, &err);
@@ -121,7 +129,7 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 	const struct node_key *key = nodes_key(&worker->nodes, ino);
 	bool is_writable = (info->flags & O_ACCMODE) != O_RDONLY;
 	struct layerfs_error err;
-	struct prefetch next = { 0 };
+	struct prefetch next = { .thread = thread_of(req) };
 	struct open_file *file;
 	int ret;
 
@@ -130,7 +138,7 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 		fuse_reply_err(req, EROFS);
 		return;
 	}
-	ret = open_node(worker, ino, is_writable, &file, &next, &err);
+	ret = open_node(worker, next.thread, ino, is_writable, &file, &next, &err);
 	if (ret < 0) {
 		reply_failure(req, ret, &err);
 		return;
@@ -173,6 +181,7 @@ static void on_readdir(fuse_req_t req, fuse_ino_t ino, size_t size, off_t positi
 		       struct fuse_file_info *info)
 {
 	struct worker *worker = worker_of(req);
+	struct tree tree = worker_tree(worker, thread_of(req));
 	const struct node_key *directory = nodes_key(&worker->nodes, ino);
 	listing *names = &handles_find(&worker->handles, info->fh)->names;
 	size_t used = 0, room = MIN(size, READDIR_BYTES);
@@ -181,7 +190,7 @@ static void on_readdir(fuse_req_t req, fuse_ino_t ino, size_t size, off_t positi
 	int ret = 0;
 
 	if (position == 0 || names->count == 0)
-		ret = listing_read(&worker->tree, directory, names, &err);
+		ret = listing_read(&tree, directory, names, &err);
 	if (ret < 0) {
 		reply_failure(req, ret, &err);
 		return;
@@ -191,7 +200,7 @@ static void on_readdir(fuse_req_t req, fuse_ino_t ino, size_t size, off_t positi
 		struct stat entry = { 0 };
 		size_t len;
 
-		if (!describe_entry(&worker->tree, directory, listed->name, &entry))
+		if (!describe_entry(&tree, directory, listed->name, &entry))
 			continue;
 		len = fuse_add_direntry(req, buf + used, room - used, listed->name, &entry,
 					(off_t)listed->position);
@@ -223,8 +232,8 @@ static void on_lseek(fuse_req_t req, fuse_ino_t ino, off_t offset, int whence,
 	int ret = 0;
 
 	if (!key_is_report(nodes_key(&worker->nodes, ino)))
-		ret = open_file_content(handles_find(&worker->handles, info->fh),
-					&worker->tree.contents, &content, &err);
+		ret = open_file_content(handles_find(&worker->handles, info->fh), &worker->contents,
+					&content, &thread_of(req)->mode, &err);
 	if (ret < 0) {
 		reply_failure(req, ret, &err);
 		return;
@@ -305,12 +314,25 @@ static int refusal_of(uint32_t opcode)
 	}
 }
 
-void operations_answer(struct worker *worker, struct request_slot *slot)
+/* They may go through the store, load a deep stack, wait for a remote or save a working set. */
+static bool may_take_long(const struct worker *worker, uint32_t opcode)
 {
-	const struct fuse_in_header *header = &slot->request.header;
+	return opcode == FUSE_LOOKUP || opcode == FUSE_OPEN || opcode == FUSE_OPENDIR ||
+	       opcode == FUSE_READDIR || opcode == FUSE_LSEEK ||
+	       (opcode == FUSE_RELEASE && worker->state->options.record);
+}
+
+void operations_answer(struct worker *worker, struct thread *thread)
+{
+	struct request_slot *slot = thread->slot;
+	struct fuse_in_header *header = &slot->request.header;
 	const struct fuse_buf request = { .mem = &slot->request, .size = header->len };
 	int refusal = refusal_of(header->opcode);
 
+	/* libfuse tells a handler little of its request. Nothing here needs the caller's group. */
+	header->gid = thread_number(thread);
+	if (!refusal && may_take_long(worker, header->opcode))
+		thread_will_block(thread);
 	if (refusal)
 		connection_reply(worker->state->device_fd, header->unique, refusal, NULL, 0);
 	else

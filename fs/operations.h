@@ -5,4 +5,4 @@
 
 /* Sets worker->session up. */
 int operations_start(struct worker *worker, struct layerfs_error *err);
-void operations_answer(struct worker *worker, struct request_slot *slot);
+void operations_answer(struct worker *worker, struct thread *thread);

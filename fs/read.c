@@ -6,7 +6,6 @@
 #include "fs/daemon/connection.h"
 #include "fs/report.h"
 #include "fs/stuck_vcpu.h"
-#include "layers/read/burst.h"
 #include "support/io.h"
 
 /* A failed read kills a VM, so a shortage of memory or descriptors is given time to pass. */
@@ -28,6 +27,7 @@ struct read {
 	uint64_t offset;
 	size_t len;
 	bool fills_cache, is_readahead;
+	struct read_mode mode;
 	struct page_supplier *supplier; /* may be NULL */
 	bool was_partly_supplied;
 	struct prefetch next;
@@ -67,20 +67,22 @@ static int read_remote(struct read *read, struct layerfs_error *err)
 	struct open_file *file = read->file;
 	int ret;
 
-	threads_will_block();
+	thread_will_block_for(read->thread, &file->last_remote_reader);
 	file->has_used_remote = true;
 	read->thread->slot->replays = 0; /* workers may come and go during an outage */
 	if (!is_worth_fetching(read))
 		return DECLINED;
 	if (read->len <= PAGE_BYTES && read->fills_cache && !file->remote_has_failed)
-		prefetch_from_remote(read->worker, file->content, around);
+		prefetch_from_remote(file->content, around, &read->mode);
 
 	state_count(read->worker->state, COUNT_READS_DELAYED, 1);
-	ret = reader_new(BLOB_WAIT, &reader, err);
+	/* The page of the fault may be here, and must not wait out an outage for its neighbours. */
+	read->mode.one_try = read->is_readahead && file->reader != READER_WARMING;
+	ret = reader_new(&read->mode, &reader, err);
 	if (ret == 0)
 		ret = read_checked(read, reader, err);
 	file->remote_has_failed = ret < 0;
-	return ret;
+	return ret == -EAGAIN ? DECLINED : ret;
 }
 
 /* Tells those who learn from the reads that fill the cache. */
@@ -90,17 +92,18 @@ static void observe(struct read *read)
 	struct open_file *file = read->file;
 	struct pattern pattern = { 0 };
 
+	if (file->reader == READER_CLIENT && !read->next.restore)
+		pattern = detect_pattern(file, &worker->state->options, read->offset, read->len,
+					 read->fills_cache);
 	if (file->recording) {
 		record_read(file, read->offset, read->len);
 	} else if (read->fills_cache && !worker->state->options.record && !read->next.restore) {
-		if (file->reader == READER_CLIENT)
-			pattern = detect_pattern(file, &worker->state->options, read->offset,
-						 read->len);
 		read->next.scanned = file->handle->place;
 		read->next.window = pattern.window;
 		read->supplier = prefetch_note_read(worker, file, &read->next);
 	}
-	burst_expect(pattern.is_burst);
+	read->mode.is_random = pattern.is_random;
+	read->mode.ahead = pattern.ahead;
 }
 
 static int read_data(struct read *read, struct layerfs_error *err)
@@ -116,8 +119,10 @@ static int read_data(struct read *read, struct layerfs_error *err)
 		return DECLINED;
 	observe(read);
 	ret = thread->reader ? 0 : reader_new(BLOB_NO_WAIT, &thread->reader, err);
-	if (ret == 0)
+	if (ret == 0) {
+		reader_mode(thread->reader)->is_random = read->mode.is_random;
 		ret = read_checked(read, thread->reader, err);
+	}
 	if (ret == -EAGAIN)
 		ret = read_remote(read, err);
 
@@ -149,11 +154,13 @@ static ssize_t read_file(struct read *read, struct layerfs_error *err)
 		return error_set(err, -EPROTO, "the kernel sent a read that it had not agreed to");
 	if (!thread->buffer && !(thread->buffer = aligned_alloc(PAGE_BYTES, room)))
 		return error_no_memory(err);
+	if (!file->content && file->handle->place.key.kind != NODE_STATUS)
+		thread_will_block(thread);
 	if (key_is_report(&file->handle->place.key))
 		return report_read(read->worker, file, (char *)thread->buffer, read->len,
-				   read->offset, err);
+				   read->offset, &thread->mode, err);
 
-	ret = open_file_content(file, &read->worker->tree.contents, &content, err);
+	ret = open_file_content(file, &read->worker->contents, &content, &thread->mode, err);
 	if (ret < 0 || read->offset >= content->measures.size)
 		return ret;
 	read->len = MIN(read->len, content->measures.size - read->offset);
@@ -173,6 +180,7 @@ static bool is_shortage(ssize_t code)
 
 static void note_failure(const struct read *read, int code, const struct layerfs_error *err)
 {
+	thread_will_block(read->thread);
 	if (code != -ECANCELED && read->fills_cache && !read->is_readahead &&
 	    stuck_vcpu_note_failure(&read->thread->slot->request.header, read->offset, err))
 		state_count(read->worker->state, COUNT_FAILURES, 1);
@@ -183,7 +191,9 @@ static void note_failure(const struct read *read, int code, const struct layerfs
 void read_answer(struct worker *worker, struct thread *thread)
 {
 	const struct fuse_in_header *header = &thread->slot->request.header;
-	struct read read = { .worker = worker, .thread = thread };
+	struct read read = {
+		.worker = worker, .thread = thread, .mode = thread->mode, .next.thread = thread
+	};
 	struct fuse_read_in request;
 	struct layerfs_error err;
 	ssize_t len;
@@ -197,7 +207,7 @@ void read_answer(struct worker *worker, struct thread *thread)
 
 	len = read_file(&read, &err);
 	for (int i = 0; is_shortage(len) && i < SHORTAGE_RETRIES && !thread->abandoned; i++) {
-		threads_will_block();
+		thread_will_block(thread);
 		usleep(SHORTAGE_PAUSE_US);
 		len = read_file(&read, &err);
 	}

@@ -99,14 +99,13 @@ static struct layer_header stored_now(struct layerfs_store *store, struct layer 
 }
 
 static int write_info(struct worker *worker, const struct layerfs_id *id, FILE *out,
-		      struct layerfs_error *err)
+		      const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(layer_unrefp) struct layer *layer = NULL;
 	struct layer_header stored;
 	int ret;
 
-	threads_will_block();
-	ret = layer_open(worker->store, id, &layer, err);
+	ret = layer_open(worker->store, id, &layer, mode, err);
 	if (ret < 0)
 		return ret;
 	stored = stored_now(worker->store, layer);
@@ -124,7 +123,7 @@ static int write_info(struct worker *worker, const struct layerfs_id *id, FILE *
 }
 
 static int write_report(struct worker *worker, const struct node_key *key, char **text,
-			struct layerfs_error *err)
+			const struct read_mode *mode, struct layerfs_error *err)
 {
 	size_t len;
 	FILE *out = open_memstream(text, &len);
@@ -135,12 +134,12 @@ static int write_report(struct worker *worker, const struct node_key *key, char 
 	if (key->kind == NODE_STATUS)
 		write_status(worker, out);
 	else
-		ret = write_info(worker, &key->id, out, err);
+		ret = write_info(worker, &key->id, out, mode, err);
 	return fclose(out) == 0 ? ret : error_no_memory(err);
 }
 
 ssize_t report_read(struct worker *worker, struct open_file *file, char *buf, size_t len,
-		    uint64_t offset, struct layerfs_error *err)
+		    uint64_t offset, const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *fresh = NULL;
 	bool is_needed;
@@ -150,7 +149,7 @@ ssize_t report_read(struct worker *worker, struct open_file *file, char *buf, si
 	/* A reader that has had the whole text of a dead worker gets no tail of a longer one. */
 	is_needed = offset == 0 || (!file->report && offset != file->handle->text_len);
 	pthread_mutex_unlock(&text_lock);
-	ret = is_needed ? write_report(worker, &file->handle->place.key, &fresh, err) : 0;
+	ret = is_needed ? write_report(worker, &file->handle->place.key, &fresh, mode, err) : 0;
 	if (ret < 0)
 		return ret;
 

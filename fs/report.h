@@ -5,7 +5,7 @@
 
 /* A read at offset 0 writes the text anew. Returns the bytes read. */
 ssize_t report_read(struct worker *worker, struct open_file *file, char *buf, size_t len,
-		    uint64_t offset, struct layerfs_error *err);
+		    uint64_t offset, const struct read_mode *mode, struct layerfs_error *err);
 
 /* Counts a read that took so long. */
 void report_latency(struct worker *worker, uint64_t nanoseconds);

@@ -28,13 +28,12 @@ static void answer(void *context, struct thread *thread)
 {
 	struct worker *worker = context;
 
-	lazy_watch(&thread->abandoned);
 	if (thread->slot->request.header.opcode == FUSE_READ)
 		read_answer(worker, thread);
 	else if (thread->slot->request.header.opcode == FUSE_IOCTL)
 		control_answer(worker, thread);
 	else
-		operations_answer(worker, thread->slot);
+		operations_answer(worker, thread);
 }
 
 static int start(struct worker *worker, struct layerfs_error *err)
@@ -43,13 +42,13 @@ static int start(struct worker *worker, struct layerfs_error *err)
 		.timeout_ms = worker->state->options.fetch_timeout * 1000ULL,
 		.fill = worker->state->options.fill,
 	};
-	struct tenant *tenant = access_tenant(worker->tree.access);
+	struct tenant *tenant = access_tenant(worker->access);
 	int ret = lazy_attach(worker->store, &remotes, &worker->lazy, err);
 
 	if (ret == 0 && tenant)
 		ret = tenant_start(tenant, worker->state, err);
 	if (ret == 0)
-		ret = contents_init(&worker->tree.contents, worker->store, tenant, err);
+		ret = contents_init(&worker->contents, worker->store, tenant, err);
 	if (ret == 0)
 		ret = nodes_init(&worker->nodes, worker->state, err);
 	if (ret == 0)
@@ -94,7 +93,7 @@ int serve_as_worker(const struct served_store *served)
 
 	worker.state = served->state;
 	worker.store = served->store;
-	worker.tree.access = served->access;
+	worker.access = served->access;
 	worker.store->drops_behind = true;
 	worker.state->worker_pid = getpid();
 	service_block_signals(&signals);
@@ -110,7 +109,7 @@ int serve_as_worker(const struct served_store *served)
 	while (!connection_is_over(worker.state->device_fd)) {
 		handle_signal(worker.state, sigtimedwait(&signals, NULL, &tick));
 		threads_find_abandoned();
-		contents_expire(&worker.tree.contents);
+		contents_expire(&worker.contents);
 		restores_expire();
 		report_count_fetches(&worker);
 		log_tick();

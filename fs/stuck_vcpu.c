@@ -6,7 +6,6 @@
 #include <sys/syscall.h>
 
 #include "fs/daemon/log.h"
-#include "fs/daemon/threads.h"
 #include "support/cleanup.h"
 #include "support/io.h"
 #include "support/proc.h"
@@ -129,7 +128,6 @@ static void end_vm(pid_t thread, pid_t process, struct retries *retries, const c
 	int ret;
 
 	/* It falls asleep meanwhile, and one that cannot be ended no longer takes a whole core. */
-	threads_will_block();
 	usleep(ROUND_PAUSE_US);
 	ret = runs_guest(thread);
 	if (ret == 0)

@@ -15,24 +15,20 @@
 static int check_tables(struct encoding *encoding, struct layerfs_error *err)
 {
 	const struct layer_header *header = &encoding->header;
-	const struct section tables[] = { header->dictionary, header->page_table,
-					  header->frame_table };
+	const struct section tables = layer_tables(header);
 	CLEANUP(XXH3_freeStatep) XXH3_state_t *checksum = XXH3_createState();
 	uint8_t buf[64 * KIB];
 
 	if (!checksum)
 		return error_no_memory(err);
 	XXH3_64bits_reset(checksum);
-	for (const struct section *table = tables; table < tables + ARRAY_SIZE(tables); table++) {
-		for (uint64_t done = 0; done < table->size; done += sizeof(buf)) {
-			size_t len = MIN(sizeof(buf), table->size - done);
-			int ret = encoding_read(encoding, buf, len, table->offset + done, BLOB_WAIT,
-						err);
+	for (uint64_t done = 0; done < tables.size; done += sizeof(buf)) {
+		size_t len = MIN(sizeof(buf), tables.size - done);
+		int ret = encoding_read(encoding, buf, len, tables.offset + done, BLOB_WAIT, err);
 
-			if (ret < 0)
-				return ret;
-			XXH3_64bits_update(checksum, buf, len);
-		}
+		if (ret < 0)
+			return ret;
+		XXH3_64bits_update(checksum, buf, len);
 	}
 	if (XXH3_64bits_digest(checksum) != header->tables_checksum)
 		return error_set(err, -EBADMSG, "its tables are damaged");
@@ -122,7 +118,7 @@ static int audit_layer(struct audit *audit, const struct layerfs_id *id, struct 
 {
 	CLEANUP(layer_unrefp) struct layer *layer = NULL;
 	bool remote = !store_has(audit->store, AREA_LAYERS, id) && partial_exists(audit->store, id);
-	int ret = layer_open(audit->store, id, &layer, err);
+	int ret = layer_open(audit->store, id, &layer, BLOB_WAIT, err);
 
 	if (remote && ret == -EREMOTE)
 		ret = 0;
@@ -162,7 +158,7 @@ static int check_stacks(struct audit *audit, const struct manifest *manifest,
 {
 	for (size_t i = 0; i < manifest->entry_count; i++) {
 		struct stack *stack, **slot = &audit->stacks[audit->stacks_opened++ % OPEN_STACKS];
-		int ret = stack_open(audit->store, &manifest->entries[i], &stack, err);
+		int ret = stack_open(audit->store, &manifest->entries[i], &stack, BLOB_WAIT, err);
 
 		if (ret == -EREMOTE)
 			continue;

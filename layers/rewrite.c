@@ -11,7 +11,7 @@ static int flatten_file(struct draft *draft, struct layerfs_store *store,
 	CLEANUP(stack_freep) struct stack *stack = NULL;
 	CLEANUP(source_freep) struct page_source *source = NULL;
 	struct stack_source_options options = { 0 };
-	int ret = stack_open(store, file, &stack, err);
+	int ret = stack_open(store, file, &stack, BLOB_WAIT, err);
 
 	if (ret == 0)
 		ret = draft_parent_stack(draft, file->path, file->length, &options.base, err);
@@ -61,7 +61,7 @@ static int compress_layer(struct layerfs_store *store, struct staging *staging,
 	CLEANUP(stack_freep) struct stack *packed = NULL;
 	CLEANUP(source_freep) struct page_source *pages = NULL;
 	uint64_t stored_bytes = 0;
-	int ret = layer_open(store, id, &layer, err);
+	int ret = layer_open(store, id, &layer, BLOB_WAIT, err);
 
 	if (ret == 0)
 		ret = stack_of_layer(layer, LAYER_PACKED, &packed, err);

@@ -57,7 +57,7 @@ static int print_ranges(struct file_diff *diff, const struct stack *const stacks
 
 	diff->common = MIN(a, b);
 	if (stacks[0] && stacks[1])
-		ret = stack_diff(stacks[0], stacks[1], add_pages, diff, err);
+		ret = stack_diff(stacks[0], stacks[1], add_pages, diff, BLOB_WAIT, err);
 	if (ret < 0)
 		return ret;
 	add_range(diff, diff->common, MAX(a, b));

@@ -93,7 +93,7 @@ static void print_layers(struct report *report, const struct manifest_entry *fil
 		const struct layerfs_id *id = &file->layers[i];
 		struct layerfs_error cause;
 
-		if (layer_open(report->store, id, &layer, &cause) < 0)
+		if (layer_open(report->store, id, &layer, BLOB_WAIT, &cause) < 0)
 			note_failure(report, &cause);
 		if (report->call->json)
 			json_append(json,

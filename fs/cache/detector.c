@@ -9,16 +9,16 @@
 #define MAX_WINDOW_BYTES (64 * MIB)
 /* The reader waits until all of such a window is here. */
 #define MAX_FETCHED_WINDOW_BYTES (8 * MIB)
-/* So many scattered reads of one file within a second make a burst. */
-#define BURST_READS 32
-#define BURST_NS 1000000000ULL
+/* So many scattered reads of one file within a second are random access. */
+#define RANDOM_READS 32
+#define RANDOM_NS 1000000000ULL
 
 bool is_huge_readahead(size_t len)
 {
 	return len > USUAL_REQUEST_BYTES;
 }
 
-static bool is_burst(struct open_file *file, uint64_t offset, size_t len)
+static bool is_random(struct open_file *file, uint64_t offset, size_t len)
 {
 	const uint64_t start = file->sequence_start, end = file->sequence_end, now = now_ns();
 	struct content *content = file->content;
@@ -26,11 +26,11 @@ static bool is_burst(struct open_file *file, uint64_t offset, size_t len)
 	if (len >= USUAL_REQUEST_BYTES || (end - start >= USUAL_REQUEST_BYTES && offset >= start &&
 					   offset <= end + USUAL_REQUEST_BYTES))
 		return false;
-	if (now - content->scattered_since > BURST_NS) {
+	if (now - content->scattered_since > RANDOM_NS) {
 		content->scattered_since = now;
 		content->scattered_reads = 0;
 	}
-	return content->scattered_reads++ >= BURST_READS;
+	return content->scattered_reads++ >= RANDOM_READS;
 }
 
 /* The window doubles for as long as the scan goes on. */
@@ -57,12 +57,27 @@ static struct page_range extend_sequence(struct open_file *file, uint64_t slack,
 	return (struct page_range){ end / PAGE_BYTES, pages_in(ahead) };
 }
 
-struct pattern detect_pattern(struct open_file *file, const struct mount_options *options,
-			      uint64_t offset, size_t len)
+/* With no window to leap over, a scan is the reads that follow each other. */
+static uint64_t extend_without_window(struct open_file *file, uint64_t offset, size_t len)
 {
-	struct pattern pattern = { .is_burst = is_burst(file, offset, len) };
+	const uint64_t end = atomic_exchange(&file->sequence_end, offset + len);
+	uint64_t behind;
 
-	if (options->readahead)
+	if (offset > end + SCAN_BYTES || offset + SCAN_BYTES < end || offset < file->sequence_start)
+		file->sequence_start = offset;
+	behind = offset - MIN(offset, file->sequence_start);
+	return behind < SCAN_BYTES ? 0 : MIN(behind, MAX_FETCHED_WINDOW_BYTES) / PAGE_BYTES;
+}
+
+struct pattern detect_pattern(struct open_file *file, const struct mount_options *options,
+			      uint64_t offset, size_t len, bool fills_cache)
+{
+	const bool is_prefetched = fills_cache && !options->record;
+	struct pattern pattern = { .is_random = is_prefetched && is_random(file, offset, len) };
+
+	if (is_prefetched && options->readahead)
 		pattern.window = extend_sequence(file, options->readahead, offset, len);
+	else
+		pattern.ahead = extend_without_window(file, offset, len);
 	return pattern;
 }

@@ -121,7 +121,6 @@ int populate(struct worker *worker, const struct population *population)
 	/* The child's requests need threads too, while this one waits for it. */
 	if (threads_blocked() > MAX_REQUEST_SLOTS / 2)
 		return -EAGAIN;
-	threads_will_block();
 	pthread_mutex_lock(&lock);
 	LIST_INSERT_HEAD(&children, &child, link);
 	pthread_mutex_unlock(&lock);

@@ -22,7 +22,7 @@ size_t prefetch_running(void)
 static int add_flat(struct worker *worker, struct population *population, const struct place *place,
 		    const uint64_t *pages, size_t count)
 {
-	struct file_pages file = { .path = tree_path_of_data(&worker->tree, place) };
+	struct file_pages file = { .path = tree_path_of_data(&worker->contents, place) };
 
 	if (array_reserve(&file.pages, count) < 0 || array_reserve(&population->files, 1) < 0) {
 		free(file.path);
@@ -54,7 +54,7 @@ static int add_composed(struct worker *worker, struct population *population,
 				return -ENOMEM;
 			positions[piece.depth] = population->files.count;
 			population->files.items[population->files.count - 1].path =
-				tree_path_of_data(&worker->tree, &file);
+				tree_path_of_data(&worker->contents, &file);
 		}
 		ret = array_push(&population->files.items[positions[piece.depth] - 1].pages,
 				 piece.source);
@@ -80,9 +80,10 @@ static int prefetch_pages(struct worker *worker, struct population population,
 }
 
 int prefetch_warm(struct worker *worker, const struct place *place, const struct content *file,
-		  enum mapping mapping, const uint64_t *pages, size_t count)
+		  enum mapping mapping, const uint64_t *pages, size_t count,
+		  const struct read_mode *mode)
 {
-	lazy_prefetch(worker->lazy, file->stack, pages, count);
+	lazy_prefetch(file->stack, pages, count, mode);
 	return prefetch_pages(worker, (struct population){ .reader = READER_WARMING }, place,
 			      mapping == MAPPING_COMPOSED ? file->stack : NULL, pages, count);
 }
@@ -97,13 +98,13 @@ static page_list list_range(struct page_range range, const struct content *conte
 	return pages;
 }
 
-void prefetch_from_remote(struct worker *worker, const struct content *content,
-			  struct page_range range)
+void prefetch_from_remote(const struct content *content, struct page_range range,
+			  const struct read_mode *mode)
 {
 	CLEANUP(array_freep) page_list pages = list_range(range, content);
 
 	if (content->stack)
-		lazy_prefetch(worker->lazy, content->stack, pages.items, pages.count);
+		lazy_prefetch(content->stack, pages.items, pages.count, mode);
 }
 
 static void prefetch_window(struct worker *worker, const struct prefetch *next)
@@ -111,12 +112,11 @@ static void prefetch_window(struct worker *worker, const struct prefetch *next)
 	CLEANUP(content_putp) struct content *content = NULL;
 	CLEANUP(array_freep) page_list pages = { 0 };
 
-	threads_will_block();
-	if (content_get(&worker->tree.contents, &next->scanned, &content, NULL) < 0)
+	if (content_get(&worker->contents, &next->scanned, &content, &next->thread->mode, NULL) < 0)
 		return;
 	running++;
 	state_count(worker->state, COUNT_SCAN_WINDOWS, 1);
-	prefetch_from_remote(worker, content, next->window);
+	prefetch_from_remote(content, next->window, &next->thread->mode);
 	pages = list_range(next->window, content);
 	prefetch_pages(worker, (struct population){ .reader = READER_SCAN_WINDOW }, &next->scanned,
 		       NULL, pages.items, pages.count);
@@ -124,16 +124,16 @@ static void prefetch_window(struct worker *worker, const struct prefetch *next)
 }
 
 /* False if the set's hashes cannot be had: each page would meet the same damage or outage again. */
-static bool prepare(struct worker *worker, struct restore *restore)
+static bool prepare(struct worker *worker, struct restore *restore, const struct read_mode *mode)
 {
-	threads_will_block();
 	return restore_load(worker, restore) &&
 	       working_set_load_hashes(restore->file->stack, restore->set->pages,
-				       restore->set->count) == 0;
+				       restore->set->count, mode) == 0;
 }
 
 /* Leaves in @pages those of the set that only a lazy layer has, and fetches them. */
-static void fetch_uncopied(struct worker *worker, const struct restore *restore, page_list *pages)
+static void fetch_uncopied(struct worker *worker, const struct restore *restore, page_list *pages,
+			   const struct read_mode *mode)
 {
 	const struct stack *stack = restore->file->stack;
 	bool is_lazy = false;
@@ -141,7 +141,7 @@ static void fetch_uncopied(struct worker *worker, const struct restore *restore,
 	for (size_t i = 0; !is_lazy && i < stack->layer_count; i++)
 		is_lazy = !store_has(worker->store, AREA_LAYERS, &stack->layers[i]->id);
 	if (is_lazy && working_set_copy_lacks(restore->copy, pages) == 0)
-		lazy_prefetch(worker->lazy, stack, pages->items, pages->count);
+		lazy_prefetch(stack, pages->items, pages->count, mode);
 }
 
 /* True if the caller is now to call prefetch_set(). */
@@ -158,19 +158,20 @@ static bool claim(struct restore *restore, enum mapping mapping)
 }
 
 /* What is here goes first. Its reads wait for no remote, so the rest is read again once fetched. */
-static void prefetch_set(struct worker *worker, struct restore *restore, enum mapping mapping)
+static void prefetch_set(struct worker *worker, struct restore *restore, enum mapping mapping,
+			 const struct read_mode *mode)
 {
 	const struct population set = { .reader = READER_WORKING_SET, .queued = &restore->queued };
 	const struct stack *composed = mapping == MAPPING_COMPOSED ? restore->file->stack : NULL;
 	CLEANUP(array_freep) page_list rest = { 0 };
-	const bool is_ready = prepare(worker, restore);
+	const bool is_ready = prepare(worker, restore, mode);
 
 	if (is_ready)
 		prefetch_pages(worker, set, &restore->place, composed, restore->set->pages,
 			       restore->set->count);
 	sem_post(&restore->queued);
 	if (is_ready) {
-		fetch_uncopied(worker, restore, &rest);
+		fetch_uncopied(worker, restore, &rest, mode);
 		prefetch_pages(worker, set, &restore->place, composed, rest.items, rest.count);
 		working_set_copy_trim(restore->copy);
 	}
@@ -193,8 +194,8 @@ static void await_first_fault(struct worker *worker, struct prefetch *next)
 
 	if (atomic_exchange(&restore->is_awaited, true))
 		return;
-	if (prepare(worker, restore))
-		fetch_uncopied(worker, restore, &fetched);
+	if (prepare(worker, restore, &next->thread->mode))
+		fetch_uncopied(worker, restore, &fetched, &next->thread->mode);
 	while (is_waiting(worker, restore) && now_ns() - restore->opened_at < FIRST_FAULT_NS)
 		usleep(FIRST_FAULT_NS / 1000 / 10);
 	restore->is_awaited = false;
@@ -205,12 +206,14 @@ static void await_first_fault(struct worker *worker, struct prefetch *next)
 
 void prefetch_run(struct worker *worker, struct prefetch *next)
 {
+	if (next->was_opened || next->is_due || next->window.count > 0)
+		thread_will_block(next->thread);
 	if (next->was_opened) {
 		await_first_fault(worker, next);
 		running--;
 	}
 	if (next->is_due)
-		prefetch_set(worker, next->restore, next->mapping);
+		prefetch_set(worker, next->restore, next->mapping, &next->thread->mode);
 	if (next->window.count > 0)
 		prefetch_window(worker, next);
 	restore_put(next->restore);
@@ -244,12 +247,12 @@ void prefetch_note_open(struct worker *worker, struct open_file *file, bool is_w
 	}
 }
 
-static void await_queued(struct restore *restore)
+static void await_queued(struct thread *thread, struct restore *restore)
 {
 	struct timespec until;
 
 	if (sem_trywait(&restore->queued) < 0) {
-		threads_will_block();
+		thread_will_block(thread);
 		clock_gettime(CLOCK_MONOTONIC, &until);
 		until.tv_sec += (until.tv_nsec + LONGEST_HOLD_NS) / 1000000000;
 		until.tv_nsec = (until.tv_nsec + LONGEST_HOLD_NS) % 1000000000;
@@ -282,7 +285,7 @@ struct page_supplier *prefetch_note_read(struct worker *worker, struct open_file
 		state_count(worker->state, COUNT_PREFETCHES, 1);
 	next->is_due = is_first && claim(restore, next->mapping);
 	if (file->reader == READER_CLIENT && !next->is_due)
-		await_queued(restore);
+		await_queued(next->thread, restore);
 	return working_set_copy_supplier(restore->copy);
 }
 

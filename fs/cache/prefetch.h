@@ -9,8 +9,9 @@
 
 #include "fs/cache/restores.h"
 
-/* What a request leaves to be done after its reply. Start zeroed, and always run it. */
+/* What a request leaves to be done after its reply. Set the first, and always run it. */
 struct prefetch {
+	struct thread *thread;
 	struct restore *restore;
 	bool was_opened, is_due;
 	enum mapping mapping; /* if it is due */
@@ -32,7 +33,8 @@ size_t prefetch_running(void);
 
 /* Reads @count ascending @pages of @file, which is at @place. Returns 0 or a negative errno. */
 int prefetch_warm(struct worker *worker, const struct place *place, const struct content *file,
-		  enum mapping mapping, const uint64_t *pages, size_t count);
+		  enum mapping mapping, const uint64_t *pages, size_t count,
+		  const struct read_mode *mode);
 /* Has @pages fetched into the store in few requests, where they are a remote's. */
-void prefetch_from_remote(struct worker *worker, const struct content *content,
-			  struct page_range pages);
+void prefetch_from_remote(const struct content *content, struct page_range pages,
+			  const struct read_mode *mode);

@@ -3,7 +3,6 @@
 #include <search.h>
 
 #include "fs/daemon/log.h"
-#include "fs/daemon/threads.h"
 #include "layers/read/piece.h"
 #include "layers/records/working_set.h"
 
@@ -96,20 +95,19 @@ static bool is_recorded(uint64_t node_id)
 	return false;
 }
 
-void record_open(struct worker *worker, struct open_file *file)
+void record_open(struct worker *worker, struct open_file *file, const struct read_mode *mode)
 {
 	CLEANUP(recording_freep) struct recording *recording = NULL;
 	const struct place *opened = &file->handle->place;
 	const struct stack *stack = file->content->stack;
 	struct origin origin;
 
-	threads_will_block();
 	origin = find_origin(opened);
 	if (!stack || stack->layer_count == 0 || origin.kind == ORIGIN_NONE)
 		return;
 	recording = calloc(1, sizeof(*recording));
 	if (!recording ||
-	    content_get_file(&worker->tree.contents, &origin, &recording->flat, NULL) < 0)
+	    content_get_file(&worker->contents, &origin, &recording->flat, mode, NULL) < 0)
 		return;
 	recording->layer = opened->origin.kind == ORIGIN_LAYER ? stack->layers[0] : NULL;
 	recording->view = opened->key.kind == NODE_PAGES ? LAYER_PACKED : LAYER_FLAT;
@@ -208,7 +206,6 @@ void record_close(struct worker *worker, struct open_file *file)
 
 	if (!recording)
 		return;
-	threads_will_block();
 	LOCK_SCOPE(&lock);
 	finish(worker, recording);
 	open_count--;

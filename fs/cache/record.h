@@ -7,7 +7,7 @@
 #include "fs/tree/worker.h"
 
 /* Sets file->recording, if the open is for a snapshot's file. */
-void record_open(struct worker *worker, struct open_file *file);
+void record_open(struct worker *worker, struct open_file *file, const struct read_mode *mode);
 void record_read(struct open_file *file, uint64_t offset, size_t len);
 /* While @file still holds its lease. */
 void record_close(struct worker *worker, struct open_file *file);

@@ -84,11 +84,11 @@ static struct restore *find_or_add(const struct place *place, const struct layer
 struct restore *restore_get(struct worker *worker, const struct origin *origin)
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL, *file = NULL;
-	struct contents *contents = &worker->tree.contents;
+	struct contents *contents = &worker->contents;
 	const struct layerfs_id *owner;
 
 	if (content_get_manifest(contents, &origin->id, &snapshot, NULL) < 0 ||
-	    content_get_file(contents, origin, &file, NULL) < 0)
+	    content_get_file(contents, origin, &file, BLOB_WAIT, NULL) < 0)
 		return NULL;
 	owner = working_set_owner(worker->store, &snapshot->manifest->entries[origin->entry]);
 	return owner ? find_or_add(&(struct place){ file->key, *origin }, owner, &file) : NULL;

@@ -6,7 +6,6 @@
 
 #include "fs/daemon/connection.h"
 #include "fs/daemon/log.h"
-#include "layers/read/reader.h"
 #include "support/io.h"
 #include "support/pipeline.h"
 #include "support/proc.h"
@@ -40,17 +39,22 @@ static struct {
 	struct thread threads[MAX_REQUEST_SLOTS]; /* in the order of the slots */
 } pool = { .lock = PTHREAD_MUTEX_INITIALIZER, .head_start_over = PTHREAD_COND_INITIALIZER };
 
-static __thread struct thread *current;
-
-struct thread *threads_current(void)
+uint32_t thread_number(const struct thread *thread)
 {
-	return current;
+	return (uint32_t)(thread - pool.threads);
+}
+
+struct thread *thread_of_number(uint32_t number)
+{
+	return &pool.threads[number];
 }
 
 static void blame_request(int number)
 {
-	if (current)
-		current->slot->crashes++;
+	for (struct thread *thread = pool.threads; thread < pool.threads + MAX_REQUEST_SLOTS;
+	     thread++)
+		if (thread->exists && pthread_equal(thread->id, pthread_self()))
+			thread->slot->crashes++;
 	sigaction(number, &usual_crash_actions[number], NULL);
 	raise(number);
 }
@@ -101,7 +105,7 @@ static void replay(struct thread *thread)
 /* After a request. False if the thread is one too many, and has left the pool. */
 static bool carry_on(struct thread *thread)
 {
-	bool is_regular = (size_t)(thread - pool.threads) < pool.wanted;
+	bool is_regular = thread_number(thread) < pool.wanted;
 
 	thread->slot->request.header.len = 0;
 	if (is_regular && !thread->is_blocked)
@@ -147,9 +151,11 @@ static void await_head_starts(void)
 
 static void *serve(void *argument)
 {
-	struct thread *thread = current = argument;
+	struct thread *thread = argument;
 	struct request_slot *slot = thread->slot;
 
+	thread->id = pthread_self();
+	thread->mode.cancelled = &thread->abandoned;
 	make_resident(slot);
 	if (slot->request.header.len) {
 		bool is_ahead = has_head_start(slot);
@@ -196,18 +202,18 @@ static int spawn(uint32_t position)
 	return ret;
 }
 
-void threads_will_block(void)
+void thread_will_block(struct thread *thread)
 {
 	uint32_t position = 0;
 
-	if (!current || current->is_blocked)
+	if (thread->is_blocked)
 		return;
 
 	LOCK_SCOPE(&pool.lock);
-	current->is_blocked = true;
-	current->blocked_request = current->slot->request.header.unique;
-	current->blocked_at_ns = now_ns();
-	current->blocked_requester = (pid_t)current->slot->request.header.pid;
+	thread->is_blocked = true;
+	thread->blocked_request = thread->slot->request.header.unique;
+	thread->blocked_requester = (pid_t)thread->slot->request.header.pid;
+	thread->blocked_at_ns = now_ns();
 	pool.blocked++;
 	/* Most waits are short, so the first few start no thread. */
 	if (--pool.serving > pool.wanted / 2)
@@ -217,6 +223,30 @@ void threads_will_block(void)
 	if (position == MAX_REQUEST_SLOTS || spawn(position) < 0)
 		log_line(LOG_WARNING, "%zu requests are waiting, and no more threads can start",
 			 pool.blocked);
+}
+
+/* /proc names a kernel worker after its queue. KVM has long used the common one. */
+static bool faults_for_kvm(pid_t thread)
+{
+	CLEANUP(freep) char *name = NULL;
+
+	return thread > 0 && proc_read(thread, "comm", &name, NULL) == 0 &&
+	       string_starts(name, "kworker/") &&
+	       (strstr(name, "+kvm-async-pf") || strstr(name, "+events\n"));
+}
+
+void thread_will_block_for(struct thread *thread, _Atomic pid_t *last_reader)
+{
+	pid_t requester = (pid_t)thread->slot->request.header.pid;
+
+	thread_will_block(thread);
+	if (faults_for_kvm(requester)) {
+		LOCK_SCOPE(&pool.lock);
+
+		thread->blocked_requester = *last_reader;
+	} else {
+		*last_reader = requester;
+	}
 }
 
 size_t threads_blocked(void)

@@ -5,18 +5,19 @@
 #pragma once
 
 #include "fs/daemon/state.h"
-
-struct reader;
+#include "layers/read/reader.h"
 
 struct thread {
 	struct request_slot *slot;
 	atomic_bool abandoned; /* its sender is being killed, or its time is up */
+	struct read_mode mode; /* waits until then */
 
 	/* For the answering function to set up on first use. They are freed with the thread. */
 	struct reader *reader;
 	uint8_t *buffer;
 
 	/* Private. */
+	pthread_t id;
 	bool exists, is_blocked;
 	uint64_t blocked_request, blocked_at_ns;
 	pid_t blocked_requester;
@@ -33,10 +34,18 @@ typedef void answer_function(void *context, struct thread *thread);
 int threads_start(struct mount_state *state, answer_function *recover, answer_function *answer,
 		  void *context, struct layerfs_error *err);
 
-/* NULL on any other thread. */
-struct thread *threads_current(void);
-/* The current request may take long. Does nothing on other threads. */
-void threads_will_block(void);
+/* A thread's number, and back. */
+uint32_t thread_number(const struct thread *thread);
+struct thread *thread_of_number(uint32_t number);
+
+/* Its request may take long. */
+void thread_will_block(struct thread *thread);
+/*
+ * The same for a read of an open file, whose last reader this keeps in *@last_reader. KVM hands a
+ * vCPU's fault to a kernel thread, which nobody kills, so such a read is abandoned with that
+ * reader.
+ */
+void thread_will_block_for(struct thread *thread, _Atomic pid_t *last_reader);
 size_t threads_blocked(void);
 
 /* Sets thread->abandoned where it applies. Call it now and then. */

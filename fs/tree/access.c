@@ -1,7 +1,6 @@
 #include "fs/tree/access.h"
 
 #include "fs/daemon/log.h"
-#include "fs/daemon/threads.h"
 #include "layers/records/image_choice.h"
 #include "layers/records/image_record.h"
 #include "layers/records/signature.h"
@@ -167,18 +166,16 @@ int access_layer(struct access *access, const struct layerfs_id *id, struct laye
 
 	if (ret < 0 || !access->options->trust[0])
 		return ret;
-	threads_will_block();
 	return check_layer_trust(access, id, err);
 }
 
 int access_image(struct access *access, const struct layerfs_id *image, struct layerfs_id *snapshot,
-		 struct layerfs_error *err)
+		 const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(array_freep) image_claim_list claims = { 0 };
 	CLEANUP(array_freep) id_list allowed = { 0 };
 	int ret;
 
-	threads_will_block();
 	ret = refresh(access, err) ?: image_claims_list(access->store, image, &claims, err);
 	if (ret < 0)
 		return ret;
@@ -194,7 +191,7 @@ int access_image(struct access *access, const struct layerfs_id *image, struct l
 	}
 	if (allowed.count == 0)
 		return ret;
-	*snapshot = image_choose(access->store, image, &allowed);
+	*snapshot = image_choose(access->store, image, &allowed, mode);
 	return 0;
 }
 
@@ -237,7 +234,6 @@ int access_each(struct access *access, enum store_area area,
 {
 	int ret;
 
-	threads_will_block();
 	ret = refresh(access, err);
 	if (ret < 0)
 		return ret;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/tree/tenant.h"
+#include "layers/read/blob.h"
 
 /* Thread-safe. */
 struct access;
@@ -27,7 +28,7 @@ int access_tag(struct access *access, const char *name, struct layerfs_id *id,
 
 /* A snapshot that may be shown, and whose record has a tree of @image. */
 int access_image(struct access *access, const struct layerfs_id *image, struct layerfs_id *snapshot,
-		 struct layerfs_error *err);
+		 const struct read_mode *mode, struct layerfs_error *err);
 
 /* Like store_each(), for the tags, snapshots, layers or images in view. Some come twice,
  * and a tag may be one that access_tag() refuses. */

@@ -3,7 +3,6 @@
 #include <search.h>
 #include <time.h>
 
-#include "fs/daemon/threads.h"
 #include "layers/records/image_record.h"
 #include "support/bytes.h"
 #include "support/io.h"
@@ -77,7 +76,7 @@ void content_put(struct content *content)
 }
 
 static int load_image(struct content *content, const struct manifest *manifest,
-		      struct layerfs_error *err)
+		      const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(image_record_destroy) struct image_record record = { 0 };
 	struct origin file = { .kind = ORIGIN_SNAPSHOT, .id = manifest->id };
@@ -89,7 +88,7 @@ static int load_image(struct content *content, const struct manifest *manifest,
 		if (!id_equal(&tree->id, &content->key.id))
 			continue;
 		file.entry = (uint32_t)(tree->file - manifest->entries);
-		ret = content_get_file(content->cache, &file, &content->file, err);
+		ret = content_get_file(content->cache, &file, &content->file, mode, err);
 		if (ret < 0)
 			return ret;
 		return image_new(&tree->id, tree->leaves, content->file->stack, &content->image,
@@ -100,7 +99,7 @@ static int load_image(struct content *content, const struct manifest *manifest,
 }
 
 static int load_from_snapshot(struct content *content, const struct origin *origin,
-			      struct layerfs_error *err)
+			      const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL;
 	struct contents *contents = content->cache;
@@ -113,18 +112,18 @@ static int load_from_snapshot(struct content *content, const struct origin *orig
 		return ret;
 	if (content->key.kind == NODE_STACK)
 		return stack_open(contents->store, &snapshot->manifest->entries[origin->entry],
-				  &content->stack, err);
+				  &content->stack, mode, err);
 	if (content->key.kind == NODE_IMAGE)
-		return load_image(content, snapshot->manifest, err);
-	ret = content_get_file(contents, origin, &content->file, err);
+		return load_image(content, snapshot->manifest, mode, err);
+	ret = content_get_file(contents, origin, &content->file, mode, err);
 	return ret < 0 ? ret : lines_of_map(content->file->stack, &content->lines, err);
 }
 
 static int load_from_layer(struct content *content, const struct origin *origin,
-			   struct layerfs_error *err)
+			   const struct read_mode *mode, struct layerfs_error *err)
 {
 	enum layer_view view = content->key.kind == NODE_PAGES ? LAYER_PACKED : LAYER_FLAT;
-	int ret = layer_open(content->cache->store, &origin->id, &content->layer, err);
+	int ret = layer_open(content->cache->store, &origin->id, &content->layer, mode, err);
 
 	if (ret < 0 || content->key.kind == NODE_LAYER)
 		return ret;
@@ -133,7 +132,8 @@ static int load_from_layer(struct content *content, const struct origin *origin,
 	ret = stack_of_layer(content->layer, view, &content->stack, err);
 	if (ret < 0 || !key_mask(&content->key))
 		return ret;
-	return mask_apply(content->cache->masks, key_mask(&content->key), content->stack, err);
+	return mask_apply(content->cache->masks, key_mask(&content->key), content->stack, mode,
+			  err);
 }
 
 uint64_t content_seek(const struct content *content, uint64_t offset, bool hole)
@@ -202,16 +202,16 @@ static bool is_loading(const struct contents *contents, const struct node_key *k
  * True if the caller is the first to load @content, and must call end_load(). Any other waits for
  * the first: after a failover, all readers of a file come at once.
  */
-static bool begin_load(struct contents *contents, struct content *content)
+static bool begin_load(struct contents *contents, struct content *content,
+		       const struct read_mode *mode)
 {
-	const struct thread *thread = threads_current();
 	LOCK_SCOPE(&contents->lock);
 
 	if (!is_loading(contents, &content->key)) {
 		TAILQ_INSERT_TAIL(&contents->loading, content, link);
 		return true;
 	}
-	while (is_loading(contents, &content->key) && !(thread && thread->abandoned))
+	while (is_loading(contents, &content->key) && !(mode->cancelled && *mode->cancelled))
 		pthread_cond_timedwait(&contents->load_ended, &contents->lock,
 				       &(struct timespec){ .tv_sec = time(NULL) + 2 });
 	return false;
@@ -238,10 +238,10 @@ static struct content *insert(struct contents *contents, struct content **loaded
 
 /* Takes *@fresh, unless another thread was faster. */
 static int load(struct content **fresh, const struct origin *origin, struct content **content,
-		struct layerfs_error *err)
+		const struct read_mode *mode, struct layerfs_error *err)
 {
-	int ret = origin->kind == ORIGIN_LAYER ? load_from_layer(*fresh, origin, err)
-					       : load_from_snapshot(*fresh, origin, err);
+	int ret = origin->kind == ORIGIN_LAYER ? load_from_layer(*fresh, origin, mode, err)
+					       : load_from_snapshot(*fresh, origin, mode, err);
 
 	if (ret < 0)
 		return ret;
@@ -251,7 +251,7 @@ static int load(struct content **fresh, const struct origin *origin, struct cont
 }
 
 int content_get(struct contents *contents, const struct place *place, struct content **content,
-		struct layerfs_error *err)
+		const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(content_freep) struct content *loaded = NULL;
 	struct node_key key = place->key;
@@ -269,14 +269,11 @@ int content_get(struct contents *contents, const struct place *place, struct con
 		return error_no_memory(err);
 	*loaded = (struct content){ .key = key, .cache = contents, .users = 1 };
 
-	/* A deep stack takes a while, and a lazy layer may need its remote. */
-	if (place->key.kind != NODE_MANIFEST)
-		threads_will_block();
-	first = begin_load(contents, loaded) ? loaded : NULL;
+	first = begin_load(contents, loaded, mode) ? loaded : NULL;
 	/* If the first has failed, the others try side by side, and each learns the cause. */
 	*content = find(contents, &key);
 	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
-	ret = *content ? 0 : load(&loaded, &place->origin, content, err);
+	ret = *content ? 0 : load(&loaded, &place->origin, content, mode, err);
 	if (first)
 		end_load(contents, first);
 	return ret;
@@ -287,11 +284,11 @@ int content_get_manifest(struct contents *contents, const struct layerfs_id *sna
 {
 	const struct place place = place_of(NODE_MANIFEST, snapshot, TOP_ENTRY);
 
-	return content_get(contents, &place, content, err);
+	return content_get(contents, &place, content, BLOB_WAIT, err);
 }
 
 int content_get_file(struct contents *contents, const struct origin *file, struct content **content,
-		     struct layerfs_error *err)
+		     const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL;
 	int ret = content_get_manifest(contents, &file->id, &snapshot, err);
@@ -303,5 +300,5 @@ int content_get_file(struct contents *contents, const struct origin *file, struc
 	    snapshot->manifest->entries[file->entry].is_directory)
 		return error_set(err, -ENOENT, "%s has no such file", id_hex(&file->id).text);
 	place = place_of_file(snapshot->manifest, file->entry);
-	return content_get(contents, &place, content, err);
+	return content_get(contents, &place, content, mode, err);
 }

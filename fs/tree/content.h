@@ -50,12 +50,12 @@ void contents_expire(struct contents *contents);
 
 /* Takes no lease. A failure is not remembered, so a repair needs no new mount. */
 int content_get(struct contents *contents, const struct place *place, struct content **content,
-		struct layerfs_error *err);
+		const struct read_mode *mode, struct layerfs_error *err);
 int content_get_manifest(struct contents *contents, const struct layerfs_id *snapshot,
 			 struct content **content, struct layerfs_error *err);
 /* The flat file of a snapshot. */
 int content_get_file(struct contents *contents, const struct origin *file, struct content **content,
-		     struct layerfs_error *err);
+		     const struct read_mode *mode, struct layerfs_error *err);
 void content_put(struct content *content);
 DEFINE_CLEANUP(struct content *, content_put)
 

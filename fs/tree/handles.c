@@ -162,13 +162,14 @@ void handles_find_origin(struct handles *handles, struct place *place)
 }
 
 int open_file_content(struct open_file *file, struct contents *contents,
-		      const struct content **content, struct layerfs_error *err)
+		      const struct content **content, const struct read_mode *mode,
+		      struct layerfs_error *err)
 {
 	struct content *loaded, *none = NULL;
 	int ret;
 
 	if (!file->content) {
-		ret = content_get(contents, &file->handle->place, &loaded, err);
+		ret = content_get(contents, &file->handle->place, &loaded, mode, err);
 		if (ret < 0)
 			return ret;
 		if (!atomic_compare_exchange_strong(&file->content, &none, loaded))

@@ -31,6 +31,7 @@ struct open_file {
 	struct node_key prefetched_for; /* the snapshot's file, unless it is a client's */
 	atomic_bool is_unread;		/* by a client, through the cache */
 	atomic_bool has_used_remote, remote_has_failed;
+	_Atomic pid_t last_remote_reader;
 	/* For the detector: the bytes that were last read, or prefetched, without a gap. */
 	_Atomic uint64_t sequence_start, sequence_end;
 	atomic_bool has_huge_readahead;
@@ -60,4 +61,5 @@ void handles_find_origin(struct handles *handles, struct place *place);
 
 /* Valid until the file is closed. Takes no lock once it is loaded. */
 int open_file_content(struct open_file *file, struct contents *contents,
-		      const struct content **content, struct layerfs_error *err);
+		      const struct content **content, const struct read_mode *mode,
+		      struct layerfs_error *err);

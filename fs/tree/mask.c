@@ -3,7 +3,6 @@
 #include <search.h>
 #include <xxhash.h>
 
-#include "fs/daemon/threads.h"
 #include "support/bytes.h"
 
 #define WORD_BITS ((uint64_t)64)
@@ -70,10 +69,10 @@ static void show(struct mask *mask, uint64_t page, uint64_t end)
 }
 
 static int add_file(struct masks *masks, const struct manifest_entry *file,
-		    struct layerfs_error *err)
+		    const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(stack_freep) struct stack *stack = NULL;
-	int ret = stack_open(masks->store, file, &stack, err);
+	int ret = stack_open(masks->store, file, &stack, mode, err);
 
 	for (size_t i = 0; ret == 0 && i < stack->run_count; i++) {
 		const struct stack_run *run = &stack->runs[i];
@@ -88,7 +87,8 @@ static int add_file(struct masks *masks, const struct manifest_entry *file,
 }
 
 /* A file that is damaged does not keep the others out. */
-static int add_snapshot(struct masks *masks, const struct layerfs_id *id, struct layerfs_error *err)
+static int add_snapshot(struct masks *masks, const struct layerfs_id *id,
+			const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(manifest_freep) struct manifest *manifest = NULL;
 	int ret = manifest_load(masks->store, id, &manifest, err);
@@ -96,12 +96,12 @@ static int add_snapshot(struct masks *masks, const struct layerfs_id *id, struct
 	for (size_t i = 0; manifest && (ret == 0 || is_damage(ret)) && i < manifest->entry_count;
 	     i++)
 		if (manifest->entries[i].layer_count > 0)
-			ret = add_file(masks, &manifest->entries[i], err) ?: ret;
+			ret = add_file(masks, &manifest->entries[i], mode, err) ?: ret;
 	return ret;
 }
 
 /* Hold the lock. A snapshot that is damaged or gone stays pending, for it may come back. */
-static int catch_up(struct masks *masks, struct layerfs_error *err)
+static int catch_up(struct masks *masks, const struct read_mode *mode, struct layerfs_error *err)
 {
 	id_list *pending = &masks->pending;
 	int ret;
@@ -113,7 +113,7 @@ static int catch_up(struct masks *masks, struct layerfs_error *err)
 	ret = tenant_list_new(masks->tenant, &masks->seen, pending, err);
 	masks->has_damage = false;
 	for (size_t i = pending->count; ret == 0 && i-- > 0;) {
-		ret = add_snapshot(masks, &pending->items[i], err);
+		ret = add_snapshot(masks, &pending->items[i], mode, err);
 		masks->has_damage |= is_damage(ret);
 		if (ret == 0)
 			pending->items[i] = pending->items[--pending->count];
@@ -125,9 +125,9 @@ static int catch_up(struct masks *masks, struct layerfs_error *err)
 
 /* Hold the lock. */
 static int current_mask(struct masks *masks, const struct layer *layer, struct mask **out,
-			struct layerfs_error *err)
+			const struct read_mode *mode, struct layerfs_error *err)
 {
-	int ret = catch_up(masks, err);
+	int ret = catch_up(masks, mode, err);
 	struct mask *mask = mask_of(masks, layer);
 
 	if (ret < 0 || !mask)
@@ -140,14 +140,13 @@ static int current_mask(struct masks *masks, const struct layer *layer, struct m
 }
 
 int mask_number(struct masks *masks, const struct layer *layer, uint32_t *number,
-		struct layerfs_error *err)
+		const struct read_mode *mode, struct layerfs_error *err)
 {
 	struct mask *mask;
 	int ret;
 
-	threads_will_block();
 	LOCK_SCOPE(&masks->lock);
-	ret = current_mask(masks, layer, &mask, err);
+	ret = current_mask(masks, layer, &mask, mode, err);
 	if (ret == 0)
 		*number = mask->number;
 	return ret;
@@ -182,11 +181,12 @@ static int keep_shown_runs(const struct mask *mask, struct stack *view, struct l
 	return 0;
 }
 
-int mask_apply(struct masks *masks, uint32_t number, struct stack *view, struct layerfs_error *err)
+int mask_apply(struct masks *masks, uint32_t number, struct stack *view,
+	       const struct read_mode *mode, struct layerfs_error *err)
 {
 	LOCK_SCOPE(&masks->lock);
 	struct mask *mask;
-	int ret = current_mask(masks, view->layers[0], &mask, err);
+	int ret = current_mask(masks, view->layers[0], &mask, mode, err);
 
 	if (ret < 0)
 		return ret;

@@ -18,6 +18,7 @@ struct masks *masks_new(struct layerfs_store *store, struct tenant *tenant);
 
 /* The number of @layer's mask, for key_with_mask(). 0 if no page is hidden. */
 int mask_number(struct masks *masks, const struct layer *layer, uint32_t *number,
-		struct layerfs_error *err);
+		const struct read_mode *mode, struct layerfs_error *err);
 /* Takes the hidden pages out of a stack_of_layer(). @number is that of its inode. */
-int mask_apply(struct masks *masks, uint32_t number, struct stack *view, struct layerfs_error *err);
+int mask_apply(struct masks *masks, uint32_t number, struct stack *view,
+	       const struct read_mode *mode, struct layerfs_error *err);

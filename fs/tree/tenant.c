@@ -2,7 +2,6 @@
 
 #include <xxhash.h>
 
-#include "fs/daemon/threads.h"
 #include "layers/read/layer.h"
 #include "layers/records/grant.h"
 #include "layers/store/lease.h"
@@ -96,7 +95,6 @@ int tenant_refresh(struct tenant *tenant, struct layerfs_error *err)
 	CLEANUP(array_freep) id_list granted = { 0 };
 	int ret;
 
-	threads_will_block();
 	ret = grant_list(tenant->store, tenant->grantee, &granted, err);
 
 	LOCK_SCOPE(&tenant->lock);
@@ -195,7 +193,6 @@ int tenant_tag(struct tenant *tenant, const char *name, struct layerfs_id *id,
 		return 0;
 
 	/* Somebody else has moved it, or it never was this tenant's. */
-	threads_will_block();
 	ret = grant_latest(tenant->store, &grant, id, err);
 	if (ret != -ENOENT || !named)
 		return ret;

@@ -39,7 +39,7 @@ static int get_layer(struct tree *tree, const struct layerfs_id *id, struct cont
 {
 	const struct place place = place_of(NODE_LAYER, id, TOP_ENTRY);
 
-	return content_get(&tree->contents, &place, content, err);
+	return content_get(tree->contents, &place, content, tree->mode, err);
 }
 
 /*
@@ -53,8 +53,8 @@ static int data_of_layer(struct tree *tree, enum node_kind kind, const struct la
 	int ret = get_layer(tree, id, &content, err);
 	uint32_t mask = 0;
 
-	if (ret == 0 && tree->contents.masks)
-		ret = mask_number(tree->contents.masks, content->layer, &mask, err);
+	if (ret == 0 && tree->contents->masks)
+		ret = mask_number(tree->contents->masks, content->layer, &mask, tree->mode, err);
 	if (ret < 0)
 		return ret;
 	*data = place_of(kind, id, TOP_ENTRY);
@@ -139,7 +139,8 @@ static int child_in_store(struct tree *tree, enum node_kind directory, const cha
 	if (!child_by_id(directory, name, child))
 		return no_such_name(name, err);
 	if (directory == NODE_IMAGES)
-		return access_image(tree->access, &child->key.id, &child->origin.id, err);
+		return access_image(tree->access, &child->key.id, &child->origin.id, tree->mode,
+				    err);
 	return tree_check_origin(tree, child, err);
 }
 
@@ -162,7 +163,7 @@ int tree_child(struct tree *tree, const struct node_key *directory, const char *
 	}
 	if (!mirrors_manifest(directory))
 		return child_in_store(tree, directory->kind, name, child, err);
-	ret = content_get_manifest(&tree->contents, &directory->id, &snapshot, err);
+	ret = content_get_manifest(tree->contents, &directory->id, &snapshot, err);
 	return ret < 0 ? ret : child_in_manifest(snapshot->manifest, directory, name, child, err);
 }
 
@@ -199,7 +200,7 @@ int tree_link_target(struct tree *tree, const struct node_key *link, char target
 		snprintf(target, PATH_MAX, "../snapshots/%s", id_hex(&link->id).text);
 		return 0;
 	}
-	ret = content_get_manifest(&tree->contents, &link->id, &snapshot, err);
+	ret = content_get_manifest(tree->contents, &link->id, &snapshot, err);
 	if (ret < 0)
 		return ret;
 	file = &snapshot->manifest->entries[link->entry];
@@ -212,7 +213,7 @@ int tree_link_target(struct tree *tree, const struct node_key *link, char target
 	return 0;
 }
 
-char *tree_path_of_data(struct tree *tree, const struct place *place)
+char *tree_path_of_data(struct contents *contents, const struct place *place)
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL;
 	const struct origin *origin = &place->origin;
@@ -222,7 +223,7 @@ char *tree_path_of_data(struct tree *tree, const struct place *place)
 	if (origin->kind == ORIGIN_LAYER)
 		return string_format("layers/%s/%s", id_hex(&origin->id).text,
 				     place->key.kind == NODE_PAGES ? "pages" : "flat");
-	if (content_get_manifest(&tree->contents, &origin->id, &snapshot, NULL) < 0)
+	if (content_get_manifest(contents, &origin->id, &snapshot, NULL) < 0)
 		return NULL;
 	return string_format("snapshots/%s/%s", id_hex(&origin->id).text,
 			     snapshot->manifest->entries[origin->entry].path);
@@ -242,7 +243,7 @@ int tree_measure(struct tree *tree, const struct place *place, struct measures *
 		ret = tree_link_target(tree, &place->key, target, err);
 		measures->size = ret == 0 ? strlen(target) : 0;
 	} else if (key_file_type(&place->key) == S_IFREG) {
-		ret = content_get(&tree->contents, place, &content, err);
+		ret = content_get(tree->contents, place, &content, tree->mode, err);
 		if (ret == 0)
 			*measures = content->measures;
 	}
@@ -265,7 +266,7 @@ static int data_of_origin(struct tree *tree, const struct place *place, struct p
 	if (origin->kind == ORIGIN_LAYER)
 		return data_of_layer(tree, place->key.kind == NODE_PAGES ? NODE_PAGES : NODE_FLAT,
 				     &origin->id, data, err);
-	ret = content_get_manifest(&tree->contents, &origin->id, &snapshot, err);
+	ret = content_get_manifest(tree->contents, &origin->id, &snapshot, err);
 	if (ret == 0 && origin->entry < snapshot->manifest->entry_count)
 		*data = place_of_file(snapshot->manifest, origin->entry);
 	return ret;
@@ -340,7 +341,7 @@ int tree_each_name(struct tree *tree, const struct node_key *directory,
 			ret = visit(context, fixed_names[i].name, err);
 	if (ret < 0 || !mirrors_manifest(directory))
 		return ret;
-	ret = content_get_manifest(&tree->contents, &directory->id, &snapshot, err);
+	ret = content_get_manifest(tree->contents, &directory->id, &snapshot, err);
 	if (ret < 0)
 		return ret;
 	return each_name_in_manifest(snapshot->manifest, directory->entry, visit, context, err);

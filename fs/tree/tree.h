@@ -4,9 +4,11 @@
 #include "fs/tree/access.h"
 #include "fs/tree/content.h"
 
+/* As one request sees it. */
 struct tree {
 	struct access *access;
-	struct contents contents;
+	struct contents *contents;
+	const struct read_mode *mode;
 };
 
 /* -ENOENT if @directory holds no such name. */
@@ -24,7 +26,7 @@ int tree_link_target(struct tree *tree, const struct node_key *link, char target
 		     struct layerfs_error *err);
 
 /* A path below the root of a file with data, through its origin, as a new string; or NULL. */
-char *tree_path_of_data(struct tree *tree, const struct place *place);
+char *tree_path_of_data(struct contents *contents, const struct place *place);
 
 /*
  * -ENOENT unless the origin of @place is in the store now, and is one of its key. -ESTALE if the

@@ -66,13 +66,12 @@ static int open_stored(const struct layerfs_store *store, const struct layerfs_i
 }
 
 static int file_blob_read(struct blob *blob, void *buf, size_t len, uint64_t offset,
-			  enum blob_wait wait, struct layerfs_error *err)
+			  const struct read_mode *mode, struct layerfs_error *err)
 {
 	struct file_blob *file = CONTAINER_OF(blob, struct file_blob, blob);
 	CLEANUP(closep) int reopened = -1;
 	int fd, ret;
 
-	(void)wait;
 	if (offset > blob->size || len > blob->size - offset)
 		return error_set(err, -EBADMSG, "its file is truncated");
 	if (file->whole) {
@@ -84,7 +83,7 @@ static int file_blob_read(struct blob *blob, void *buf, size_t len, uint64_t off
 		reopened = open_stored(file->store, &file->id, NULL, err);
 	fd = file->fd < 0 ? reopened : file->fd;
 	ret = fd < 0 ? fd : read_file(fd, buf, len, offset, err);
-	if (ret == 0 && !burst_note(&file->burst, fd, offset))
+	if (ret == 0 && !(mode->is_random && burst_note(&file->burst, fd, offset)))
 		read_trail_add(&file->trail, file->store, fd, len, offset);
 	return ret;
 }
@@ -121,7 +120,9 @@ static int file_blob_new(int *fd, uint64_t size, const struct layerfs_store *sto
 
 	if (!file)
 		return error_no_memory(err);
-	*file = (struct file_blob){ { &file_blob_ops, size }, -1, whole, store, .id = *id };
+	*file = (struct file_blob){
+		{ .ops = &file_blob_ops, .size = size }, -1, whole, store, .id = *id
+	};
 	if (whole) {
 		int ret = read_file(*fd, file->bytes, size, 0, err);
 

@@ -5,17 +5,23 @@
 
 struct blob;
 
-enum blob_wait {
-	BLOB_WAIT,
-	BLOB_NO_WAIT, /* -EAGAIN rather than wait for a network */
-	BLOB_ONE_TRY, /* -EAGAIN rather than wait out an outage */
+/* How one request wants its bytes, all the way down to where they are stored. */
+struct read_mode {
+	bool no_wait;		      /* -EAGAIN rather than wait for a network */
+	bool one_try;		      /* -EAGAIN rather than wait out an outage */
+	const atomic_bool *cancelled; /* may be NULL; ends any wait with -ECANCELED */
+	bool is_random;		      /* one of many scattered reads, whose neighbours may follow */
+	uint64_t ahead;		      /* so many of the next pages will be read too */
 };
+
+#define BLOB_WAIT (&(const struct read_mode){ .no_wait = false })
+#define BLOB_NO_WAIT (&(const struct read_mode){ .no_wait = true })
 
 /* All are thread-safe. */
 struct blob_ops {
 	/* All @len bytes, or a failure: -EBADMSG if the blob is shorter or has changed. */
-	int (*read)(struct blob *blob, void *buf, size_t len, uint64_t offset, enum blob_wait wait,
-		    struct layerfs_error *err);
+	int (*read)(struct blob *blob, void *buf, size_t len, uint64_t offset,
+		    const struct read_mode *mode, struct layerfs_error *err);
 	/* May be NULL. These bytes took part in a failed check, so they must not be kept. */
 	void (*reject)(struct blob *blob, uint64_t offset, uint64_t len);
 	void (*close)(struct blob *blob);
@@ -24,6 +30,7 @@ struct blob_ops {
 struct blob {
 	const struct blob_ops *ops;
 	uint64_t size;
+	bool is_lazy; /* a read may fetch */
 };
 
 /* What a reader wants of a layer, to be tried on any copy of it. */
@@ -41,7 +48,7 @@ static inline bool is_damage(int code)
 struct blob_opener {
 	/* Runs @check on one copy after another, while it finds damage and another is to be had. */
 	int (*try_copies)(struct blob_opener *opener, struct layerfs_store *store,
-			  const struct layerfs_id *id, enum blob_wait wait,
+			  const struct layerfs_id *id, const struct read_mode *mode,
 			  struct blob_check *check, struct layerfs_error *err);
 };
 

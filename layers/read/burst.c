@@ -19,8 +19,6 @@
 #define KEPT_CHUNKS 64
 #define READS_FOR_EACH_CHUNK 8
 
-static _Thread_local bool expects_scatter;
-
 /* A ring. From @dropped to @started the chunks are cached, and from there to @added they wait. */
 static struct {
 	pthread_mutex_t lock;
@@ -32,11 +30,6 @@ static struct {
 		uint64_t offset, added_at;
 	} chunks[MAX_CHUNKS];
 } ring = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
-
-void burst_expect(bool is_scattered)
-{
-	expects_scatter = is_scattered;
-}
 
 /* Waits for the next chunk to read, or else to drop. */
 static struct chunk next_chunk(bool *is_over)
@@ -102,8 +95,6 @@ bool burst_note(struct burst *burst, int fd, uint64_t offset)
 	uint64_t now = now_ns(), number = offset / CHUNK_BYTES;
 	_Atomic uint64_t *remembered = &burst->chunks[number % BURST_REMEMBERED_CHUNKS];
 
-	if (!expects_scatter)
-		return false;
 	if (now - burst->period > PERIOD_NS) {
 		burst->period = now;
 		burst->reads = burst->chunks_added = 0;

@@ -17,8 +17,5 @@ struct burst {
 	_Atomic uint64_t chunks[BURST_REMEMBERED_CHUNKS];
 };
 
-/* Whether this thread's reads are for scattered faults from now on. At first they are not. */
-void burst_expect(bool is_scattered);
-
 /* Notes a read of @fd. True if it is part of a burst, which then sees to the file's cache. */
 bool burst_note(struct burst *burst, int fd, uint64_t offset);

@@ -1,5 +1,7 @@
 #include "layers/read/decoder.h"
 
+#include <zstd.h>
+
 #include "layers/read/frame_cache.h"
 
 #define MAX_FRAME_BYTES (MAX_FRAME_PAGES * PAGE_BYTES)
@@ -8,7 +10,6 @@
 /* Mostly untouched address space: each buffer is used only as far as the frames are long. */
 struct decoder {
 	ZSTD_DCtx *zstd;
-	enum blob_wait wait;
 	bool demands_checksums;
 
 	/* Stored bytes: of neighbouring frames read at once, and of one that lies elsewhere. */
@@ -23,16 +24,16 @@ struct request {
 	struct encoding *encoding;
 	const struct page_place *end;
 	struct decoder_counts *counts;
+	const struct read_mode *mode;
 };
 
-struct decoder *decoder_new(enum blob_wait wait)
+struct decoder *decoder_new(void)
 {
 	struct decoder *decoder = malloc(sizeof(*decoder));
 
 	if (!decoder)
 		return NULL;
 	memset(decoder, 0, offsetof(struct decoder, span_bytes));
-	decoder->wait = wait;
 	decoder->zstd = ZSTD_createDCtx();
 	if (!decoder->zstd)
 		free(TAKE_PTR(decoder));
@@ -79,7 +80,7 @@ static int fetch_frame(const struct request *request, const struct page_place *p
 			buf = decoder->lone_bytes;
 		else
 			decoder->span = span;
-		ret = encoding_read(request->encoding, buf, span.size, span.offset, decoder->wait,
+		ret = encoding_read(request->encoding, buf, span.size, span.offset, request->mode,
 				    err);
 		if (ret < 0)
 			return ret;
@@ -94,7 +95,6 @@ struct packed_frame {
 	const struct request *request;
 	const struct page_place *place;
 	const uint8_t *bytes;
-	const ZSTD_DDict *dictionary;
 	struct layerfs_error *err;
 };
 
@@ -116,8 +116,7 @@ static int unpack(void *context, uint8_t *pages)
 		return error_set(packed->err, -EBADMSG, "its frame is damaged");
 	if (is_raw(packed->place))
 		memcpy(pages, packed->bytes, len);
-	else if (ZSTD_decompress_usingDDict(decoder->zstd, pages, len, packed->bytes, frame->size,
-					    packed->dictionary) != len)
+	else if (ZSTD_decompressDCtx(decoder->zstd, pages, len, packed->bytes, frame->size) != len)
 		return error_set(packed->err, -EBADMSG, "its frame does not decompress");
 	return 0;
 }
@@ -155,9 +154,6 @@ static int decode_frame(const struct request *request, const struct frame_order 
 	if (!is_direct && frame_cache_take(order))
 		return 0;
 	ret = fetch_frame(request, order->places, &packed.bytes, err);
-	if (ret == 0 && !is_raw(order->places))
-		ret = encoding_dictionary(request->encoding, &packed.dictionary,
-					  request->decoder->wait, err);
 	if (ret < 0)
 		return ret;
 	return is_direct ? unpack(&packed, order->pages[0])
@@ -166,9 +162,10 @@ static int decode_frame(const struct request *request, const struct frame_order 
 
 int decoder_decode(struct decoder *decoder, struct encoding *encoding,
 		   const struct page_place *places, uint8_t *const *pages, size_t count,
-		   struct decoder_counts *counts, struct layerfs_error *err)
+		   struct decoder_counts *counts, const struct read_mode *mode,
+		   struct layerfs_error *err)
 {
-	const struct request request = { decoder, encoding, places + count, counts };
+	const struct request request = { decoder, encoding, places + count, counts, mode };
 
 	decoder->span = (struct section){ 0 };
 	for (size_t done = 0; done < count;) {

@@ -10,7 +10,7 @@ struct decoder_counts {
 	uint64_t frames, stored_bytes;
 };
 
-struct decoder *decoder_new(enum blob_wait wait);
+struct decoder *decoder_new(void);
 void decoder_free(struct decoder *decoder);
 
 /* From now on, a frame whose checksum is wrong fails even if its pages are right. */
@@ -19,4 +19,5 @@ void decoder_demand_checksums(struct decoder *decoder);
 /* Puts the page at each of @places into the matching buffer of @pages. Adds to @counts. */
 int decoder_decode(struct decoder *decoder, struct encoding *encoding,
 		   const struct page_place *places, uint8_t *const *pages, size_t count,
-		   struct decoder_counts *counts, struct layerfs_error *err);
+		   struct decoder_counts *counts, const struct read_mode *mode,
+		   struct layerfs_error *err);

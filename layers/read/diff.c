@@ -50,13 +50,14 @@ static struct origin origin_at(const struct stack *stack, size_t *position, uint
 }
 
 static int compare_hashes(struct walk *walk, const struct stack *a, const struct stack *b,
-			  uint64_t page, size_t count, struct layerfs_error *err)
+			  uint64_t page, size_t count, const struct read_mode *mode,
+			  struct layerfs_error *err)
 {
 	uint8_t of_a[HASHES_AT_ONCE][SHA256_BYTES], of_b[HASHES_AT_ONCE][SHA256_BYTES];
-	int ret = stack_page_hashes(a, page, count, of_a, err);
+	int ret = stack_page_hashes(a, page, count, of_a, mode, err);
 
 	if (ret == 0)
-		ret = stack_page_hashes(b, page, count, of_b, err);
+		ret = stack_page_hashes(b, page, count, of_b, mode, err);
 	for (size_t i = 0; ret == 0 && i < count; i++)
 		if (memcmp(of_a[i], of_b[i], SHA256_BYTES) != 0)
 			ret = note_difference(walk, page + i, 1);
@@ -65,7 +66,7 @@ static int compare_hashes(struct walk *walk, const struct stack *a, const struct
 
 int stack_diff(const struct stack *a, const struct stack *b,
 	       int (*visit)(void *context, uint64_t page, uint64_t count), void *context,
-	       struct layerfs_error *err)
+	       const struct read_mode *mode, struct layerfs_error *err)
 {
 	struct walk walk = { .visit = visit, .context = context };
 	size_t in_a = 0, in_b = 0;
@@ -82,7 +83,7 @@ int stack_diff(const struct stack *a, const struct stack *b,
 		} else if (from_a.data_page != from_b.data_page ||
 			   !id_equal(&from_a.layer->id, &from_b.layer->id)) {
 			end = MIN(end, page + HASHES_AT_ONCE);
-			ret = compare_hashes(&walk, a, b, page, end - page, err);
+			ret = compare_hashes(&walk, a, b, page, end - page, mode, err);
 		}
 	}
 	return ret != 0 ? ret : flush(&walk);

@@ -9,4 +9,4 @@
  */
 int stack_diff(const struct stack *a, const struct stack *b,
 	       int (*visit)(void *context, uint64_t page, uint64_t count), void *context,
-	       struct layerfs_error *err);
+	       const struct read_mode *mode, struct layerfs_error *err);

@@ -6,12 +6,12 @@
 
 #define ENTRIES_AT_ONCE ((size_t)64)
 
-static int read_header(struct encoding *encoding, const struct layerfs_id *id, enum blob_wait wait,
-		       struct layerfs_error *err)
+static int read_header(struct encoding *encoding, const struct layerfs_id *id,
+		       const struct read_mode *mode, struct layerfs_error *err)
 {
 	struct layer_header *header = &encoding->header;
 	uint8_t bytes[LAYER_HEADER_BYTES];
-	int ret = encoding_read(encoding, bytes, sizeof(bytes), 0, wait, err);
+	int ret = encoding_read(encoding, bytes, sizeof(bytes), 0, mode, err);
 
 	if (ret == 0)
 		ret = layer_header_decode(bytes, header, err);
@@ -29,7 +29,7 @@ static int read_header(struct encoding *encoding, const struct layerfs_id *id, e
 	return 0;
 }
 
-int encoding_open(struct blob *blob, const struct layerfs_id *id, enum blob_wait wait,
+int encoding_open(struct blob *blob, const struct layerfs_id *id, const struct read_mode *mode,
 		  struct encoding **out, struct layerfs_error *err)
 {
 	static _Atomic uint64_t last_serial;
@@ -43,7 +43,7 @@ int encoding_open(struct blob *blob, const struct layerfs_id *id, enum blob_wait
 	encoding->refs = 1;
 	encoding->serial = ++last_serial;
 	encoding->blob = blob;
-	ret = read_header(encoding, id, wait, err);
+	ret = read_header(encoding, id, mode, err);
 	if (ret < 0) {
 		if (ret == -EBADMSG)
 			encoding_reject(encoding, 0, LAYER_HEADER_BYTES);
@@ -68,7 +68,6 @@ void encoding_unref(struct encoding *encoding)
 {
 	if (!encoding || --encoding->refs > 0)
 		return;
-	ZSTD_freeDDict(encoding->dictionary);
 	block_cache_destroy(&encoding->page_table);
 	block_cache_destroy(&encoding->frame_table);
 	blob_close(encoding->blob);
@@ -79,7 +78,7 @@ struct table_loader {
 	struct block_loader loader;
 	struct encoding *encoding;
 	uint64_t table_offset;
-	enum blob_wait wait;
+	const struct read_mode *mode;
 };
 
 static int load_table_block(const struct block_loader *loader, void *block, size_t len,
@@ -87,15 +86,16 @@ static int load_table_block(const struct block_loader *loader, void *block, size
 {
 	const struct table_loader *table = CONTAINER_OF(loader, struct table_loader, loader);
 
-	return encoding_read(table->encoding, block, len, table->table_offset + offset, table->wait,
+	return encoding_read(table->encoding, block, len, table->table_offset + offset, table->mode,
 			     err);
 }
 
 static int read_page_entries(struct encoding *encoding, uint64_t first, size_t count,
-			     uint8_t *entries, enum blob_wait wait, struct layerfs_error *err)
+			     uint8_t *entries, const struct read_mode *mode,
+			     struct layerfs_error *err)
 {
 	const struct table_loader table = {
-		{ load_table_block }, encoding, encoding->header.page_table.offset, wait
+		{ load_table_block }, encoding, encoding->header.page_table.offset, mode
 	};
 
 	return block_cache_read(&encoding->page_table, &table.loader, entries,
@@ -103,11 +103,11 @@ static int read_page_entries(struct encoding *encoding, uint64_t first, size_t c
 }
 
 static int locate_frame(struct encoding *encoding, uint64_t frame, struct page_place *place,
-			enum blob_wait wait, struct layerfs_error *err)
+			const struct read_mode *mode, struct layerfs_error *err)
 {
 	const struct layer_header *header = &encoding->header;
 	const struct table_loader table = {
-		{ load_table_block }, encoding, header->frame_table.offset, wait
+		{ load_table_block }, encoding, header->frame_table.offset, mode
 	};
 	uint8_t entry[FRAME_ENTRY_BYTES];
 	int ret = block_cache_read(&encoding->frame_table, &table.loader, entry, sizeof(entry),
@@ -121,7 +121,8 @@ static int locate_frame(struct encoding *encoding, uint64_t frame, struct page_p
 }
 
 int encoding_locate(struct encoding *encoding, uint64_t first, size_t count,
-		    struct page_place *places, enum blob_wait wait, struct layerfs_error *err)
+		    struct page_place *places, const struct read_mode *mode,
+		    struct layerfs_error *err)
 {
 	const struct layer_header *header = &encoding->header;
 	uint8_t entries[ENTRIES_AT_ONCE * PAGE_ENTRY_BYTES];
@@ -135,7 +136,7 @@ int encoding_locate(struct encoding *encoding, uint64_t first, size_t count,
 
 		if (at == 0)
 			ret = read_page_entries(encoding, first + i,
-						MIN(count - i, ENTRIES_AT_ONCE), entries, wait,
+						MIN(count - i, ENTRIES_AT_ONCE), entries, mode,
 						err);
 		if (ret < 0)
 			return ret;
@@ -144,7 +145,7 @@ int encoding_locate(struct encoding *encoding, uint64_t first, size_t count,
 			return error_set(err, -EBADMSG, "the page table is damaged");
 		if (stored / header->frame_pages != last_frame) {
 			last_frame = stored / header->frame_pages;
-			ret = locate_frame(encoding, last_frame, &place, wait, err);
+			ret = locate_frame(encoding, last_frame, &place, mode, err);
 			if (ret < 0)
 				return ret;
 		}
@@ -154,43 +155,13 @@ int encoding_locate(struct encoding *encoding, uint64_t first, size_t count,
 	return 0;
 }
 
-static int load_dictionary(struct encoding *encoding, enum blob_wait wait,
-			   struct layerfs_error *err)
-{
-	const struct section *section = &encoding->header.dictionary;
-	CLEANUP(freep) uint8_t *bytes = malloc(section->size);
-	ZSTD_DDict *loaded, *none = NULL;
-	int ret = bytes ? encoding_read(encoding, bytes, section->size, section->offset, wait, err)
-			: error_no_memory(err);
-
-	if (ret < 0)
-		return ret;
-	loaded = ZSTD_createDDict(bytes, section->size);
-	if (!loaded)
-		return error_set(err, -EBADMSG, "the dictionary is damaged");
-	if (!atomic_compare_exchange_strong(&encoding->dictionary, &none, loaded))
-		ZSTD_freeDDict(loaded);
-	return 0;
-}
-
-int encoding_dictionary(struct encoding *encoding, const ZSTD_DDict **dictionary,
-			enum blob_wait wait, struct layerfs_error *err)
-{
-	int ret = 0;
-
-	if (encoding->header.dictionary.size > 0 && !encoding->dictionary)
-		ret = load_dictionary(encoding, wait, err);
-	*dictionary = encoding->dictionary;
-	return ret;
-}
-
 void encoding_reject(struct encoding *encoding, uint64_t offset, uint64_t len)
 {
 	if (encoding->blob->ops->reject && len > 0)
 		encoding->blob->ops->reject(encoding->blob, offset, len);
 }
 
-/* The check cannot tell which was wrong: the frame, the dictionary or either table's entry. */
+/* The check cannot tell which was wrong: the frame or either table's entry. */
 void encoding_reject_page(struct encoding *encoding, uint64_t data_page)
 {
 	const struct layer_header *header = &encoding->header;
@@ -212,5 +183,4 @@ void encoding_reject_page(struct encoding *encoding, uint64_t data_page)
 	}
 	encoding_reject(encoding, header->page_table.offset + data_page * PAGE_ENTRY_BYTES,
 			PAGE_ENTRY_BYTES);
-	encoding_reject(encoding, header->dictionary.offset, header->dictionary.size);
 }

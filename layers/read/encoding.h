@@ -1,8 +1,6 @@
 /* One file that claims to hold a layer: where its pages lie. Nothing here is trusted. */
 #pragma once
 
-#include <zstd.h>
-
 #include "layers/read/blob.h"
 #include "layers/read/block_cache.h"
 #include "layers/read/format.h"
@@ -17,7 +15,6 @@ struct encoding {
 	struct blob *blob;
 	struct layer_header header;
 	struct block_cache page_table, frame_table;
-	_Atomic(ZSTD_DDict *) dictionary;
 };
 
 struct page_place {
@@ -27,24 +24,22 @@ struct page_place {
 };
 
 /* Takes @blob, always. */
-int encoding_open(struct blob *blob, const struct layerfs_id *id, enum blob_wait wait,
+int encoding_open(struct blob *blob, const struct layerfs_id *id, const struct read_mode *mode,
 		  struct encoding **encoding, struct layerfs_error *err);
 struct encoding *encoding_ref(struct encoding *encoding);
 void encoding_unref(struct encoding *encoding);
 DEFINE_CLEANUP(struct encoding *, encoding_unref)
 
 static inline int encoding_read(struct encoding *encoding, void *buf, size_t len, uint64_t offset,
-				enum blob_wait wait, struct layerfs_error *err)
+				const struct read_mode *mode, struct layerfs_error *err)
 {
-	return encoding->blob->ops->read(encoding->blob, buf, len, offset, wait, err);
+	return encoding->blob->ops->read(encoding->blob, buf, len, offset, mode, err);
 }
 
 /* The places of @count data pages, from number @first. */
 int encoding_locate(struct encoding *encoding, uint64_t first, size_t count,
-		    struct page_place *places, enum blob_wait wait, struct layerfs_error *err);
-/* What its zstd frames need; NULL if they need none. Valid as long as @encoding. */
-int encoding_dictionary(struct encoding *encoding, const ZSTD_DDict **dictionary,
-			enum blob_wait wait, struct layerfs_error *err);
+		    struct page_place *places, const struct read_mode *mode,
+		    struct layerfs_error *err);
 
 /* Tell the blob which of its bytes failed a check. */
 void encoding_reject(struct encoding *encoding, uint64_t offset, uint64_t len);

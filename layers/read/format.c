@@ -24,8 +24,8 @@ static const uint8_t layer_magic[MAGIC_BYTES] = "lfslayer", index_magic[MAGIC_BY
 
 void layer_header_place(struct layer_header *header)
 {
-	struct section *order[] = { &header->frames, &header->dictionary, &header->index,
-				    &header->leaves, &header->page_table, &header->frame_table };
+	struct section *order[] = { &header->frames, &header->index, &header->leaves,
+				    &header->page_table, &header->frame_table };
 
 	header->leaves.size = terrapin_leaf_count(header->index.size) * SHA256_BYTES;
 	header->page_table.size = header->data_pages * PAGE_ENTRY_BYTES;
@@ -50,7 +50,6 @@ void layer_header_encode(const struct layer_header *header, uint8_t bytes[LAYER_
 	store_le(bytes + 48, 8, header->data_pages);
 	store_le(bytes + 56, 8, header->stored_pages);
 	store_le(bytes + 64, 8, header->frames.size);
-	store_le(bytes + 72, 8, header->dictionary.size);
 	store_le(bytes + 80, 8, header->index.size);
 	store_le(bytes + 88, 8, header->tables_checksum);
 	store_le(bytes + HEADER_CHECKSUM_AT, 8, XXH3_64bits(bytes, HEADER_CHECKSUM_AT));
@@ -61,7 +60,6 @@ static bool header_is_within_limits(const struct layer_header *header)
 	return header->frame_pages >= 1 && header->frame_pages <= MAX_FRAME_PAGES &&
 	       header->data_pages <= MAX_FILE_PAGES && header->stored_pages <= header->data_pages &&
 	       header->frames.size <= header->stored_pages * PAGE_BYTES &&
-	       header->dictionary.size <= MAX_DICTIONARY_BYTES &&
 	       header->index.size >= INDEX_HEADER_BYTES + header->data_pages * SHA256_BYTES &&
 	       header->index.size <= MAX_INDEX_BYTES;
 }
@@ -84,6 +82,10 @@ int layer_header_decode(const uint8_t bytes[LAYER_HEADER_BYTES], struct layer_he
 	if (bytes[12] > LAYERFS_CODEC_NONE ||
 	    !bytes_are_zero(bytes + HEADER_RESERVED_AT, HEADER_CHECKSUM_AT - HEADER_RESERVED_AT))
 		return error_set(err, -EPROTONOSUPPORT, "it has a newer encoding; upgrade layerfs");
+	if (load_le(bytes + 72, 8) != 0)
+		return error_set(
+			err, -EPROTONOSUPPORT,
+			"it has a zstd dictionary, which layerfs neither writes nor reads");
 
 	*header = (struct layer_header){
 		.compression = { .codec = bytes[12], .level = (int8_t)bytes[13] },
@@ -91,7 +93,6 @@ int layer_header_decode(const uint8_t bytes[LAYER_HEADER_BYTES], struct layer_he
 		.data_pages = load_le(bytes + 48, 8),
 		.stored_pages = load_le(bytes + 56, 8),
 		.frames.size = load_le(bytes + 64, 8),
-		.dictionary.size = load_le(bytes + 72, 8),
 		.index.size = load_le(bytes + 80, 8),
 		.tables_checksum = load_le(bytes + 88, 8),
 	};

@@ -16,6 +16,11 @@ struct section {
 	uint64_t offset, size;
 };
 
+static inline uint64_t section_end(struct section section)
+{
+	return section.offset + section.size;
+}
+
 /* Outside the ID, and so untrusted: it says where to look, never what is true. */
 struct layer_header {
 	struct layerfs_id id;
@@ -26,11 +31,18 @@ struct layer_header {
 	uint64_t tables_checksum;
 
 	/* In the order of the file, with no gaps. layer_header_place() derives most of them. */
-	struct section frames, dictionary, index, leaves, page_table, frame_table;
+	struct section frames, index, leaves, page_table, frame_table;
 	uint64_t file_size;
 };
 
-/* From the page counts and the sizes of the frames, the dictionary and the index. */
+/* The page table and the frame table, which tables_checksum covers. */
+static inline struct section layer_tables(const struct layer_header *header)
+{
+	return (struct section){ header->page_table.offset,
+				 header->file_size - header->page_table.offset };
+}
+
+/* From the page counts and the sizes of the frames and the index. */
 void layer_header_place(struct layer_header *header);
 void layer_header_encode(const struct layer_header *header, uint8_t bytes[LAYER_HEADER_BYTES]);
 /* -EBADMSG, or -EPROTONOSUPPORT for a newer format. */

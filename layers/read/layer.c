@@ -49,7 +49,7 @@ static int check_shape(struct layer *layer, const struct encoding *fresh, struct
 struct encoding_check {
 	struct blob_check of_blob;
 	struct layer *layer;
-	enum blob_wait wait;
+	const struct read_mode *mode;
 	int (*run)(struct encoding *encoding, void *context, struct layerfs_error *err);
 	void *context;
 	struct encoding *passed;
@@ -59,7 +59,7 @@ static int check_blob(struct blob_check *of_blob, struct blob *blob, struct laye
 {
 	struct encoding_check *check = CONTAINER_OF(of_blob, struct encoding_check, of_blob);
 	CLEANUP(encoding_unrefp) struct encoding *encoding = NULL;
-	int ret = encoding_open(blob, &check->layer->id, check->wait, &encoding, err)
+	int ret = encoding_open(blob, &check->layer->id, check->mode, &encoding, err)
 			  ?: check_shape(check->layer, encoding, err)
 			  ?: check->run(encoding, check->context, err);
 
@@ -68,19 +68,19 @@ static int check_blob(struct blob_check *of_blob, struct blob *blob, struct laye
 	return ret;
 }
 
-int layer_try_encodings(struct layer *layer, enum blob_wait wait,
+int layer_try_encodings(struct layer *layer, const struct read_mode *mode,
 			int (*check)(struct encoding *encoding, void *context,
 				     struct layerfs_error *err),
 			void *context, struct layerfs_error *err)
 {
-	struct encoding_check other = { { check_blob }, layer, wait, check, .context = context };
+	struct encoding_check other = { { check_blob }, layer, mode, check, .context = context };
 	CLEANUP(encoding_unrefp) struct encoding *known = layer_encoding(layer);
 	struct layerfs_store *store = layer->state->store;
 	int ret = known ? check(known, context, err) : -EBADMSG;
 
 	if (!is_damage(ret) || !store)
 		return ret;
-	ret = store->opener ? store->opener->try_copies(store->opener, store, &layer->id, wait,
+	ret = store->opener ? store->opener->try_copies(store->opener, store, &layer->id, mode,
 							&other.of_blob, err)
 			    : blob_try_stored(store, &layer->id, &other.of_blob, err);
 	if (ret == 0)
@@ -92,7 +92,7 @@ int layer_try_encodings(struct layer *layer, enum blob_wait wait,
 struct index_loader {
 	struct block_loader loader;
 	struct layer *layer;
-	enum blob_wait wait;
+	const struct read_mode *mode;
 	struct encoding *only; /* while the layer is being opened */
 };
 
@@ -108,7 +108,7 @@ static int read_index_block(struct encoding *encoding, void *context, struct lay
 	const struct index_block *block = context;
 	const struct layer_state *state = block->from->layer->state;
 	uint64_t at = encoding->header.index.offset + block->offset;
-	int ret = encoding_read(encoding, block->bytes, block->len, at, block->from->wait, err);
+	int ret = encoding_read(encoding, block->bytes, block->len, at, block->from->mode, err);
 
 	if (ret < 0)
 		return ret;
@@ -128,32 +128,33 @@ static int load_index_block(const struct block_loader *loader, void *bytes, size
 
 	if (from->only)
 		return read_index_block(from->only, &block, err);
-	return layer_try_encodings(from->layer, from->wait, read_index_block, &block, err);
+	return layer_try_encodings(from->layer, from->mode, read_index_block, &block, err);
 }
 
 static int read_index(struct layer *layer, void *buf, size_t len, uint64_t offset,
-		      enum blob_wait wait, struct layerfs_error *err)
+		      const struct read_mode *mode, struct layerfs_error *err)
 {
-	const struct index_loader from = { { load_index_block }, layer, wait, NULL };
+	const struct index_loader from = { { load_index_block }, layer, mode, NULL };
 	int ret = block_cache_read(&layer->state->index, &from.loader, buf, len, offset, err);
 
 	return ret < 0 ? error_context(err, ret, "layer %s", id_hex(&layer->id).text) : 0;
 }
 
 int layer_page_hashes(struct layer *layer, uint64_t first, size_t count,
-		      uint8_t (*hashes)[SHA256_BYTES], enum blob_wait wait,
+		      uint8_t (*hashes)[SHA256_BYTES], const struct read_mode *mode,
 		      struct layerfs_error *err)
 {
 	return read_index(layer, hashes, count * SHA256_BYTES,
-			  index_hash_offset(&layer->index, first), wait, err);
+			  index_hash_offset(&layer->index, first), mode, err);
 }
 
-static int load_leaves(struct layer *layer, struct encoding *encoding, struct layerfs_error *err)
+static int load_leaves(struct layer *layer, struct encoding *encoding, const struct read_mode *mode,
+		       struct layerfs_error *err)
 {
 	const struct layer_header *header = &encoding->header;
 	CLEANUP(freep) struct terrapin_leaf *leaves = malloc(header->leaves.size);
 	int ret = leaves ? encoding_read(encoding, leaves, header->leaves.size,
-					 header->leaves.offset, BLOB_WAIT, err)
+					 header->leaves.offset, mode, err)
 			 : error_no_memory(err);
 
 	if (ret < 0)
@@ -225,8 +226,8 @@ static int load_extents(struct layer *layer, const struct block_loader *loader,
 
 static int load_index(struct encoding *encoding, void *context, struct layerfs_error *err)
 {
-	struct layer *layer = context;
-	const struct index_loader from = { { load_index_block }, layer, BLOB_WAIT, encoding };
+	struct index_loader from = *(struct index_loader *)context;
+	struct layer *layer = from.layer;
 	uint8_t bytes[INDEX_HEADER_BYTES];
 	int ret;
 
@@ -234,7 +235,8 @@ static int load_index(struct encoding *encoding, void *context, struct layerfs_e
 	free(TAKE_PTR(layer->state->leaves));
 	block_cache_destroy(&layer->state->index);
 
-	ret = load_leaves(layer, encoding, err);
+	from.only = encoding;
+	ret = load_leaves(layer, encoding, from.mode, err);
 	if (ret == 0)
 		ret = block_cache_read(&layer->state->index, &from.loader, bytes, sizeof(bytes), 0,
 				       err);
@@ -256,7 +258,8 @@ static void layer_free(struct layer *layer)
 
 /* Takes @encoding, which is NULL for a layer in a @store. */
 static int layer_load(struct layerfs_store *store, const struct layerfs_id *id,
-		      struct encoding *encoding, struct layer **out, struct layerfs_error *err)
+		      struct encoding *encoding, struct layer **out, const struct read_mode *mode,
+		      struct layerfs_error *err)
 {
 	struct layer *layer = calloc(1, sizeof(*layer) + sizeof(*layer->state));
 	int ret;
@@ -270,7 +273,9 @@ static int layer_load(struct layerfs_store *store, const struct layerfs_id *id,
 	*layer->state = (struct layer_state){
 		.store = store, .refs = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .encoding = encoding
 	};
-	ret = layer_try_encodings(layer, BLOB_WAIT, load_index, layer, err);
+	ret = layer_try_encodings(layer, mode, load_index,
+				  &(struct index_loader){ { load_index_block }, layer, mode, NULL },
+				  err);
 	if (ret < 0) {
 		layer_free(layer);
 		return error_context(err, ret, "layer %s", id_hex(id).text);
@@ -301,12 +306,12 @@ static struct layer *add_open(struct layerfs_store *store, struct layer *layer)
 }
 
 int layer_open(struct layerfs_store *store, const struct layerfs_id *id, struct layer **out,
-	       struct layerfs_error *err)
+	       const struct read_mode *mode, struct layerfs_error *err)
 {
 	struct layer *layer = find_open(store, id);
 
 	if (!layer) {
-		int ret = layer_load(store, id, NULL, &layer, err);
+		int ret = layer_load(store, id, NULL, &layer, mode, err);
 
 		if (ret < 0)
 			return ret;
@@ -326,7 +331,7 @@ int layer_open_blob(struct blob *blob, const struct layerfs_id *id, struct layer
 
 	if (ret < 0)
 		return error_context(err, ret, "layer %s", id_hex(id).text);
-	return layer_load(NULL, id, encoding, layer, err);
+	return layer_load(NULL, id, encoding, layer, BLOB_WAIT, err);
 }
 
 struct layer *layer_ref(struct layer *layer)

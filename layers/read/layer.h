@@ -18,7 +18,7 @@ struct layer {
 
 /* Takes no lease. -EBADMSG if the layer is missing or damaged. */
 int layer_open(struct layerfs_store *store, const struct layerfs_id *id, struct layer **layer,
-	       struct layerfs_error *err);
+	       const struct read_mode *mode, struct layerfs_error *err);
 /* A layer outside the store, such as a download, with no second attempt. Takes @blob, always. */
 int layer_open_blob(struct blob *blob, const struct layerfs_id *id, struct layer **layer,
 		    struct layerfs_error *err);
@@ -34,7 +34,7 @@ const struct extent *layer_find_extent(const struct layer *layer, uint64_t page)
 
 /* The hashes of @count data pages, from number @first. */
 int layer_page_hashes(struct layer *layer, uint64_t first, size_t count,
-		      uint8_t (*hashes)[SHA256_BYTES], enum blob_wait wait,
+		      uint8_t (*hashes)[SHA256_BYTES], const struct read_mode *mode,
 		      struct layerfs_error *err);
 
 /* For the reader: a new reference to the encoding that last passed a check. */
@@ -44,7 +44,7 @@ struct encoding *layer_encoding(struct layer *layer);
  * Runs @check on the layer's encoding and, while it finds damage, on each other copy that can be
  * opened. One that passes serves from then on.
  */
-int layer_try_encodings(struct layer *layer, enum blob_wait wait,
+int layer_try_encodings(struct layer *layer, const struct read_mode *mode,
 			int (*check)(struct encoding *encoding, void *context,
 				     struct layerfs_error *err),
 			void *context, struct layerfs_error *err);

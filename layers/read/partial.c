@@ -268,7 +268,8 @@ void partial_blob_init(struct partial_blob *blob, const struct blob_ops *ops,
 	if (getrlimit(RLIMIT_NOFILE, &limit) < 0 ||
 	    descriptors_held >= limit.rlim_cur / DESCRIPTOR_SHARE)
 		partial_close(partial);
-	*blob = (struct partial_blob){ { ops, partial->header.file_size }, .partial = *partial };
+	*blob = (struct partial_blob){ { .ops = ops, .size = partial->header.file_size },
+				       .partial = *partial };
 	descriptors_held += partial->fd >= 0;
 	partial->fd = -EBADF;
 }
@@ -304,12 +305,12 @@ void partial_blob_close(struct blob *blob)
 }
 
 static int read_what_is_here(struct blob *blob, void *buf, size_t len, uint64_t offset,
-			     enum blob_wait wait, struct layerfs_error *err)
+			     const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(partial_close)
 	struct partial partial = partial_blob_use(CONTAINER_OF(blob, struct partial_blob, blob));
 
-	(void)wait;
+	(void)mode;
 	return partial_read(&partial, buf, len, offset, err);
 }
 

@@ -3,7 +3,7 @@
  *
  * partial/HEX says where the layer comes from. partial/HEX.N holds one encoding of it: the layer's
  * file with holes, then one byte for each chunk, set once the chunk is written. A chunk is the
- * least that can be checked by itself: a frame, the dictionary, a block of the index, the leaves,
+ * least that can be checked by itself: a frame, a block of the index, the leaves,
  * or the two tables. Nothing is synced in between: like all stored bytes these are checked again
  * when read, and a torn chunk is fetched again.
  *
@@ -47,11 +47,6 @@ struct partial {
 #define PARTIAL_CLOSED ((struct partial){ .fd = -EBADF })
 
 typedef ARRAY(struct section) section_list;
-
-static inline uint64_t section_end(struct section section)
-{
-	return section.offset + section.size;
-}
 
 /* No copy, but enough for partial_is_superseded(). */
 struct partial partial_closed(struct layerfs_store *store, const struct layerfs_id *id);
@@ -99,9 +94,6 @@ static inline bool partial_has(const struct partial *partial, struct section ran
 	return partial_next_missing(partial, range).size == 0;
 }
 
-/* How many bytes right before the frame at @offset are here, up to 8 MiB. */
-uint64_t partial_run_before(const struct partial *partial, uint64_t offset);
-
 /*
  * -EREMOTE unless all @len bytes are here. -EBADMSG if they pass the end, or if the whole layer
  * has arrived meanwhile: the reader then opens that.
@@ -130,15 +122,13 @@ void partial_remove(const struct layerfs_store *store, const struct layerfs_id *
 
 /* Chunks are numbered in the order of the file. Frames come first, then each of these kinds. */
 struct partial_chunks {
-	uint64_t dictionary, index, leaves, tables, end;
+	uint64_t index, leaves, tables, end;
 };
 
 static inline struct partial_chunks partial_chunks(const struct layer_header *header)
 {
-	struct partial_chunks first = { .dictionary =
-						header->frame_table.size / FRAME_ENTRY_BYTES };
+	struct partial_chunks first = { .index = header->frame_table.size / FRAME_ENTRY_BYTES };
 
-	first.index = first.dictionary + (header->dictionary.size > 0);
 	first.leaves = first.index + terrapin_leaf_count(header->index.size);
 	first.tables = first.leaves + 1;
 	first.end = first.tables + (header->page_table.size > 0);

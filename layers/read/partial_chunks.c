@@ -7,7 +7,6 @@
 
 #define MARKS_AT_ONCE ((size_t)2048)
 #define ENTRIES_AT_ONCE ((size_t)256)
-#define LONGEST_RUN_BYTES (8 * MIB)
 
 /* Those from @first to before @end. */
 struct chunk_run {
@@ -63,12 +62,9 @@ static uint64_t chunk_start(const struct partial *partial, uint64_t chunk)
 		return header->leaves.offset;
 	if (chunk >= chunks.index)
 		return header->index.offset + (chunk - chunks.index) * TERRAPIN_BLOCK_BYTES;
-	if (chunk == chunks.dictionary)
-		return header->dictionary.offset;
 	pread_exact(partial->fd, entry, sizeof(entry),
 		    header->frame_table.offset + chunk * FRAME_ENTRY_BYTES);
-	return MIN(MAX(load_le(entry, sizeof(entry)), header->frames.offset),
-		   header->dictionary.offset);
+	return MIN(MAX(load_le(entry, sizeof(entry)), header->frames.offset), header->index.offset);
 }
 
 /* Searches the frame table, by turns where @offset is likely to be and in the middle. */
@@ -76,8 +72,8 @@ static bool find_frame(const struct partial *partial, uint64_t offset, uint64_t 
 		       uint64_t *number)
 {
 	const struct layer_header *header = &partial->header;
-	uint64_t count = partial_chunks(header).dictionary, high = count;
-	uint64_t low_offset = header->frames.offset, high_offset = header->dictionary.offset;
+	uint64_t count = partial_chunks(header).index, high = count;
+	uint64_t low_offset = header->frames.offset, high_offset = header->index.offset;
 	uint8_t entries[ENTRIES_AT_ONCE][FRAME_ENTRY_BYTES];
 
 	for (unsigned step = low > 0 ? 0 : 1; low < high; step++) {
@@ -120,11 +116,9 @@ static bool find_chunk(const struct partial *partial, uint64_t offset, uint64_t 
 	const struct layer_header *header = &partial->header;
 	const struct partial_chunks chunks = partial_chunks(header);
 
-	if (offset < header->dictionary.offset)
-		return find_frame(partial, offset, low, chunk);
 	if (offset < header->index.offset)
-		*chunk = chunks.dictionary;
-	else if (offset < header->leaves.offset)
+		return find_frame(partial, offset, low, chunk);
+	if (offset < header->leaves.offset)
 		*chunk = chunks.index + (offset - header->index.offset) / TERRAPIN_BLOCK_BYTES;
 	else
 		*chunk = offset < header->page_table.offset ? chunks.leaves : chunks.tables;
@@ -144,11 +138,11 @@ static struct section clip(const struct partial *partial, struct section range)
 static bool find_run(const struct partial *partial, struct section range, struct chunk_run *run)
 {
 	const struct layer_header *header = &partial->header;
-	const uint64_t frames = partial_chunks(header).dictionary;
+	const uint64_t frames = partial_chunks(header).index;
 	uint64_t first = 0, last = frames - 1;
 	bool has_first = range.offset == header->frames.offset ||
 			 find_chunk(partial, range.offset, 0, &first);
-	bool has_last = section_end(range) == header->dictionary.offset ||
+	bool has_last = section_end(range) == header->index.offset ||
 			find_chunk(partial, section_end(range) - 1, has_first ? first : 0, &last);
 
 	run->first = has_first && has_last ? first : frames;
@@ -158,7 +152,7 @@ static bool find_run(const struct partial *partial, struct section range, struct
 
 bool partial_find_frame(const struct partial *partial, uint64_t offset, uint64_t *number)
 {
-	return offset >= LAYER_HEADER_BYTES && offset < partial->header.dictionary.offset &&
+	return offset >= LAYER_HEADER_BYTES && offset < partial->header.index.offset &&
 	       find_frame(partial, offset, 0, number);
 }
 
@@ -184,7 +178,7 @@ static bool has_tables(const struct partial *partial)
 struct section partial_next_missing(const struct partial *partial, struct section range)
 {
 	const struct section none = { section_end(range), 0 }, wanted = clip(partial, range);
-	const uint64_t frames = partial_chunks(&partial->header).dictionary;
+	const uint64_t frames = partial_chunks(&partial->header).index;
 	uint64_t start = wanted.offset, end;
 	struct chunk_run run;
 
@@ -195,7 +189,7 @@ struct section partial_next_missing(const struct partial *partial, struct sectio
 		if (run.first == run.end)
 			return none;
 		start = chunk_start(partial, run.first++);
-	} else if (section_end(wanted) <= partial->header.dictionary.offset) {
+	} else if (section_end(wanted) <= partial->header.index.offset) {
 		return wanted;
 	} else {
 		run.first = frames;
@@ -217,22 +211,6 @@ int partial_list_missing(const struct partial *partial, struct section range, se
 		at = section_end(run);
 	}
 	return 0;
-}
-
-uint64_t partial_run_before(const struct partial *partial, uint64_t offset)
-{
-	uint8_t marks[MARKS_AT_ONCE];
-	size_t count, run = 0;
-	uint64_t frame, start;
-
-	if (!partial_find_frame(partial, offset, &frame))
-		return 0;
-	count = (size_t)MIN(MARKS_AT_ONCE, frame);
-	read_marks(partial, marks, count, frame - count);
-	while (run < count && marks[count - 1 - run] == 1)
-		run++;
-	start = run ? MIN(chunk_start(partial, frame - run), offset) : offset;
-	return MIN(offset - start, LONGEST_RUN_BYTES);
 }
 
 int partial_read(const struct partial *partial, void *buf, size_t len, uint64_t offset,

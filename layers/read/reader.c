@@ -10,12 +10,14 @@
 
 struct reader {
 	struct decoder *decoder;
-	enum blob_wait wait;
+	struct read_mode mode;
 	struct page_supplier *supplier;
 	struct reader_counts counts;
 
 	/* Data pages that wait to be read together, from any layers. */
 	size_t count;
+	const struct stack *stack;
+	uint64_t next_page; /* in @stack, after the last of them */
 	struct layer *layers[GROUP_PAGES];
 	uint64_t data_pages[GROUP_PAGES];
 	uint8_t *buffers[GROUP_PAGES];
@@ -25,16 +27,16 @@ struct reader {
 	uint8_t partial_page[PAGE_BYTES];
 };
 
-int reader_new(enum blob_wait wait, struct reader **out, struct layerfs_error *err)
+int reader_new(const struct read_mode *mode, struct reader **out, struct layerfs_error *err)
 {
 	CLEANUP(reader_freep) struct reader *reader = calloc(1, sizeof(*reader));
 
 	if (reader)
-		reader->decoder = decoder_new(wait);
+		reader->decoder = decoder_new();
 	if (!reader || !reader->decoder)
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return error_no_memory(err);
-	reader->wait = wait;
+	reader->mode = *mode;
 	*out = TAKE_PTR(reader);
 	return 0;
 }
@@ -49,6 +51,11 @@ void reader_free(struct reader *reader)
 struct reader_counts *reader_counts(struct reader *reader)
 {
 	return &reader->counts;
+}
+
+struct read_mode *reader_mode(struct reader *reader)
+{
+	return &reader->mode;
 }
 
 void reader_set_supplier(struct reader *reader, struct page_supplier *supplier)
@@ -79,11 +86,30 @@ static int expect(struct reader *reader, size_t first, size_t end, struct layerf
 
 		count = consecutive(reader, i, end);
 		ret = layer_page_hashes(reader->layers[i], reader->data_pages[i], count,
-					&reader->expected[i], reader->wait, err);
+					&reader->expected[i], &reader->mode, err);
 		if (ret < 0)
 			return ret;
 	}
 	return 0;
+}
+
+/* Of the file's pages that will be read next, how many of @layer's lie close behind @data_page. */
+static uint64_t ahead_in_layer(const struct reader *reader, const struct layer *layer,
+			       uint64_t data_page)
+{
+	const struct stack *stack = reader->stack;
+	const uint64_t end = reader->next_page + reader->mode.ahead;
+	uint64_t reached = data_page + 1;
+
+	for (size_t i = stack_find(stack, reader->next_page);
+	     i < stack->run_count && stack->runs[i].page < end; i++) {
+		const struct stack_run *run = &stack->runs[i];
+
+		if (run->kind == EXTENT_DATA && stack->layers[run->layer] == layer &&
+		    run->data_page <= reached + GROUP_PAGES)
+			reached = MAX(reached, run->data_page + MIN(run->count, end - run->page));
+	}
+	return MIN(reached - (data_page + 1), reader->mode.ahead);
 }
 
 /* The pages are all of the layer that @encoding holds. */
@@ -91,16 +117,20 @@ static int decode(struct reader *reader, struct encoding *encoding, size_t first
 		  struct layerfs_error *err)
 {
 	struct decoder_counts counts = { 0 };
+	struct read_mode mode = reader->mode;
 	int ret = 0;
 
+	if (mode.ahead && encoding->blob->is_lazy)
+		mode.ahead =
+			ahead_in_layer(reader, reader->layers[first], reader->data_pages[end - 1]);
 	for (size_t i = first, count; ret == 0 && i < end; i += count) {
 		count = consecutive(reader, i, end);
 		ret = encoding_locate(encoding, reader->data_pages[i], count, &reader->places[i],
-				      reader->wait, err);
+				      &reader->mode, err);
 	}
 	if (ret == 0)
 		ret = decoder_decode(reader->decoder, encoding, &reader->places[first],
-				     &reader->buffers[first], end - first, &counts, err);
+				     &reader->buffers[first], end - first, &counts, &mode, err);
 	reader->counts.frames_decoded += counts.frames;
 	reader->counts.stored_bytes_read += counts.stored_bytes;
 	return ret;
@@ -186,7 +216,7 @@ static int read_one_by_one(struct reader *reader, struct layerfs_error *err)
 		if (ret < 0)
 			return error_context(err, ret, "page at offset %" PRIu64,
 					     offset_of_data_page(layer, reader->data_pages[i]));
-		ret = layer_try_encodings(layer, reader->wait, read_lone_page, &page, err);
+		ret = layer_try_encodings(layer, &reader->mode, read_lone_page, &page, err);
 		if (ret < 0)
 			return error_context(err, ret, "layer %s: page at offset %" PRIu64,
 					     id_hex(&layer->id).text,
@@ -222,6 +252,8 @@ static int want_pages(struct reader *reader, const struct stack *stack, uint8_t 
 		for (at = start; at < MIN(end, run->page + run->count); at++) {
 			int ret;
 
+			reader->stack = stack;
+			reader->next_page = at + 1;
 			reader->layers[reader->count] = stack_run_source(stack, run);
 			reader->data_pages[reader->count] = run->data_page + (at - run->page);
 			reader->buffers[reader->count++] = buf + (at - page) * PAGE_BYTES;

@@ -3,6 +3,9 @@
 
 #include "layers/read/stack.h"
 
+/* A good read_mode.ahead for one who reads on and on. */
+#define MAX_AHEAD_PAGES (8 * MIB / PAGE_BYTES)
+
 /* Buffers, for one thread at a time. Reading with it allocates nothing. */
 struct reader;
 
@@ -20,11 +23,12 @@ struct page_supplier {
 		       uint64_t data_page, uint8_t *page);
 };
 
-/* With BLOB_NO_WAIT, a read that needs the network fails with -EAGAIN. */
-int reader_new(enum blob_wait wait, struct reader **reader, struct layerfs_error *err);
+int reader_new(const struct read_mode *mode, struct reader **reader, struct layerfs_error *err);
 void reader_free(struct reader *reader);
 DEFINE_CLEANUP(struct reader *, reader_free)
 
+/* The owner may change it between reads. */
+struct read_mode *reader_mode(struct reader *reader);
 struct reader_counts *reader_counts(struct reader *reader);
 /* From now on, ask @supplier first, unless it is NULL. */
 void reader_set_supplier(struct reader *reader, struct page_supplier *supplier);

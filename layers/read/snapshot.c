@@ -150,7 +150,7 @@ int snapshot_stack(struct layerfs_snapshot *snapshot, const char *file, const st
 	if (!entry)
 		return -ENOENT;
 	slot = &snapshot->stacks[entry - snapshot->manifest->entries];
-	ret = *slot ? 0 : stack_open(snapshot->store, entry, slot, err);
+	ret = *slot ? 0 : stack_open(snapshot->store, entry, slot, BLOB_WAIT, err);
 	if (ret == 0)
 		*stack = *slot;
 	return ret;

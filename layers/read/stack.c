@@ -162,7 +162,7 @@ static int check_no_repeats(const struct manifest_entry *file, struct layerfs_er
 }
 
 int stack_open(struct layerfs_store *store, const struct manifest_entry *file, struct stack **out,
-	       struct layerfs_error *err)
+	       const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(stack_freep) struct stack *stack = stack_new(file->length, file->layer_count);
 	CLEANUP(array_freep) run_list runs = { 0 };
@@ -171,7 +171,7 @@ int stack_open(struct layerfs_store *store, const struct manifest_entry *file, s
 	if (ret < 0)
 		return ret;
 	for (size_t i = 0; i < file->layer_count; i++) {
-		ret = layer_open(store, &file->layers[i], &stack->layers[i], err);
+		ret = layer_open(store, &file->layers[i], &stack->layers[i], mode, err);
 		if (ret < 0)
 			return ret;
 		stack->layer_count++;
@@ -297,7 +297,8 @@ uint64_t stack_next_hole(const struct stack *stack, uint64_t page)
 }
 
 int stack_page_hashes(const struct stack *stack, uint64_t page, size_t count,
-		      uint8_t (*hashes)[SHA256_BYTES], struct layerfs_error *err)
+		      uint8_t (*hashes)[SHA256_BYTES], const struct read_mode *mode,
+		      struct layerfs_error *err)
 {
 	memset(hashes, 0, count * SHA256_BYTES);
 	for (size_t i = stack_find(stack, page);
@@ -310,7 +311,7 @@ int stack_page_hashes(const struct stack *stack, uint64_t page, size_t count,
 			continue;
 		ret = layer_page_hashes(stack_run_source(stack, run),
 					run->data_page + (start - run->page), end - start,
-					hashes + (start - page), BLOB_WAIT, err);
+					hashes + (start - page), mode, err);
 		if (ret < 0)
 			return ret;
 	}

@@ -25,7 +25,7 @@ struct stack {
 
 /* Opens the layers of a manifest's file. Any damage to their extents fails it. */
 int stack_open(struct layerfs_store *store, const struct manifest_entry *file, struct stack **stack,
-	       struct layerfs_error *err);
+	       const struct read_mode *mode, struct layerfs_error *err);
 /* @top over @below, without the layers that then give no page. Either may be NULL. */
 int stack_extend(const struct stack *below, struct layer *top, uint64_t length,
 		 struct stack **stack, struct layerfs_error *err);
@@ -55,4 +55,5 @@ uint64_t stack_next_hole(const struct stack *stack, uint64_t page);
 
 /* The hashes of @count pages, from the indexes alone. Zero pages get 32 zero bytes. */
 int stack_page_hashes(const struct stack *stack, uint64_t page, size_t count,
-		      uint8_t (*hashes)[SHA256_BYTES], struct layerfs_error *err);
+		      uint8_t (*hashes)[SHA256_BYTES], const struct read_mode *mode,
+		      struct layerfs_error *err);

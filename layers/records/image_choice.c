@@ -8,6 +8,7 @@
 
 struct claimant {
 	struct layerfs_store *store;
+	const struct read_mode *mode;
 	struct manifest *manifest;
 	struct image_record record;
 	const struct image_tree *tree; /* NULL if it has no sound one */
@@ -37,10 +38,11 @@ static void claimant_destroy(struct claimant *claimant)
 	manifest_free(claimant->manifest);
 }
 
-static struct claimant claimant_load(struct layerfs_store *store, const struct layerfs_id *image,
+static struct claimant claimant_load(struct layerfs_store *store, const struct read_mode *mode,
+				     const struct layerfs_id *image,
 				     const struct layerfs_id *snapshot)
 {
-	struct claimant claimant = { .store = store };
+	struct claimant claimant = { .store = store, .mode = mode };
 
 	if (manifest_load(store, snapshot, &claimant.manifest, NULL) < 0 ||
 	    image_record_load(&claimant.record, store, claimant.manifest, NULL) < 0)
@@ -58,7 +60,7 @@ static int claimant_open(struct claimant *claimant, struct layerfs_error *err)
 	if (claimant->image)
 		return 0;
 	stack_free(TAKE_PTR(claimant->stack));
-	return stack_open(claimant->store, tree->file, &claimant->stack, err)
+	return stack_open(claimant->store, tree->file, &claimant->stack, claimant->mode, err)
 		       ?: image_new(&tree->id, tree->leaves, claimant->stack, &claimant->image,
 				    err);
 }
@@ -137,7 +139,8 @@ static enum outcome fight(struct duel *duel)
 		duel->failure = ret;
 		return HOLDER_STAYS;
 	}
-	ret = stack_diff(duel->holder->stack, duel->rival->stack, judge_difference, duel, &err);
+	ret = stack_diff(duel->holder->stack, duel->rival->stack, judge_difference, duel,
+			 duel->holder->mode, &err);
 	if (ret >= 0)
 		return ret == RIVAL_WINS ? RIVAL_WINS : HOLDER_STAYS;
 	duel->failure = ret;
@@ -151,19 +154,20 @@ static void swap(struct claimant *a, struct claimant *b)
 
 /* False if some claim could not be judged. */
 static bool hold_contest(struct layerfs_store *store, const struct layerfs_id *image,
-			 const id_list *snapshots, struct layerfs_id *winner)
+			 const id_list *snapshots, const struct read_mode *mode,
+			 struct layerfs_id *winner)
 {
 	CLEANUP(claimant_destroy) struct claimant holder = { 0 };
 	CLEANUP(reader_freep) struct reader *reader = NULL;
 	bool is_final = true;
 
-	if (reader_new(BLOB_WAIT, &reader, NULL) < 0)
+	if (reader_new(mode, &reader, NULL) < 0)
 		return false;
 	/* Two rounds: first those that are here, then the others. */
 	for (size_t i = 0; i < 2 * snapshots->count; i++) {
 		CLEANUP(claimant_destroy)
 		struct claimant rival =
-			claimant_load(store, image, &snapshots->items[i % snapshots->count]);
+			claimant_load(store, mode, image, &snapshots->items[i % snapshots->count]);
 		struct duel duel = { &holder, &rival, .reader = reader };
 
 		is_final &= rival.tree != NULL;
@@ -204,7 +208,7 @@ static void add_claim(struct sha256_stream *question, const struct layerfs_store
 }
 
 struct layerfs_id image_choose(struct layerfs_store *store, const struct layerfs_id *image,
-			       const id_list *snapshots)
+			       const id_list *snapshots, const struct read_mode *mode)
 {
 	struct choice choice = { .answer = snapshots->items[0] };
 	struct sha256_stream question;
@@ -216,7 +220,7 @@ struct layerfs_id image_choose(struct layerfs_store *store, const struct layerfs
 	for (size_t i = 0; i < snapshots->count; i++)
 		add_claim(&question, store, &snapshots->items[i]);
 	sha256_end(&question, choice.question.bytes);
-	if (!recall(&choice, false) && hold_contest(store, image, snapshots, &choice.answer))
+	if (!recall(&choice, false) && hold_contest(store, image, snapshots, mode, &choice.answer))
 		recall(&choice, true);
 	return choice.answer;
 }

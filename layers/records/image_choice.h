@@ -1,7 +1,7 @@
 /* Which snapshot serves an image that several claim. A false claim must not hide a true one. */
 #pragma once
 
-#include "layers/store/store.h"
+#include "layers/read/blob.h"
 
 /*
  * Picks one of the sorted @snapshots, which all claim @image: a true one if there is any. That
@@ -9,4 +9,4 @@
  * they stay as they are.
  */
 struct layerfs_id image_choose(struct layerfs_store *store, const struct layerfs_id *image,
-			       const id_list *snapshots);
+			       const id_list *snapshots, const struct read_mode *mode);

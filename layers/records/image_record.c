@@ -88,7 +88,8 @@ int image_tree_check(const struct image_tree *tree, struct layerfs_store *store,
 	size_t bytes = terrapin_leaf_count(tree->file->length) * sizeof(*tree->leaves);
 	CLEANUP(freep) struct terrapin_leaf *leaves = malloc(bytes);
 	CLEANUP(stack_freep) struct stack *stack = NULL;
-	int ret = leaves ? stack_open(store, tree->file, &stack, err) : error_no_memory(err);
+	int ret = leaves ? stack_open(store, tree->file, &stack, BLOB_WAIT, err)
+			 : error_no_memory(err);
 
 	if (ret == 0)
 		ret = image_leaves_of(stack, store->progress, leaves, err);

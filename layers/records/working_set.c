@@ -209,13 +209,14 @@ void batch_buffer_free(struct batch_buffer *buffer)
 	free(buffer);
 }
 
-int working_set_load_hashes(const struct stack *stack, const uint64_t *pages, size_t count)
+int working_set_load_hashes(const struct stack *stack, const uint64_t *pages, size_t count,
+			    const struct read_mode *mode)
 {
 	uint8_t hash[1][SHA256_BYTES];
 	int ret = 0;
 
 	for (size_t i = 0; ret == 0 && i < count; i++)
-		ret = stack_page_hashes(stack, pages[i], 1, hash, NULL);
+		ret = stack_page_hashes(stack, pages[i], 1, hash, mode, NULL);
 	return ret;
 }
 
@@ -288,7 +289,7 @@ static bool is_page_of(const struct stack *stack, uint64_t page, const uint8_t *
 
 	return bytes_are_zero(bytes, PAGE_BYTES) ||
 	       (page < pages_in(stack->length) &&
-		stack_page_hashes(stack, page, 1, expected, NULL) == 0 &&
+		stack_page_hashes(stack, page, 1, expected, BLOB_WAIT, NULL) == 0 &&
 		pages_check(&bytes, expected, 1) == 0);
 }
 
@@ -321,7 +322,7 @@ int working_set_open_sendable(struct layerfs_store *store, const struct manifest
 	if (ret < 0)
 		return ret;
 	recorded.layer_count = (size_t)(owner - file->layers) + 1;
-	if (stack_open(store, &recorded, &stack, NULL) == 0 && copies_only(set, stack))
+	if (stack_open(store, &recorded, &stack, BLOB_WAIT, NULL) == 0 && copies_only(set, stack))
 		return TAKE_FD(set->fd);
 	fd = memfd_create("working set", MFD_CLOEXEC);
 	ret = fd < 0 ? negative_errno() : write_record(fd, stack, set->pages, set->count);

@@ -62,7 +62,8 @@ size_t working_set_unpack(const struct working_set *set, size_t batch, struct ba
  * Loads the hashes of @pages, which may wait for a remote. If that fails, give the prefetch up:
  * each page would meet the same damage or outage again, and take as long over it.
  */
-int working_set_load_hashes(const struct stack *stack, const uint64_t *pages, size_t count);
+int working_set_load_hashes(const struct stack *stack, const uint64_t *pages, size_t count,
+			    const struct read_mode *mode);
 
 /*
  * Returns a descriptor of @file's record, which holds no page that @file's layers lack. The stored

@@ -87,7 +87,7 @@ static void keep_metadata(struct layerfs_store *store, const struct layerfs_id *
 		return;
 	sieve_pour_file(&sieve, fd, header.leaves);
 	sieve_pour_file(&sieve, fd, header.index);
-	sieve_pour_file(&sieve, fd, proof_span_of_tables(&header));
+	sieve_pour_file(&sieve, fd, layer_tables(&header));
 	/* Else a power cut could leave marks without their bytes, which verify calls damage. */
 	fdatasync(partial.fd);
 }

@@ -105,11 +105,11 @@ static void *fill(void *context)
 }
 
 static int try_copies(struct blob_opener *opener, struct layerfs_store *store,
-		      const struct layerfs_id *id, enum blob_wait wait, struct blob_check *check,
-		      struct layerfs_error *err)
+		      const struct layerfs_id *id, const struct read_mode *mode,
+		      struct blob_check *check, struct layerfs_error *err)
 {
 	struct lazy *lazy = CONTAINER_OF(opener, struct lazy, opener);
-	int ret = lazy_blob_try(&lazy->network, id, wait, check, err);
+	int ret = lazy_blob_try(&lazy->network, id, mode, check, err);
 
 	if (ret == 0 && lazy->fills && is_unfilled(store, id))
 		ask_to_fill(lazy, id);

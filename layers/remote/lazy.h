@@ -45,12 +45,6 @@ int lazy_attach(struct layerfs_store *store, const struct lazy_options *options,
 void lazy_detach(struct lazy *lazy);
 DEFINE_CLEANUP(struct lazy *, lazy_detach)
 
-/*
- * From now on this thread's fetches fail with -ECANCELED soon after *@interrupted becomes true.
- * NULL ends that.
- */
-void lazy_watch(const atomic_bool *interrupted);
-
 struct lazy_counts lazy_counts(const struct lazy *lazy);
 /* While reads are waiting: the layer that failed last, and what each of its sources answered. */
 struct layerfs_error lazy_outage_cause(struct lazy *lazy);
@@ -60,8 +54,8 @@ struct layerfs_error lazy_outage_cause(struct lazy *lazy);
  * where reading them would take a round trip for each run. Returns at once if it is all here.
  * A hint: it does not wait out an outage, and what it misses is fetched when it is read.
  */
-void lazy_prefetch(struct lazy *lazy, const struct stack *stack, const uint64_t *pages,
-		   size_t count);
+void lazy_prefetch(const struct stack *stack, const uint64_t *pages, size_t count,
+		   const struct read_mode *mode);
 
 struct lazy_eviction {
 	uint64_t layers, bytes; /* that were evicted */

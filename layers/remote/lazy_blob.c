@@ -2,9 +2,7 @@
 
 #include <fcntl.h>
 
-#include "layers/read/layer.h"
 #include "layers/remote/fetch/sieve.h"
-#include "layers/remote/lazy.h"
 
 struct lazy_blob {
 	struct partial_blob copy;
@@ -15,25 +13,20 @@ struct lazy_blob {
 	struct fetch *trial;
 };
 
-static _Thread_local const atomic_bool *thread_is_interrupted;
-
-void lazy_watch(const atomic_bool *interrupted)
-{
-	thread_is_interrupted = interrupted;
-}
-
-static struct fetch begin(struct network *network, const struct layerfs_id *id)
+static struct fetch begin(struct network *network, const struct layerfs_id *id,
+			  const struct read_mode *mode)
 {
 	struct fetch fetch = fetch_begin(network, id, NULL);
 
-	fetch.backoff.stops[STOP_THREAD] = thread_is_interrupted;
+	fetch.backoff.stops[STOP_THREAD] = mode->cancelled;
+	fetch.ahead_pages = mode->ahead;
 	return fetch;
 }
 
-struct fetch lazy_blob_fetch(const struct blob *blob)
+struct fetch lazy_blob_fetch(const struct blob *blob, const struct read_mode *mode)
 {
 	struct lazy_blob *lazy = CONTAINER_OF(blob, struct lazy_blob, copy.blob);
-	struct fetch fetch = begin(lazy->network, &lazy->copy.partial.id);
+	struct fetch fetch = begin(lazy->network, &lazy->copy.partial.id, mode);
 
 	fetch.preference.first = lazy->first_source;
 	fetch.key = &lazy->key;
@@ -45,8 +38,8 @@ static int must_be_fetched(struct layerfs_error *err)
 	return error_set(err, -EAGAIN, "it must be fetched first");
 }
 
-static int lazy_read(struct blob *blob, void *buf, size_t len, uint64_t offset, enum blob_wait wait,
-		     struct layerfs_error *err)
+static int lazy_read(struct blob *blob, void *buf, size_t len, uint64_t offset,
+		     const struct read_mode *mode, struct layerfs_error *err)
 {
 	struct lazy_blob *lazy = CONTAINER_OF(blob, struct lazy_blob, copy.blob);
 	CLEANUP(partial_close) struct partial partial = partial_blob_use(&lazy->copy);
@@ -55,15 +48,15 @@ static int lazy_read(struct blob *blob, void *buf, size_t len, uint64_t offset, 
 	int ret;
 
 	read_trail_add(&lazy->copy.trail, partial.store, partial.fd, len, offset);
-	if (lazy->trial && wait == BLOB_WAIT && offset + len > LAYER_HEADER_BYTES)
+	if (lazy->trial && !mode->no_wait && offset + len > LAYER_HEADER_BYTES)
 		return fetch_read(lazy->trial, &partial, buf, range, err);
 	ret = partial_read(&partial, buf, len, offset, err);
 	if (ret != -EREMOTE)
 		return ret;
-	if (wait == BLOB_NO_WAIT)
+	if (mode->no_wait)
 		return must_be_fetched(err);
-	fetch = lazy_blob_fetch(blob);
-	fetch.one_try = wait == BLOB_ONE_TRY;
+	fetch = lazy_blob_fetch(blob, mode);
+	fetch.one_try = mode->one_try;
 	if (fetch.one_try && fetch_is_failing(&fetch))
 		return must_be_fetched(err);
 	fetch_begin_read(&fetch);
@@ -97,7 +90,7 @@ static const struct blob_ops lazy_ops = { lazy_read, lazy_reject, lazy_close };
 
 const struct partial_blob *lazy_blob_copy(const struct blob *blob)
 {
-	return blob->ops == &lazy_ops ? CONTAINER_OF(blob, struct partial_blob, blob) : NULL;
+	return blob->is_lazy ? CONTAINER_OF(blob, struct partial_blob, blob) : NULL;
 }
 
 /* Takes @partial. @trial may be NULL. */
@@ -111,6 +104,7 @@ static int check_copy(struct network *network, struct partial *partial, struct f
 		return error_no_memory(err);
 	*lazy = (struct lazy_blob){ .network = network, .key = FRAME_KEY_EMPTY, .trial = trial };
 	partial_blob_init(&lazy->copy, &lazy_ops, partial);
+	lazy->copy.blob.is_lazy = true;
 	if (trial) {
 		lazy->first_source = trial->preference.first;
 		trial->key = &lazy->key;
@@ -140,8 +134,8 @@ static int try_source(struct fetch *fetch, void *check, struct layerfs_error *er
 		       ?: check_copy(fetch->network, &partial, fetch, check, err);
 }
 
-int lazy_blob_try(struct network *network, const struct layerfs_id *id, enum blob_wait wait,
-		  struct blob_check *check, struct layerfs_error *err)
+int lazy_blob_try(struct network *network, const struct layerfs_id *id,
+		  const struct read_mode *mode, struct blob_check *check, struct layerfs_error *err)
 {
 	CLEANUP(partial_close) struct partial partial = PARTIAL_CLOSED;
 	struct layerfs_store *store = network->store;
@@ -157,10 +151,10 @@ int lazy_blob_try(struct network *network, const struct layerfs_id *id, enum blo
 		ret = check_copy(network, &partial, NULL, check, err);
 	if (!is_damage(ret))
 		return ret;
-	if (wait != BLOB_WAIT)
+	if (mode->no_wait || mode->one_try)
 		return must_be_fetched(err);
 
-	fetch = begin(network, id);
+	fetch = begin(network, id, mode);
 	fetch_begin_read(&fetch);
 	ret = fetch_until_right(&fetch, try_source, check, err);
 	fetch_end_read(&fetch, ret == -EBADMSG || ret == -ETIMEDOUT);

@@ -64,7 +64,7 @@ static int prefetch_layer(void *plans, size_t index, struct layerfs_error *err)
 		return 0;
 	/* Frames are found by the tables and checked by the index, so they come second. */
 	if (!partial_has(&partial, partial.header.page_table) &&
-	    array_push(&wanted, proof_span_of_tables(&partial.header)) < 0)
+	    array_push(&wanted, layer_tables(&partial.header)) < 0)
 		return -ENOMEM;
 	ret = list_needs(plan, &partial, hash, &wanted)
 		       ?: fetch_scattered(&plan->fetch, &partial, &wanted, err)
@@ -75,7 +75,8 @@ static int prefetch_layer(void *plans, size_t index, struct layerfs_error *err)
 }
 
 /* Returns whether any layer is lazy. */
-static bool begin_plans(const struct stack *stack, struct layer_plan *plans)
+static bool begin_plans(const struct stack *stack, struct layer_plan *plans,
+			const struct read_mode *mode)
 {
 	bool any = false;
 
@@ -86,7 +87,7 @@ static bool begin_plans(const struct stack *stack, struct layer_plan *plans)
 		if (!lazy_blob_copy(encoding->blob))
 			continue;
 		plans[i].layer = stack->layers[i];
-		plans[i].fetch = lazy_blob_fetch(encoding->blob);
+		plans[i].fetch = lazy_blob_fetch(encoding->blob, mode);
 		plans[i].encoding = TAKE_PTR(encoding);
 		any = true;
 	}
@@ -106,14 +107,14 @@ static void plan_page(const struct stack *stack, struct layer_plan *plans, uint6
 		array_push(&plan->data_pages, run->data_page + (page - run->page));
 }
 
-void lazy_prefetch(struct lazy *lazy, const struct stack *stack, const uint64_t *pages,
-		   size_t count)
+void lazy_prefetch(const struct stack *stack, const uint64_t *pages, size_t count,
+		   const struct read_mode *mode)
 {
 	CLEANUP(freep) struct layer_plan *plans = NULL;
 
-	if (lazy && stack->run_count)
+	if (stack->run_count)
 		plans = calloc(stack->layer_count, sizeof(*plans));
-	if (!plans || !begin_plans(stack, plans))
+	if (!plans || !begin_plans(stack, plans, mode))
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return;
 	for (size_t i = 0; i < count; i++)

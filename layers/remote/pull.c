@@ -87,7 +87,7 @@ static int get_whole_layer(void *context, size_t index, struct layerfs_error *er
 		return ret;
 	origin_remove(store, id);
 	partial_remove(store, id);
-	return layer_open(store, id, &pull->layers[index].open, err);
+	return layer_open(store, id, &pull->layers[index].open, BLOB_WAIT, err);
 }
 
 static int fetch_start_of_layer(struct fetch fetch, const struct partial *partial,
@@ -120,7 +120,7 @@ static int begin_lazy_layer(void *context, size_t index, struct layerfs_error *e
 	int ret;
 
 	if (store_has(store, AREA_LAYERS, id) &&
-	    layer_open(store, id, &pull->layers[index].open, NULL) == 0)
+	    layer_open(store, id, &pull->layers[index].open, BLOB_WAIT, NULL) == 0)
 		return 0;
 	pull->layers[index].moved = true;
 	pull->layers[index].new_origin = !partial_exists(store, id);
@@ -154,11 +154,11 @@ static int record_origins(struct pull *pull, struct layerfs_error *err)
 }
 
 static int open_lazily(struct blob_opener *opener, struct layerfs_store *store,
-		       const struct layerfs_id *id, enum blob_wait wait, struct blob_check *check,
-		       struct layerfs_error *err)
+		       const struct layerfs_id *id, const struct read_mode *mode,
+		       struct blob_check *check, struct layerfs_error *err)
 {
 	(void)store;
-	return lazy_blob_try(&CONTAINER_OF(opener, struct pull, opener)->network, id, wait, check,
+	return lazy_blob_try(&CONTAINER_OF(opener, struct pull, opener)->network, id, mode, check,
 			     err);
 }
 
@@ -172,7 +172,7 @@ static int open_lazy_layer(void *context, size_t index, struct layerfs_error *er
 
 	if (!pull->layers[index].moved)
 		return 0;
-	ret = layer_open(pull->network.store, id, &pull->layers[index].open, err);
+	ret = layer_open(pull->network.store, id, &pull->layers[index].open, BLOB_WAIT, err);
 	if (ret == 0 && partial_open(pull->network.store, id, &partial, NULL) == 0 &&
 	    partial.fd >= 0 && fdatasync(partial.fd) < 0)
 		return error_errno(err, "cannot write to store %s", pull->network.store->path);
@@ -230,7 +230,8 @@ static int check_stacks(const struct pull *pull, struct layerfs_error *err)
 
 	for (size_t i = 0; i < manifest->entry_count; i++) {
 		CLEANUP(stack_freep) struct stack *stack = NULL;
-		int ret = stack_open(pull->network.store, &manifest->entries[i], &stack, err);
+		int ret = stack_open(pull->network.store, &manifest->entries[i], &stack, BLOB_WAIT,
+				     err);
 
 		if (ret < 0)
 			return ret;

@@ -15,4 +15,3 @@
 #define MAX_NAME_BYTES ((size_t)255)
 #define MAX_TAG_BYTES ((size_t)255)
 #define MAX_FRAME_PAGES ((size_t)64)
-#define MAX_DICTIONARY_BYTES MIB

@@ -28,6 +28,7 @@ static int load(struct page_source *source, struct page_batch *batch, unsigned t
 	for (size_t i = 0; i < batch->run_count; i++)
 		for (uint64_t n = 0; n < batch->runs[i].count; n++)
 			pages[count++] = batch->runs[i].page + n;
+	reader_mode(*reader)->ahead = MAX_AHEAD_PAGES;
 	ret = reader_gather(*reader, from->stack, batch->buffer, pages, count, err);
 	/* A source that is shorter than its stack may end within a page. */
 	if (count > 0 && pages[count - 1] + 1 == from->end)
@@ -69,7 +70,7 @@ int stack_source_new(const struct stack *stack, uint64_t length,
 	from->stack = stack;
 	from->end = pages_in(length);
 	from->demand_checksums = options && options->demand_checksums;
-	ret = stack_diff(stack, base, add_run, from, err);
+	ret = stack_diff(stack, base, add_run, from, BLOB_WAIT, err);
 	if (ret < 0) {
 		release(&from->list.source);
 		return ret == -ENOMEM ? error_no_memory(err) : ret;

@@ -97,13 +97,13 @@ static void hash_pages(const struct writer *writer, struct job *job)
 static int parent_hashes(const struct writer_options *options, const struct source_run *run,
 			 uint8_t (*hashes)[SHA256_BYTES], struct layerfs_error *err)
 {
-	int ret = stack_page_hashes(options->parent, run->page, run->count, hashes, err);
+	int ret = stack_page_hashes(options->parent, run->page, run->count, hashes, BLOB_WAIT, err);
 
 	if (ret != -EREMOTE || !options->fetcher)
 		return ret;
 	options->fetcher->fetch(options->fetcher, options->path,
 				(struct page_range){ run->page, run->count });
-	return stack_page_hashes(options->parent, run->page, run->count, hashes, err);
+	return stack_page_hashes(options->parent, run->page, run->count, hashes, BLOB_WAIT, err);
 }
 
 static int examine(void *context, unsigned number, unsigned thread, struct layerfs_error *err)

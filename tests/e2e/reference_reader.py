@@ -56,18 +56,17 @@ class Layer:
         (magic, version, self.codec, _, self.frame_pages, own_id, self.data_pages, self.stored_pages,
          frames, dictionary, index, tables_checksum, spare,
          checksum) = struct.unpack_from("<8sIBbH32s6Q24sQ", self.bytes)
-        assert (magic, version, own_id.hex(), spare) == (b"lfslayer", 1, self.id, bytes(24))
+        assert (magic, version, own_id.hex(), dictionary, spare) == (b"lfslayer", 1, self.id, 0, bytes(24))
         assert checksum == xxh3(self.bytes[:120])
         self.frame_count = -(-self.stored_pages // self.frame_pages)
-        sizes = {"header": 128, "frames": frames, "dictionary": dictionary, "index": index,
+        sizes = {"header": 128, "frames": frames, "index": index,
                  "leaves": 32 * -(-index // BLOCK), "page table": 4 * self.data_pages,
                  "frame table": 16 * self.frame_count}
         self.regions, end = {}, 0
         for name, size in sizes.items():
             self.regions[name] = range(end, end := end + size)
         assert end == len(self.bytes)
-        assert tables_checksum == xxh3(
-            self.region("dictionary") + self.region("page table") + self.region("frame table"))
+        assert tables_checksum == xxh3(self.region("page table") + self.region("frame table"))
 
     def _read_index(self):
         index = self.region("index")

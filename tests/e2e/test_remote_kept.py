@@ -28,16 +28,14 @@ class LayerFile:
     def __init__(self, data):
         self.data = data
         frame_pages, = struct.unpack_from("<H", data, 14)
-        pages, stored, frames, dictionary, index = struct.unpack_from("<5Q", data, 48)
-        self.dictionary = HEADER + frames
-        self.index = self.dictionary + dictionary
+        pages, stored, frames, _, index = struct.unpack_from("<5Q", data, 48)
+        self.index = HEADER + frames
         self.leaves = self.index + index
         self.tables = self.leaves + 32 * -(-index // INDEX_BLOCK)
         self.frame_table = self.tables + 4 * pages
         starts = [offset for offset, _, _ in struct.iter_unpack("<QII", data[self.frame_table:])]
         assert len(starts) == -(-stored // frame_pages)
-        self.frames = list(zip(starts, [*starts[1:], self.dictionary]))
-        starts += [self.dictionary] if dictionary else []
+        self.frames = list(zip(starts, [*starts[1:], self.index]))
         starts += [*range(self.index, self.leaves, INDEX_BLOCK), self.leaves, self.tables]
         self.chunks = list(zip(starts, [*starts[1:], len(data)]))
 
@@ -52,7 +50,7 @@ class LayerFile:
         for number, (start, end) in enumerate(self.frames):
             struct.pack_into("<I", data, self.frame_table + 16 * number + 12,
                              checksum(data[start:end]) & 0xFFFFFFFF)
-        struct.pack_into("<Q", data, 88, checksum(data[self.dictionary:self.index] + data[self.tables:]))
+        struct.pack_into("<Q", data, 88, checksum(data[self.tables:]))
         struct.pack_into("<Q", data, 120, checksum(data[:120]))
         return data
 
@@ -232,18 +230,12 @@ class Metadata(KeptCase):
 
 
 class OtherShapes(KeptCase):
-    def test_a_dictionary_is_kept_only_with_its_tables(self):
+    def test_a_dictionary_is_refused(self):
         data = bytearray(self.layer.data)
-        data[self.layer.index:self.layer.index] = b"words" * 200
         struct.pack_into("<Q", data, 72, 1000)
-        self.layer = LayerFile(bytes(LayerFile(data).with_checksums_of(data)))
-        self.serve(self.layer.flipped([self.layer.dictionary + 7]))
-        self.layerfs("pull", "--lazy", self.remote, "base")
-        self.assertEqual(self.kept(), set(self.layer.chunks[-3:-1]))
-        self.serve(self.layer.data)
-        self.assert_same_bytes(self.exported("base"), DATA)
-        self.assertEqual(self.kept(), set(self.layer.chunks))
-        self.assert_pulls(self.remote, DATA)
+        self.serve(self.layer.with_checksums_of(data))
+        self.assertIn("has a zstd dictionary", str(self.layerfs(
+            "pull", "--timeout", "1", self.remote, "base", status=1).stderr))
 
     def test_a_layer_without_frames(self):
         self.make(zeroed := bytes(PAGE) + DATA[PAGE:], "zeroed", "--parent", "base")

@@ -1,13 +1,17 @@
 """Only the hash decides that bytes are good, and no answer of a remote decides that a VM dies."""
 
+import os
+import platform
 import re
 import signal
+import subprocess
 
 import front
 import harness
+import mapping
 from bad_answers import WRONG_FOR_A_WHILE, for_blobs, lie, with_maintenance_pages
 from front import for_layers, for_the_first, refuse
-from harness import KIB, MIB, TIME_LIMIT
+from harness import KIB, MIB, PAGE, TIME_LIMIT
 from lazy_case import WatchedMount
 from remote_case import BASE, HEADER
 
@@ -109,6 +113,34 @@ class FromAServer(WatchedMount):
         self.assertRegex(self.log.read_text(), "gave up after 1 s: it is missing.* 404")
         self.assertRegex(export.communicate(timeout=TIME_LIMIT)[1], b"gave up after 1 s.* 404")
         self.assertEqual(export.returncode, 1)
+
+    def test_a_page_that_is_here_does_not_wait_for_its_neighbours(self):
+        self.serve("-o", "readahead=128K")
+        with open(self.mnt / "tags/base/memory", "r+b", buffering=0) as uncached:
+            os.pread(uncached.fileno(), PAGE, MIB)
+        for fault in refuse(503), refuse(404), for_layers(lie):
+            self.server.fault = fault
+            mapping.drop_cache(self.mnt / "tags/base/memory")
+            self.assert_reads(MIB)
+
+    def test_a_killed_kvm_guest_leaves_no_read_behind(self):
+        if platform.machine() != "x86_64":
+            harness.skip_optional("the guest is for x86-64")
+        harness.need_device("/dev/kvm")
+        self.serve()
+        vm = self.spawn(harness.tool("stock_vm"), self.mnt / "tags/base/memory", bufsize=0,
+                        stdin=subprocess.PIPE)
+        for page in 300, 600:
+            self.server.fault = refuse(404)
+            vm.stdin.write(b"%d\n" % page)
+            self.assert_waits(vm, "404")
+            if page == 300:
+                self.server.fault = front.behave
+                self.assertEqual(vm.stdout.readline(), b"%d\n" % BASE[page * PAGE])
+        vm.kill()
+        self.assertEqual(vm.wait(TIME_LIMIT), -signal.SIGKILL)
+        harness.wait_for(lambda: self.layerfs("umount", self.mnt, status=None).returncode == 0,
+                         "the mount to be free")
 
     def test_any_source_that_recovers_ends_the_wait(self):
         mirror = self.front()

@@ -79,8 +79,7 @@ static unsigned pages_at_stake(const struct forged_layer *forged, uint64_t at)
 			  &err);
 		if (is_in((struct section){ frame.offset, frame.size }, at) ||
 		    is_in((struct section){ entry, FRAME_ENTRY_BYTES }, at) ||
-		    is_in((struct section){ page_entry, PAGE_ENTRY_BYTES }, at) ||
-		    is_in(header->dictionary, at))
+		    is_in((struct section){ page_entry, PAGE_ENTRY_BYTES }, at))
 			pages |= 1U << sample.page_of[i];
 	}
 	return pages ?: ALL_PAGES;

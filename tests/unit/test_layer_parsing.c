@@ -126,7 +126,6 @@ static void bad_header_is_refused_with_its_cause(void **state)
 		{ 48, 8, 1ULL << 62, "sizes are out of range" },
 		{ 56, 8, SAMPLE_DATA_PAGES + 1, "sizes are out of range" },
 		{ 64, 8, UINT64_MAX, "sizes are out of range" },
-		{ 72, 8, MAX_DICTIONARY_BYTES + 1, "sizes are out of range" },
 		{ 80, 8, INDEX_HEADER_BYTES - 1, "sizes are out of range" },
 		{ 80, 8, 1ULL << 62, "sizes are out of range" },
 		{ 80, 8, 1ULL << 36, "its file is truncated" },
@@ -227,7 +226,7 @@ static void layers_that_do_not_fit_together_are_refused(void **state)
 
 		for (size_t n = 0; n < cases[i].count; n++)
 			ids[n] = layers[cases[i].layers[n]].header.id;
-		assert_refused(stack_open(&store.store, &file, &stack, &err),
+		assert_refused(stack_open(&store.store, &file, &stack, BLOB_WAIT, &err),
 			       cases[i].words ? -EBADMSG : 0, &err, cases[i].words ?: "");
 	}
 	for (size_t i = 0; i < LAYERS; i++)

@@ -50,8 +50,7 @@ static void open_layer(size_t count, uint32_t frame_pages, bool zstd)
 		sha256(pages[i], PAGE_BYTES, hash);
 		bytes_append(&index, hash, sizeof(hash));
 	}
-	forge_layer(&forged, &index,
-		    &(struct forged_encoding){ pages[0], frame_pages, zstd, NULL });
+	forge_layer(&forged, &index, &(struct forged_encoding){ pages[0], frame_pages, zstd });
 	assert_ok(layer_open_blob(memory_blob(forged.file.items, forged.file.count),
 				  &forged.header.id, &layer, &err),
 		  &err);

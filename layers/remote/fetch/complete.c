@@ -168,11 +168,11 @@ struct prefix_blob {
 };
 
 static int read_prefix(struct blob *blob, void *buf, size_t len, uint64_t offset,
-		       enum blob_wait wait, struct layerfs_error *err)
+		       const struct read_mode *mode, struct layerfs_error *err)
 {
 	int ret = pread_exact(CONTAINER_OF(blob, struct prefix_blob, blob)->fd, buf, len, offset);
 
-	(void)wait;
+	(void)mode;
 	return ret < 0 ? error_cause(err, ret, "cannot read what was fetched") : 0;
 }
 
@@ -185,7 +185,7 @@ static const struct blob_ops prefix_ops = { .read = read_prefix, .close = leave_
 
 static int audit_file(const struct fetch *fetch, int fd, uint64_t size, struct layerfs_error *err)
 {
-	struct prefix_blob prefix = { { &prefix_ops, size }, fd };
+	struct prefix_blob prefix = { { .ops = &prefix_ops, .size = size }, fd };
 
 	return audit_blob(&prefix.blob, &fetch->layer, fetch->progress, err);
 }
@@ -229,7 +229,7 @@ static int review_metadata(const struct completion *completion, struct layerfs_e
 	const struct partial *partial = &completion->partial;
 	const uint64_t start = section_end(partial->header.frames),
 		       size = partial->header.file_size;
-	struct prefix_blob prefix = { { &prefix_ops, size }, partial->fd };
+	struct prefix_blob prefix = { { .ops = &prefix_ops, .size = size }, partial->fd };
 	CLEANUP(layer_unrefp) struct layer *layer = NULL;
 
 	sieve_review(partial, NULL, (struct section){ start, size - start });

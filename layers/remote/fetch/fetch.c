@@ -5,8 +5,7 @@
 
 /* An answer that broke off after so much got somewhere. */
 #define PROGRESS_BYTES (4 * KIB)
-/* A read that follows so much that is here is taken for part of a scan, and fetches ahead. */
-#define SCAN_BYTES (512 * KIB)
+#define MAX_AHEAD_BYTES (4 * MIB)
 /* Another's claim is honoured for so long without progress; its process may be stopped. */
 #define CLAIM_PATIENCE_NS (2000 * NS_PER_MS)
 /* What has just been fetched may be evicted or rejected by another, but not again and again. */
@@ -22,8 +21,9 @@ struct download {
 	size_t count;
 	uint8_t *buf; /* gets the bytes of @wanted. If it is NULL, they must all be kept. */
 	struct section wanted;
-	struct sieve sieve; /* outlasts a request, so that the next goes on within a chunk */
-	uint64_t reached;   /* the furthest that any answer got */
+	struct sieve sieve;   /* outlasts a request, so that the next goes on within a chunk */
+	uint64_t reached;     /* the furthest that any answer got */
+	bool has_same_header; /* as was found after the last failure */
 };
 
 static int ask_sources(struct fetch *fetch, source_question *ask, void *context,
@@ -118,12 +118,16 @@ static int take(void *context, uint64_t offset, const uint8_t *bytes, size_t len
 	return check_kept(download, err) ?: progress_advance(download->fetch->progress, len, err);
 }
 
-static bool has_other_encoding(const struct download *download, const struct source *source)
+/* Not twice in a row: a server that takes only every other request would get to no range. */
+static bool has_other_encoding(struct download *download, const struct source *source)
 {
 	struct header_request request = { .fetch = download->fetch };
 
-	return ask_header(source, &request, NULL) == 0 &&
-	       memcmp(request.bytes, download->partial->header_bytes, LAYER_HEADER_BYTES) != 0;
+	if (TAKE_VALUE(download->has_same_header, false) || ask_header(source, &request, NULL) < 0)
+		return false;
+	download->has_same_header =
+		memcmp(request.bytes, download->partial->header_bytes, LAYER_HEADER_BYTES) == 0;
+	return !download->has_same_header;
 }
 
 static int ask_ranges(const struct source *source, void *context, struct layerfs_error *err)
@@ -151,7 +155,8 @@ static int ask_ranges(const struct source *source, void *context, struct layerfs
 	    (ret != REMOTE_AWAY || now_ns() - began_ns < SILENCE_NS) &&
 	    has_other_encoding(download, source))
 		return error_set(err, OTHER_ENCODING, "it is now stored in another way");
-	return ret;
+	/* Some refuse several ranges with 416. */
+	return ret == -EBADMSG && read.count > 1 ? ONE_RANGE_ONLY : ret;
 }
 
 static int run_download(struct download *download, const struct section *ranges, size_t count,
@@ -192,15 +197,9 @@ static struct section widen(const struct download *download, struct section span
 {
 	const struct partial *partial = download->partial;
 	const struct layer_header *header = &partial->header;
-	const struct section tables = proof_span_of_tables(header);
 	uint64_t start = partial_chunk_at(partial, span.offset).offset;
 	uint64_t end = section_end(partial_chunk_at(partial, section_end(span) - 1));
 
-	if (end > header->page_table.offset ||
-	    (header->dictionary.size && start < header->index.offset && end > tables.offset)) {
-		start = MIN(start, tables.offset);
-		end = header->file_size;
-	}
 	span = (struct section){ start, end - start };
 	if (download->buf && start >= section_end(header->frames) &&
 	    partial_reserve(partial, span) < 0)
@@ -208,33 +207,39 @@ static struct section widen(const struct download *download, struct section span
 	return span;
 }
 
-/* What to ask for next. For a buffer, all that is missing at once, since none may be kept. */
-static struct section next_span(const struct download *download)
+/* From the first byte that is missing of @range to the last. */
+static struct section missing_span(const struct partial *partial, struct section range)
 {
-	const struct partial *partial = download->partial;
-	struct section span = partial_next_missing(partial, download->wanted);
-	uint64_t end = section_end(download->wanted),
-		 frames_end = section_end(partial->header.frames), behind;
+	struct section span = partial_next_missing(partial, range);
+	const uint64_t end = section_end(range);
 
-	if (span.size == 0)
-		return span;
-	if (!download->buf)
-		return widen(download, span);
 	for (struct section run = span; run.size && section_end(run) < end;) {
 		run = partial_next_missing(
 			partial, (struct section){ section_end(run), end - section_end(run) });
 		if (run.size)
 			span.size = section_end(run) - span.offset;
 	}
-	behind = section_end(span) < frames_end ? partial_run_before(partial, span.offset) : 0;
-	if (behind >= SCAN_BYTES) {
-		struct section ahead = partial_next_missing(
-			partial,
-			(struct section){ section_end(span),
-					  MIN(behind / 2, frames_end - section_end(span)) });
+	return span;
+}
 
-		if (ahead.offset == section_end(span))
-			span.size += ahead.size;
+/* What to ask for next. For a buffer, all that is missing at once, since none may be kept. */
+static struct section next_span(const struct download *download)
+{
+	const struct partial *partial = download->partial;
+	const struct layer_header *header = &partial->header;
+	struct section span = download->buf ? missing_span(partial, download->wanted)
+					    : partial_next_missing(partial, download->wanted);
+	struct section ahead = { section_end(span), 0 };
+
+	if (span.size == 0)
+		return span;
+	if (download->buf && ahead.offset < section_end(header->frames)) {
+		ahead.size =
+			download->fetch->ahead_pages * header->frames.size / header->stored_pages;
+		ahead.size = MIN(MIN(ahead.size, MAX_AHEAD_BYTES),
+				 section_end(header->frames) - ahead.offset);
+		ahead = partial_next_missing(partial, ahead);
+		span.size += ahead.offset == section_end(span) ? ahead.size : 0;
 	}
 	return widen(download, span);
 }
@@ -428,7 +433,7 @@ int fetch_keep(struct fetch *fetch, const struct partial *partial, struct sectio
 int fetch_tables_anew(struct fetch *fetch, const struct partial *partial, struct layerfs_error *err)
 {
 	CLEANUP(download_end) struct download download = download_begin(fetch, partial);
-	const struct section span = proof_span_of_tables(&partial->header);
+	const struct section span = layer_tables(&partial->header);
 	int ret;
 
 	do

@@ -1,7 +1,9 @@
 #include "layers/remote/fetch/proof.h"
 
+#include <xxhash.h>
+#include <zstd.h>
+
 #include "layers/read/check.h"
-#include "layers/read/checksum.h"
 #include "layers/remote/fetch/scratch.h"
 #include "support/bytes.h"
 #include "support/io.h"
@@ -56,22 +58,14 @@ static bool frames_leave_no_gap(const struct layer_header *header, const uint8_t
 	return at == section_end(header->frames);
 }
 
-enum verdict proof_of_tables(const struct layer_header *header, const uint8_t *span)
+enum verdict proof_of_tables(const struct layer_header *header, const uint8_t *tables)
 {
-	const uint8_t *tables =
-		span + (header->page_table.offset - proof_span_of_tables(header).offset);
-	CLEANUP(XXH3_freeStatep) XXH3_state_t *checksum = XXH3_createState();
-
-	if (!checksum)
-		return VERDICT_OPEN;
-	XXH3_64bits_reset(checksum);
-	XXH3_64bits_update(checksum, span, header->dictionary.size);
-	XXH3_64bits_update(checksum, tables, header->file_size - header->page_table.offset);
 	for (uint64_t i = 0; i < header->data_pages; i++)
 		if (load_le(tables + i * PAGE_ENTRY_BYTES, PAGE_ENTRY_BYTES) >=
 		    header->stored_pages)
 			return VERDICT_WRONG;
-	return verdict_of(XXH3_64bits_digest(checksum) == header->tables_checksum &&
+	return verdict_of(XXH3_64bits(tables, layer_tables(header).size) ==
+				  header->tables_checksum &&
 			  frames_leave_no_gap(header, tables + header->page_table.size));
 }
 
@@ -94,22 +88,8 @@ enum verdict proof_of_index_block(const struct partial *partial, const uint8_t *
 	return verdict_of(terrapin_block_matches(bytes, block.size, &leaf));
 }
 
-static bool has_tables(const struct partial *partial)
+static void fill_key(struct frame_key *key, const struct layer_header *header, const uint8_t *table)
 {
-	return partial_has(partial, partial->header.dictionary) &&
-	       partial_has(partial, partial->header.page_table);
-}
-
-static void fill_key(struct frame_key *key, const struct layer_header *header, const uint8_t *span)
-{
-	const uint8_t *table =
-		span + (header->page_table.offset - proof_span_of_tables(header).offset);
-
-	if (header->dictionary.size && !key->dictionary) {
-		key->dictionary = ZSTD_createDDict(span, header->dictionary.size);
-		if (!key->dictionary)
-			return;
-	}
 	key->data_pages = malloc((header->stored_pages + 1) * sizeof(*key->data_pages));
 	for (uint64_t i = 0; key->data_pages && i < header->stored_pages; i++)
 		key->data_pages[i] = NO_DATA_PAGE;
@@ -122,11 +102,11 @@ bool frame_key_load(struct frame_key *key, const struct partial *partial)
 {
 	LOCK_SCOPE(&key->lock);
 	const struct layer_header *header = &partial->header;
-	const struct section span = proof_span_of_tables(header);
+	const struct section span = layer_tables(header);
 	CLEANUP(scratch_free) struct scratch tables = { 0 };
 	enum verdict verdict;
 
-	if (!has_tables(partial))
+	if (!partial_has(partial, header->page_table))
 		return false;
 	if (key->data_pages)
 		return true;
@@ -147,7 +127,6 @@ bool frame_key_load(struct frame_key *key, const struct partial *partial)
 void frame_key_destroy(struct frame_key *key)
 {
 	free(TAKE_PTR(key->data_pages));
-	ZSTD_freeDDict(TAKE_PTR(key->dictionary));
 }
 
 struct frame_prover *frame_prover_new(const struct partial *partial, const struct frame_key *key)
@@ -203,8 +182,7 @@ static enum verdict open_frame(struct frame_prover *prover, uint64_t number, con
 	const uint32_t *data_pages = prover->key->data_pages + number * header->frame_pages;
 	size_t len = pages_in_frame(header, number) * PAGE_BYTES;
 
-	if (size < len && ZSTD_decompress_usingDDict(prover->zstd, room, len, bytes, size,
-						     prover->key->dictionary) != len)
+	if (size < len && ZSTD_decompressDCtx(prover->zstd, room, len, bytes, size) != len)
 		return VERDICT_WRONG;
 	for (size_t i = 0; i < len / PAGE_BYTES; i++) {
 		const uint8_t *hash;
@@ -239,7 +217,7 @@ size_t proof_of_frames(struct frame_prover *prover, const uint8_t *bytes, struct
 	const struct layer_header *header = &prover->partial->header;
 	uint8_t entries[MAX_FRAME_VERDICTS][FRAME_ENTRY_BYTES];
 	size_t most = MIN(prover->key ? MAX_FRAME_PAGES / header->frame_pages : MAX_FRAME_VERDICTS,
-			  partial_chunks(header).dictionary - first);
+			  partial_chunks(header).index - first);
 	size_t count = 0;
 
 	if (pread_exact(prover->partial->fd, entries, most * FRAME_ENTRY_BYTES,
@@ -300,7 +278,7 @@ struct section proof_next_need(struct frame_key *key, const struct partial *part
 			       struct section range)
 {
 	const struct layer_header *header = &partial->header;
-	const struct section tables = proof_span_of_tables(header), none = { 0 };
+	const struct section tables = layer_tables(header), none = { 0 };
 	uint64_t end = section_end(range), frames_end = section_end(header->frames);
 
 	if (range.offset <= header->leaves.offset && end == header->file_size)
@@ -310,7 +288,7 @@ struct section proof_next_need(struct frame_key *key, const struct partial *part
 	if (range.offset >= frames_end)
 		return none;
 	if (!frame_key_load(key, partial))
-		return has_tables(partial) ? none : tables;
+		return partial_has(partial, header->page_table) ? none : tables;
 	range.offset = MAX(range.offset, header->frames.offset);
 	range.size = MIN(end, frames_end) - range.offset;
 	return range.size ? next_missing_hashes(key, partial, range) : none;

@@ -1,8 +1,6 @@
 /* Checking the chunks of a layer's file against its ID, with the help of those in its copy. */
 #pragma once
 
-#include <zstd.h>
-
 #include "layers/read/partial.h"
 
 enum verdict {
@@ -15,7 +13,6 @@ enum verdict {
 struct frame_key {
 	pthread_mutex_t lock;
 	uint32_t *data_pages; /* for each stored page, the first data page that it holds */
-	ZSTD_DDict *dictionary;
 };
 
 #define FRAME_KEY_EMPTY ((struct frame_key){ .lock = PTHREAD_MUTEX_INITIALIZER })
@@ -25,17 +22,8 @@ struct frame_key {
 bool frame_key_load(struct frame_key *key, const struct partial *partial);
 void frame_key_destroy(struct frame_key *key);
 
-/* The tables and the dictionary share a checksum. This is the least that holds them all. */
-static inline struct section proof_span_of_tables(const struct layer_header *header)
-{
-	uint64_t start =
-		header->dictionary.size ? header->dictionary.offset : header->page_table.offset;
-
-	return (struct section){ start, header->file_size - start };
-}
-
 /* The ID does not cover these. They must match the header, and their frames must leave no gap. */
-enum verdict proof_of_tables(const struct layer_header *header, const uint8_t *span);
+enum verdict proof_of_tables(const struct layer_header *header, const uint8_t *tables);
 enum verdict proof_of_leaves(const struct layer_header *header, const uint8_t *leaves);
 enum verdict proof_of_index_block(const struct partial *partial, const uint8_t *bytes,
 				  struct section block);

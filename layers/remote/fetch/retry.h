@@ -22,6 +22,7 @@ struct fetch {
 	struct backoff backoff;
 	struct progress *progress; /* counts the bytes that arrive; may be NULL */
 	bool one_try;		   /* REMOTE_AWAY rather than a wait */
+	uint64_t ahead_pages;	   /* to fetch behind the frames of a read */
 
 	/* Between fetch_until_right() and its attempts. */
 	bool anew;	  /* fetch also what is here, since the copy may be to blame */

@@ -75,16 +75,10 @@ static void settle_index(struct sieve *sieve)
 static void settle_tables(struct sieve *sieve)
 {
 	const struct layer_header *header = &sieve->partial->header;
-	const struct section span = proof_span_of_tables(header);
-	const struct section tables = { header->page_table.offset,
-					header->file_size - header->page_table.offset };
-	enum verdict verdict;
+	const struct section tables = layer_tables(header);
 
-	if (!is_held(sieve, span))
-		return;
-	verdict = proof_of_tables(header, held_at(sieve, span.offset));
-	carry_out(sieve, header->dictionary, verdict);
-	carry_out(sieve, tables, verdict);
+	if (is_held(sieve, tables))
+		carry_out(sieve, tables, proof_of_tables(header, held_at(sieve, tables.offset)));
 }
 
 static bool can_judge_frames(const struct sieve *sieve)
@@ -162,8 +156,7 @@ static uint64_t horizon(const struct sieve *sieve, uint64_t offset, uint64_t str
 		    !(can_judge_frames(sieve) && partial_has(partial, header->index)))
 			return stream_end;
 		offset = MIN(offset + BATCH_BYTES, frames_end) - 1;
-	} else if (offset < header->index.offset ||
-		   (offset < header->leaves.offset && stream_end > header->leaves.offset)) {
+	} else if (offset < header->leaves.offset && stream_end > header->leaves.offset) {
 		return stream_end;
 	}
 	return MIN(section_end(partial_chunk_at(partial, offset)), stream_end);
@@ -224,7 +217,7 @@ static bool overlap(struct section a, struct section b)
 uint64_t sieve_review(const struct partial *partial, struct frame_key *key, struct section range)
 {
 	const struct layer_header *header = &partial->header;
-	const struct section tables = proof_span_of_tables(header);
+	const struct section tables = layer_tables(header);
 	struct sieve sieve = { partial, key, .reviews = true };
 
 	/* Each is judged by those before it. */

@@ -31,7 +31,7 @@ static void make_seeds(void)
 		id = header->id;
 		layer_header_encode(header, seed);
 		for (size_t i = 0; i < partial_map(header).size; i++)
-			seed[len++] = i % 2 || i >= partial_chunks(header).dictionary;
+			seed[len++] = i % 2 || i >= partial_chunks(header).index;
 		tail = header->file_size - section_end(header->frames);
 		memcpy(seed + len, forged.file.items + section_end(header->frames), tail);
 		fuzz_seed(seed, len + tail);
@@ -83,7 +83,6 @@ static void check_bounds(const struct partial *partial)
 
 		require(chunk.offset <= at && at < section_end(chunk) &&
 			section_end(chunk) <= size);
-		require(partial_run_before(partial, at) <= at);
 		require(partial_list_missing(partial, (struct section){ at, size - at }, &runs) ==
 			0);
 	}

@@ -78,7 +78,7 @@ static void check_stack(const struct stack *stack, page_hashes expected)
 {
 	page_hashes hashes;
 
-	require(stack_page_hashes(stack, 0, PAGES, hashes, NULL) == 0);
+	require(stack_page_hashes(stack, 0, PAGES, hashes, BLOB_WAIT, NULL) == 0);
 	require(memcmp(hashes, expected, sizeof(hashes)) == 0);
 	for (size_t page = 0; page < PAGES; page++) {
 		require((stack_next_data(stack, page) == page) == (expected[page][0] != 0));
@@ -101,14 +101,14 @@ static void check_extension(struct layerfs_store *store, struct manifest_entry f
 	page_hashes before;
 
 	file.layer_count--;
-	if (stack_open(store, &file, &below, NULL) < 0)
+	if (stack_open(store, &file, &below, BLOB_WAIT, NULL) < 0)
 		return;
 	require(stack_extend(below, whole->layers[file.layer_count], file.length, &extended,
 			     NULL) == 0);
 	check_stack(extended, expected);
 
-	require(stack_page_hashes(below, 0, PAGES, before, NULL) == 0);
-	require(stack_diff(below, extended, note_difference, differing, NULL) == 0);
+	require(stack_page_hashes(below, 0, PAGES, before, BLOB_WAIT, NULL) == 0);
+	require(stack_diff(below, extended, note_difference, differing, BLOB_WAIT, NULL) == 0);
 	for (size_t page = 0; page < PAGES; page++)
 		require(differing[page] == (memcmp(before[page], expected[page], 2) != 0));
 }
@@ -128,7 +128,8 @@ static bool check(const uint8_t *data, const struct forged_layer *layers, size_t
 	for (size_t i = 0; i < count; i++)
 		ids[i] = layers[i].header.id;
 	memory_store_init(&store, layers, count);
-	require(fuzz_refused(stack_open(&store.store, &file, &stack, &err), &err) == !valid);
+	require(fuzz_refused(stack_open(&store.store, &file, &stack, BLOB_WAIT, &err), &err) ==
+		!valid);
 	if (valid) {
 		check_stack(stack, expected);
 		check_extension(&store.store, file, stack, expected);

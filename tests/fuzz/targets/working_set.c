@@ -21,7 +21,7 @@ static void set_up(void)
 	memory_store_init(&layers, &forged, 1);
 	store = fuzz_store();
 	require(reader_new(BLOB_WAIT, &reader, NULL) == 0);
-	require(stack_open(&layers.store, &file, &stack, NULL) == 0);
+	require(stack_open(&layers.store, &file, &stack, BLOB_WAIT, NULL) == 0);
 }
 
 static void make_seeds(void)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/work.h"
+#include "layers/lazy/lazy.h"
 #include "layers/read/snapshot.h"
-#include "layers/remote/lazy.h"
 
 /* The store at @path, or the default one. Close it also after a failure. */
 int find_store(const char *path, enum missing_store missing, struct layerfs_store **store,

@@ -5,8 +5,8 @@
 #include "cli/output.h"
 #include "cli/values.h"
 #include "cli/work.h"
+#include "layers/lazy/lazy.h"
 #include "layers/remote/backends/remote.h"
-#include "layers/remote/lazy.h"
 #include "support/address.h"
 
 /* True if @text is oci:DIR, as skopeo takes it, and DIR is such a layout. */

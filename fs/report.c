@@ -6,6 +6,7 @@
 #include "fs/cache/record.h"
 #include "fs/daemon/threads.h"
 #include "fs/tree/worker.h"
+#include "layers/lazy/copy/partial.h"
 
 /* Two threads may read through one handle. */
 static pthread_mutex_t text_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -91,7 +92,7 @@ static struct layer_header stored_now(struct layerfs_store *store, struct layer 
 	uint8_t bytes[LAYER_HEADER_BYTES];
 	struct layer_header header;
 
-	if (blob_open_stored(store, &layer->id, &blob, NULL) == 0 &&
+	if (partial_open_any(store, &layer->id, &blob, NULL) == 0 &&
 	    blob->ops->read(blob, bytes, sizeof(bytes), 0, BLOB_NO_WAIT, NULL) == 0 &&
 	    layer_header_decode(bytes, &header, NULL) == 0)
 		return header;

@@ -8,7 +8,7 @@
 #include "fs/daemon/mountpoint.h"
 #include "fs/daemon/service.h"
 #include "fs/tree/access.h"
-#include "layers/remote/lazy.h"
+#include "layers/lazy/lazy.h"
 #include "layers/store/lease.h"
 #include "support/io.h"
 

@@ -1,4 +1,4 @@
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET GLOBAL libzstd)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
-layerfs_part(layers SHARED FOLDERS store read records write
+layerfs_part(layers SHARED FOLDERS store read records write lazy/copy
   USES layerfs_verify layerfs_support PkgConfig::ZSTD PkgConfig::XXHASH)

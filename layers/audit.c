@@ -1,8 +1,8 @@
 #include "layers/audit.h"
 
+#include "layers/lazy/copy/partial.h"
 #include "layers/read/checksum.h"
 #include "layers/read/encoding.h"
-#include "layers/read/partial.h"
 #include "layers/records/image_record.h"
 #include "layers/records/signature.h"
 #include "layers/store/lease.h"
@@ -117,7 +117,7 @@ static int list_layers_of(struct audit *audit, const struct layerfs_id *id, size
 static int audit_layer(struct audit *audit, const struct layerfs_id *id, struct layerfs_error *err)
 {
 	CLEANUP(layer_unrefp) struct layer *layer = NULL;
-	bool remote = !store_has(audit->store, AREA_LAYERS, id) && partial_exists(audit->store, id);
+	bool remote = partial_is_all_there_is(audit->store, id);
 	int ret = layer_open(audit->store, id, &layer, BLOB_WAIT, err);
 
 	if (remote && ret == -EREMOTE)

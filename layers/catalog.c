@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
+#include "layers/lazy/copy/partial.h"
 #include "layers/read/layer.h"
-#include "layers/read/partial.h"
 
 const struct catalog_snapshot *catalog_snapshot(const struct catalog *catalog,
 						const struct layerfs_id *id)

@@ -2,7 +2,7 @@
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/tree.h"
-#include "layers/remote/availability.h"
+#include "layers/lazy/availability.h"
 
 /* A longer tag gets a line of its own on a terminal, and pushes its row out in a pipe. */
 #define WIDEST_TAG_COLUMN 24

@@ -2,7 +2,7 @@
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/values.h"
-#include "layers/remote/availability.h"
+#include "layers/lazy/availability.h"
 
 static const char *const object_names[] = {
 	[AUDIT_LAYER] = "layer", [AUDIT_SNAPSHOT] = "snapshot",	  [AUDIT_TAG] = "tag",

@@ -4,7 +4,7 @@
 
 #include "fs/cache/populate.h"
 #include "fs/daemon/threads.h"
-#include "layers/read/piece.h"
+#include "layers/read/map_entry.h"
 #include "support/io.h"
 
 /* Ample time to open MAPS/FILE after FILE. The flat file's pages would then be a second copy. */
@@ -42,22 +42,22 @@ static int add_composed(struct worker *worker, struct population *population,
 	int ret = positions ? 0 : -ENOMEM;
 
 	for (size_t i = 0; ret == 0 && i < count; i++) {
-		const struct piece piece = piece_at(stack, pages[i]);
+		const struct map_entry entry = map_entry_at(stack, pages[i]);
 
-		if (!piece.layer)
+		if (!entry.layer)
 			continue;
-		if (!positions[piece.depth]) {
-			const struct place file = place_of(piece.depth ? NODE_PAGES : NODE_FLAT,
-							   &piece.layer->id, TOP_ENTRY);
+		if (!positions[entry.depth]) {
+			const struct place file = place_of(entry.depth ? NODE_PAGES : NODE_FLAT,
+							   &entry.layer->id, TOP_ENTRY);
 
 			if (array_push(&population->files, (struct file_pages){ 0 }) < 0)
 				return -ENOMEM;
-			positions[piece.depth] = population->files.count;
+			positions[entry.depth] = population->files.count;
 			population->files.items[population->files.count - 1].path =
 				tree_path_of_data(&worker->contents, &file);
 		}
-		ret = array_push(&population->files.items[positions[piece.depth] - 1].pages,
-				 piece.source);
+		ret = array_push(&population->files.items[positions[entry.depth] - 1].pages,
+				 entry.source);
 	}
 	return ret;
 }

@@ -3,7 +3,7 @@
 #include <search.h>
 
 #include "fs/daemon/log.h"
-#include "layers/read/piece.h"
+#include "layers/read/map_entry.h"
 #include "layers/records/working_set.h"
 
 /* Of one snapshot's file. */
@@ -143,15 +143,15 @@ static void add_composed(const struct recording *recording, page_list *pages)
 {
 	const struct stack *stack = recording->flat->stack;
 	const page_list *touched = &recording->touched;
-	struct piece piece;
+	struct map_entry entry;
 
-	for (uint64_t page = 0; page < pages_in(stack->length); page += piece.count) {
-		piece = longest_piece_at(stack, page);
-		if (piece.layer != recording->layer || piece.view != recording->view)
+	for (uint64_t page = 0; page < pages_in(stack->length); page += entry.count) {
+		entry = longest_map_entry_at(stack, page);
+		if (entry.layer != recording->layer || entry.view != recording->view)
 			continue;
-		for (size_t i = pages_search(touched->items, touched->count, piece.source);
-		     i < touched->count && touched->items[i] < piece.source + piece.count; i++)
-			if (array_push(pages, page + (touched->items[i] - piece.source)) < 0)
+		for (size_t i = pages_search(touched->items, touched->count, entry.source);
+		     i < touched->count && touched->items[i] < entry.source + entry.count; i++)
+			if (array_push(pages, page + (touched->items[i] - entry.source)) < 0)
 				return;
 	}
 }

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "layers/read/piece.h"
+#include "layers/read/map_entry.h"
 
 #define MARK_DISTANCE (8 * KIB)
 
@@ -10,21 +10,21 @@ static size_t next_map_line(const void *source, uint64_t *page, char line[MAX_LI
 {
 	const struct stack *stack = source;
 	char file[ID_HEX_DIGITS + 16] = "zero";
-	struct piece piece;
+	struct map_entry entry;
 	uint64_t offset;
 
 	if (*page >= pages_in(stack->length))
 		return 0;
-	piece = longest_piece_at(stack, *page);
+	entry = longest_map_entry_at(stack, *page);
 	offset = *page * PAGE_BYTES;
-	*page += piece.count;
+	*page += entry.count;
 
-	if (piece.layer)
-		snprintf(file, sizeof(file), "layers/%s/%s", id_hex(&piece.layer->id).text,
-			 piece.view == LAYER_FLAT ? "flat" : "pages");
+	if (entry.layer)
+		snprintf(file, sizeof(file), "layers/%s/%s", id_hex(&entry.layer->id).text,
+			 entry.view == LAYER_FLAT ? "flat" : "pages");
 	return (size_t)snprintf(line, MAX_LINE_BYTES, "%" PRIu64 " %" PRIu64 " %s %" PRIu64 "\n",
 				offset, MIN(*page * PAGE_BYTES, stack->length) - offset, file,
-				piece.source * PAGE_BYTES);
+				entry.source * PAGE_BYTES);
 }
 
 static size_t next_extent_line(const void *source, uint64_t *number, char line[MAX_LINE_BYTES])

@@ -4,8 +4,8 @@
 #include "fs/daemon/nodes.h"
 #include "fs/daemon/threads.h"
 #include "fs/tree/handles.h"
+#include "layers/lazy/lazy.h"
 #include "layers/read/reader.h"
-#include "layers/remote/lazy.h"
 
 struct worker {
 	struct mount_state *state;

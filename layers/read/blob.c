@@ -7,15 +7,13 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
-#include "layers/read/burst.h"
-#include "layers/read/partial.h"
+#include "layers/read/file_cache.h"
 #include "support/io.h"
 
 #define SMALL_BLOB_BYTES (16 * KIB)
 #define MAX_BYTES_HELD (32 * MIB)
 #define DESCRIPTOR_SHARE 4
 #define MAX_REOPENS 8
-#define TRAIL_BYTES MIB
 
 struct file_blob {
 	struct blob blob;
@@ -23,28 +21,11 @@ struct file_blob {
 	bool whole; /* in @bytes */
 	const struct layerfs_store *store;
 	struct layerfs_id id;
-	struct read_trail trail;
-	struct burst burst;
+	struct file_cache cache;
 	uint8_t bytes[];
 };
 
 static atomic_size_t bytes_held, descriptors_held;
-
-void read_trail_add(struct read_trail *trail, const struct layerfs_store *store, int fd, size_t len,
-		    uint64_t offset)
-{
-	if (!store || !store->drops_behind ||
-	    atomic_fetch_add(&trail->bytes, len) + len < TRAIL_BYTES)
-		return;
-	trail->bytes = 0;
-	posix_fadvise(fd, 0, (off_t)(offset + len), POSIX_FADV_DONTNEED);
-}
-
-void read_trail_end(const struct layerfs_store *store, int fd)
-{
-	if (store && store->drops_behind && fd >= 0)
-		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-}
 
 static int read_file(int fd, void *buf, size_t len, uint64_t offset, struct layerfs_error *err)
 {
@@ -83,8 +64,8 @@ static int file_blob_read(struct blob *blob, void *buf, size_t len, uint64_t off
 		reopened = open_stored(file->store, &file->id, NULL, err);
 	fd = file->fd < 0 ? reopened : file->fd;
 	ret = fd < 0 ? fd : read_file(fd, buf, len, offset, err);
-	if (ret == 0 && !(mode->is_random && burst_note(&file->burst, fd, offset)))
-		read_trail_add(&file->trail, file->store, fd, len, offset);
+	if (ret == 0 && !(mode->is_random && file_cache_read_around(&file->cache, fd, offset)))
+		file_cache_drop_behind(&file->cache, file->store, fd, offset + len, len);
 	return ret;
 }
 
@@ -96,19 +77,18 @@ static void file_blob_close(struct blob *blob)
 		bytes_held -= blob->size;
 	if (file->fd >= 0)
 		descriptors_held--;
-	read_trail_end(file->store, file->fd);
+	file_cache_end(file->store, file->fd);
 	closep(&file->fd);
 	free(file);
 }
 
 static const struct blob_ops file_blob_ops = { .read = file_blob_read, .close = file_blob_close };
 
-static bool can_keep_descriptor(void)
+bool blob_may_keep_fd(size_t held, unsigned share)
 {
 	struct rlimit limit;
 
-	return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-	       descriptors_held < limit.rlim_cur / DESCRIPTOR_SHARE;
+	return getrlimit(RLIMIT_NOFILE, &limit) == 0 && held < limit.rlim_cur / share;
 }
 
 /* Takes *@fd if it needs it. Without a @store, the file cannot be opened again. */
@@ -129,7 +109,7 @@ static int file_blob_new(int *fd, uint64_t size, const struct layerfs_store *sto
 		if (ret < 0)
 			return ret;
 		bytes_held += size;
-	} else if (!store || can_keep_descriptor()) {
+	} else if (!store || blob_may_keep_fd(descriptors_held, DESCRIPTOR_SHARE)) {
 		file->fd = TAKE_FD(*fd);
 		descriptors_held++;
 	}
@@ -143,31 +123,30 @@ int blob_open_stored(struct layerfs_store *store, const struct layerfs_id *id, s
 	struct stat st;
 	CLEANUP(closep) int fd = open_stored(store, id, &st, err);
 
-	if (fd < 0 && !store_has(store, AREA_LAYERS, id) && partial_exists(store, id))
-		return partial_open_blob(store, id, blob, err);
 	return fd < 0 ? fd : file_blob_new(&fd, (uint64_t)st.st_size, store, id, blob, err);
 }
 
-int blob_try_stored(struct layerfs_store *store, const struct layerfs_id *id,
-		    struct blob_check *check, struct layerfs_error *err)
+int blob_try(blob_open_function *open, struct layerfs_store *store, const struct layerfs_id *id,
+	     struct blob_check *check, struct layerfs_error *err)
 {
 	for (unsigned opens = 1;; opens++) {
 		struct blob *blob = NULL;
-		int ret = blob_open_stored(store, id, &blob, err) ?: check->run(check, blob, err);
+		int ret = open(store, id, &blob, err) ?: check->run(check, blob, err);
 
 		/* A file that is not held open can be replaced even between two reads of a try. */
-		if (!is_damage(ret) || opens > MAX_REOPENS || (opens > 1 && can_keep_descriptor()))
+		if (!is_damage(ret) || opens > MAX_REOPENS ||
+		    (opens > 1 && blob_may_keep_fd(descriptors_held, DESCRIPTOR_SHARE)))
 			return ret;
 	}
 }
 
-int blob_open_fd(int fd, struct blob **blob, struct layerfs_error *err)
+int blob_open_fd(int fd, uint64_t limit, struct blob **blob, struct layerfs_error *err)
 {
 	CLEANUP(closep) int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	struct stat st;
 
 	if (copy < 0 || fstat(copy, &st) < 0)
 		return error_errno(err, "cannot open a layer's file");
-	return file_blob_new(&copy, (uint64_t)st.st_size, NULL, &(struct layerfs_id){ 0 }, blob,
-			     err);
+	return file_blob_new(&copy, MIN((uint64_t)st.st_size, limit), NULL,
+			     &(struct layerfs_id){ 0 }, blob, err);
 }

@@ -52,28 +52,19 @@ struct blob_opener {
 			  struct blob_check *check, struct layerfs_error *err);
 };
 
-/* The store's own file. */
-int blob_open_stored(struct layerfs_store *store, const struct layerfs_id *id, struct blob **blob,
-		     struct layerfs_error *err);
-/* try_copies() for that. It tries again, since a repair may have replaced the file. */
-int blob_try_stored(struct layerfs_store *store, const struct layerfs_id *id,
-		    struct blob_check *check, struct layerfs_error *err);
-/* Any file. The blob reads through its own copy of @fd. */
-int blob_open_fd(int fd, struct blob **blob, struct layerfs_error *err);
+typedef int blob_open_function(struct layerfs_store *store, const struct layerfs_id *id,
+			       struct blob **blob, struct layerfs_error *err);
 
-/*
- * What the mount has served is in the page cache as pages, and need not be there compressed too.
- * This lets go of a file's cache behind its readers, and so keeps the kernel's readahead.
- */
-struct read_trail {
-	atomic_size_t bytes; /* read since it last let go */
-};
+/* The store's whole file. */
+blob_open_function blob_open_stored;
+/* try_copies() for what @open gives. It tries again, since a repair may have replaced the file. */
+int blob_try(blob_open_function *open, struct layerfs_store *store, const struct layerfs_id *id,
+	     struct blob_check *check, struct layerfs_error *err);
+/* Any file, up to @limit. The blob reads through its own copy of @fd. */
+int blob_open_fd(int fd, uint64_t limit, struct blob **blob, struct layerfs_error *err);
 
-/* These do nothing unless the store's drops_behind is set. @store may be NULL. */
-void read_trail_add(struct read_trail *trail, const struct layerfs_store *store, int fd, size_t len,
-		    uint64_t offset);
-/* Before @fd is closed. */
-void read_trail_end(const struct layerfs_store *store, int fd);
+/* Whether blobs of a kind that has @held descriptors may keep another, of its 1/@share of all. */
+bool blob_may_keep_fd(size_t held, unsigned share);
 
 static inline void blob_close(struct blob *blob)
 {

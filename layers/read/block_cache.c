@@ -59,23 +59,7 @@ static void keep(struct block_cache *cache, size_t number, uint8_t **block)
 	cache->resident++;
 }
 
-static int load_and_copy(struct block_cache *cache, const struct block_loader *loader,
-			 size_t number, size_t skip, void *buf, size_t len,
-			 struct layerfs_error *err)
-{
-	uint64_t offset = (uint64_t)number * cache->block_bytes;
-	size_t size = MIN(cache->block_bytes, cache->size - offset);
-	CLEANUP(freep) uint8_t *block = malloc(size);
-	int ret = block ? loader->load(loader, block, size, offset, err) : error_no_memory(err);
-
-	if (ret < 0)
-		return ret;
-	memcpy(buf, block + skip, len);
-	keep(cache, number, &block);
-	return 0;
-}
-
-int block_cache_read(struct block_cache *cache, const struct block_loader *loader, void *buf,
+int block_cache_read(struct block_cache *cache, block_loader *load, void *context, void *buf,
 		     size_t len, uint64_t offset, struct layerfs_error *err)
 {
 	if (offset > cache->size || len > cache->size - offset)
@@ -87,10 +71,16 @@ int block_cache_read(struct block_cache *cache, const struct block_loader *loade
 		uint8_t *to = (uint8_t *)buf + done;
 
 		if (!copy_if_resident(cache, number, skip, to, part)) {
-			int ret = load_and_copy(cache, loader, number, skip, to, part, err);
+			const uint64_t start = (uint64_t)number * cache->block_bytes;
+			const size_t size = MIN(cache->block_bytes, cache->size - start);
+			CLEANUP(freep) uint8_t *block = malloc(size);
+			int ret = block ? load(context, block, size, start, err)
+					: error_no_memory(err);
 
 			if (ret < 0)
 				return ret;
+			memcpy(to, block + skip, part);
+			keep(cache, number, &block);
 		}
 		done += part;
 	}

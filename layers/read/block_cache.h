@@ -14,14 +14,12 @@ struct block_cache {
 	size_t resident, next_to_evict;
 };
 
-struct block_loader {
-	int (*load)(const struct block_loader *loader, void *block, size_t len, uint64_t offset,
-		    struct layerfs_error *err);
-};
+typedef int block_loader(void *context, void *block, size_t len, uint64_t offset,
+			 struct layerfs_error *err);
 
 void block_cache_init(struct block_cache *cache, uint64_t size, size_t block_bytes);
 /* Also for a cache that is all zeros. */
 void block_cache_destroy(struct block_cache *cache);
 
-int block_cache_read(struct block_cache *cache, const struct block_loader *loader, void *buf,
+int block_cache_read(struct block_cache *cache, block_loader *load, void *context, void *buf,
 		     size_t len, uint64_t offset, struct layerfs_error *err);

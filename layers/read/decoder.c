@@ -23,7 +23,7 @@ struct request {
 	struct decoder *decoder;
 	struct encoding *encoding;
 	const struct page_place *end;
-	struct decoder_counts *counts;
+	struct reader_counts *counts;
 	const struct read_mode *mode;
 };
 
@@ -84,7 +84,7 @@ static int fetch_frame(const struct request *request, const struct page_place *p
 				    err);
 		if (ret < 0)
 			return ret;
-		request->counts->stored_bytes += span.size;
+		request->counts->stored_bytes_read += span.size;
 	}
 	*bytes = buf + (frame->offset - span.offset);
 	return 0;
@@ -110,7 +110,7 @@ static int unpack(void *context, uint8_t *pages)
 	struct decoder *decoder = packed->request->decoder;
 	size_t len = packed->place->frame_pages * PAGE_BYTES;
 
-	packed->request->counts->frames++;
+	packed->request->counts->frames_decoded++;
 	if (decoder->demands_checksums &&
 	    frame_checksum(packed->bytes, frame->size) != frame->checksum)
 		return error_set(packed->err, -EBADMSG, "its frame is damaged");
@@ -132,7 +132,7 @@ static size_t count_in_frame(const struct request *request, const struct page_pl
 	return (size_t)(next - place);
 }
 
-/* Whether the frame is wanted in one piece, and never again. */
+/* Whether the frame is wanted all at once, and never again. */
 static bool needs_no_cache(const struct frame_order *order)
 {
 	if (order->places->frame.is_shared || order->count != order->places->frame_pages)
@@ -162,7 +162,7 @@ static int decode_frame(const struct request *request, const struct frame_order 
 
 int decoder_decode(struct decoder *decoder, struct encoding *encoding,
 		   const struct page_place *places, uint8_t *const *pages, size_t count,
-		   struct decoder_counts *counts, const struct read_mode *mode,
+		   struct reader_counts *counts, const struct read_mode *mode,
 		   struct layerfs_error *err)
 {
 	const struct request request = { decoder, encoding, places + count, counts, mode };

@@ -6,8 +6,9 @@
 /* For one thread at a time. */
 struct decoder;
 
-struct decoder_counts {
-	uint64_t frames, stored_bytes;
+/* Counts that only grow. */
+struct reader_counts {
+	uint64_t pages_verified, pages_supplied, frames_decoded, stored_bytes_read;
 };
 
 struct decoder *decoder_new(void);
@@ -19,5 +20,5 @@ void decoder_demand_checksums(struct decoder *decoder);
 /* Puts the page at each of @places into the matching buffer of @pages. Adds to @counts. */
 int decoder_decode(struct decoder *decoder, struct encoding *encoding,
 		   const struct page_place *places, uint8_t *const *pages, size_t count,
-		   struct decoder_counts *counts, const struct read_mode *mode,
+		   struct reader_counts *counts, const struct read_mode *mode,
 		   struct layerfs_error *err);

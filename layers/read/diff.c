@@ -2,27 +2,27 @@
 
 #define HASHES_AT_ONCE ((size_t)256)
 
-struct walk {
+struct differences {
 	int (*visit)(void *context, uint64_t page, uint64_t count);
 	void *context;
 	uint64_t page, count; /* the range that is still growing */
 };
 
-static int flush(struct walk *walk)
+static int flush(struct differences *found)
 {
-	return walk->count ? walk->visit(walk->context, walk->page, walk->count) : 0;
+	return found->count ? found->visit(found->context, found->page, found->count) : 0;
 }
 
-static int note_difference(struct walk *walk, uint64_t page, uint64_t count)
+static int note_difference(struct differences *found, uint64_t page, uint64_t count)
 {
 	int ret = 0;
 
-	if (walk->page + walk->count != page) {
-		ret = flush(walk);
-		walk->page = page;
-		walk->count = 0;
+	if (found->page + found->count != page) {
+		ret = flush(found);
+		found->page = page;
+		found->count = 0;
 	}
-	walk->count += count;
+	found->count += count;
 	return ret;
 }
 
@@ -49,7 +49,7 @@ static struct origin origin_at(const struct stack *stack, size_t *position, uint
 	return (struct origin){ .end = UINT64_MAX };
 }
 
-static int compare_hashes(struct walk *walk, const struct stack *a, const struct stack *b,
+static int compare_hashes(struct differences *found, const struct stack *a, const struct stack *b,
 			  uint64_t page, size_t count, const struct read_mode *mode,
 			  struct layerfs_error *err)
 {
@@ -60,7 +60,7 @@ static int compare_hashes(struct walk *walk, const struct stack *a, const struct
 		ret = stack_page_hashes(b, page, count, of_b, mode, err);
 	for (size_t i = 0; ret == 0 && i < count; i++)
 		if (memcmp(of_a[i], of_b[i], SHA256_BYTES) != 0)
-			ret = note_difference(walk, page + i, 1);
+			ret = note_difference(found, page + i, 1);
 	return ret;
 }
 
@@ -68,7 +68,7 @@ int stack_diff(const struct stack *a, const struct stack *b,
 	       int (*visit)(void *context, uint64_t page, uint64_t count), void *context,
 	       const struct read_mode *mode, struct layerfs_error *err)
 {
-	struct walk walk = { .visit = visit, .context = context };
+	struct differences found = { .visit = visit, .context = context };
 	size_t in_a = 0, in_b = 0;
 	int ret = 0;
 
@@ -79,12 +79,12 @@ int stack_diff(const struct stack *a, const struct stack *b,
 		end = MIN(from_a.end, from_b.end);
 		if (!from_a.layer || !from_b.layer) {
 			if (from_a.layer || from_b.layer)
-				ret = note_difference(&walk, page, end - page);
+				ret = note_difference(&found, page, end - page);
 		} else if (from_a.data_page != from_b.data_page ||
 			   !id_equal(&from_a.layer->id, &from_b.layer->id)) {
 			end = MIN(end, page + HASHES_AT_ONCE);
-			ret = compare_hashes(&walk, a, b, page, end - page, mode, err);
+			ret = compare_hashes(&found, a, b, page, end - page, mode, err);
 		}
 	}
-	return ret != 0 ? ret : flush(&walk);
+	return ret != 0 ? ret : flush(&found);
 }

@@ -74,31 +74,27 @@ void encoding_unref(struct encoding *encoding)
 	free(encoding);
 }
 
-struct table_loader {
-	struct block_loader loader;
+struct table {
 	struct encoding *encoding;
-	uint64_t table_offset;
+	uint64_t offset;
 	const struct read_mode *mode;
 };
 
-static int load_table_block(const struct block_loader *loader, void *block, size_t len,
-			    uint64_t offset, struct layerfs_error *err)
+static int load_table_block(void *context, void *block, size_t len, uint64_t offset,
+			    struct layerfs_error *err)
 {
-	const struct table_loader *table = CONTAINER_OF(loader, struct table_loader, loader);
+	const struct table *table = context;
 
-	return encoding_read(table->encoding, block, len, table->table_offset + offset, table->mode,
-			     err);
+	return encoding_read(table->encoding, block, len, table->offset + offset, table->mode, err);
 }
 
 static int read_page_entries(struct encoding *encoding, uint64_t first, size_t count,
 			     uint8_t *entries, const struct read_mode *mode,
 			     struct layerfs_error *err)
 {
-	const struct table_loader table = {
-		{ load_table_block }, encoding, encoding->header.page_table.offset, mode
-	};
+	struct table table = { encoding, encoding->header.page_table.offset, mode };
 
-	return block_cache_read(&encoding->page_table, &table.loader, entries,
+	return block_cache_read(&encoding->page_table, load_table_block, &table, entries,
 				count * PAGE_ENTRY_BYTES, first * PAGE_ENTRY_BYTES, err);
 }
 
@@ -106,17 +102,14 @@ static int locate_frame(struct encoding *encoding, uint64_t frame, struct page_p
 			const struct read_mode *mode, struct layerfs_error *err)
 {
 	const struct layer_header *header = &encoding->header;
-	const struct table_loader table = {
-		{ load_table_block }, encoding, header->frame_table.offset, mode
-	};
+	struct table table = { encoding, header->frame_table.offset, mode };
 	uint8_t entry[FRAME_ENTRY_BYTES];
-	int ret = block_cache_read(&encoding->frame_table, &table.loader, entry, sizeof(entry),
-				   frame * FRAME_ENTRY_BYTES, err);
+	int ret = block_cache_read(&encoding->frame_table, load_table_block, &table, entry,
+				   sizeof(entry), frame * FRAME_ENTRY_BYTES, err);
 
 	if (ret < 0)
 		return ret;
-	place->frame_pages = (uint32_t)MIN(header->frame_pages,
-					   header->stored_pages - frame * header->frame_pages);
+	place->frame_pages = pages_in_frame(header, frame);
 	return frame_entry_decode(entry, header, place->frame_pages, &place->frame, err);
 }
 

@@ -35,6 +35,18 @@ struct layer_header {
 	uint64_t file_size;
 };
 
+static inline uint32_t pages_in_frame(const struct layer_header *header, uint64_t frame)
+{
+	return (uint32_t)MIN(header->frame_pages,
+			     header->stored_pages - frame * header->frame_pages);
+}
+
+/* All that follows the frames. */
+static inline struct section layer_metadata(const struct layer_header *header)
+{
+	return (struct section){ header->index.offset, header->file_size - header->index.offset };
+}
+
 /* The page table and the frame table, which tables_checksum covers. */
 static inline struct section layer_tables(const struct layer_header *header)
 {

@@ -80,72 +80,66 @@ int layer_try_encodings(struct layer *layer, const struct read_mode *mode,
 
 	if (!is_damage(ret) || !store)
 		return ret;
-	ret = store->opener ? store->opener->try_copies(store->opener, store, &layer->id, mode,
-							&other.of_blob, err)
-			    : blob_try_stored(store, &layer->id, &other.of_blob, err);
+	ret = store->opener->try_copies(store->opener, store, &layer->id, mode, &other.of_blob,
+					err);
 	if (ret == 0)
 		swap_encoding(layer, &other.passed);
 	encoding_unref(other.passed);
 	return ret;
 }
 
-struct index_loader {
-	struct block_loader loader;
+struct index_read {
 	struct layer *layer;
 	const struct read_mode *mode;
 	struct encoding *only; /* while the layer is being opened */
-};
 
-struct index_block {
-	const struct index_loader *from;
+	/* The block that it is loading. */
 	void *bytes;
-	size_t len;
-	uint64_t offset;
+	struct section block;
 };
 
 static int read_index_block(struct encoding *encoding, void *context, struct layerfs_error *err)
 {
-	const struct index_block *block = context;
-	const struct layer_state *state = block->from->layer->state;
-	uint64_t at = encoding->header.index.offset + block->offset;
-	int ret = encoding_read(encoding, block->bytes, block->len, at, block->from->mode, err);
+	const struct index_read *read = context;
+	const uint64_t number = read->block.offset / TERRAPIN_BLOCK_BYTES;
+	const uint64_t at = encoding->header.index.offset + read->block.offset;
+	int ret = encoding_read(encoding, read->bytes, read->block.size, at, read->mode, err);
 
-	if (ret < 0)
+	if (ret < 0 || terrapin_block_matches(read->bytes, read->block.size,
+					      &read->layer->state->leaves[number]))
 		return ret;
-	if (terrapin_block_matches(block->bytes, block->len,
-				   &state->leaves[block->offset / TERRAPIN_BLOCK_BYTES]))
-		return 0;
-	encoding_reject(encoding, at, block->len);
+	encoding_reject(encoding, at, read->block.size);
 	return error_set(err, -EBADMSG, "block %" PRIu64 " of its index does not match its ID",
-			 block->offset / TERRAPIN_BLOCK_BYTES);
+			 number);
 }
 
-static int load_index_block(const struct block_loader *loader, void *bytes, size_t len,
-			    uint64_t offset, struct layerfs_error *err)
+static int load_index_block(void *context, void *bytes, size_t len, uint64_t offset,
+			    struct layerfs_error *err)
 {
-	const struct index_loader *from = CONTAINER_OF(loader, struct index_loader, loader);
-	struct index_block block = { from, bytes, len, offset };
+	struct index_read *read = context;
 
-	if (from->only)
-		return read_index_block(from->only, &block, err);
-	return layer_try_encodings(from->layer, from->mode, read_index_block, &block, err);
+	read->bytes = bytes;
+	read->block = (struct section){ offset, len };
+	return read->only
+		       ? read_index_block(read->only, read, err)
+		       : layer_try_encodings(read->layer, read->mode, read_index_block, read, err);
 }
 
-static int read_index(struct layer *layer, void *buf, size_t len, uint64_t offset,
-		      const struct read_mode *mode, struct layerfs_error *err)
+static int read_index(struct index_read *read, void *buf, size_t len, uint64_t offset,
+		      struct layerfs_error *err)
 {
-	const struct index_loader from = { { load_index_block }, layer, mode, NULL };
-	int ret = block_cache_read(&layer->state->index, &from.loader, buf, len, offset, err);
-
-	return ret < 0 ? error_context(err, ret, "layer %s", id_hex(&layer->id).text) : 0;
+	return block_cache_read(&read->layer->state->index, load_index_block, read, buf, len,
+				offset, err);
 }
 
 int layer_page_hashes(struct layer *layer, uint64_t first, size_t count,
 		      uint8_t (*hashes)[SHA256_BYTES], const struct read_mode *mode,
 		      struct layerfs_error *err)
 {
-	return read_index(layer, hashes, count * SHA256_BYTES,
-			  index_hash_offset(&layer->index, first), mode, err);
+	int ret = read_index(&(struct index_read){ .layer = layer, .mode = mode }, hashes,
+			     count * SHA256_BYTES, index_hash_offset(&layer->index, first), err);
+
+	return ret < 0 ? error_context(err, ret, "layer %s", id_hex(&layer->id).text) : 0;
 }
 
 static int load_leaves(struct layer *layer, struct encoding *encoding, const struct read_mode *mode,
@@ -187,8 +181,7 @@ static int parse_extent(const struct layer *layer, const uint8_t *bytes,
 	return 0;
 }
 
-static int load_extents(struct layer *layer, const struct block_loader *loader,
-			struct layerfs_error *err)
+static int load_extents(struct layer *layer, struct index_read *read, struct layerfs_error *err)
 {
 	CLEANUP(array_freep) ARRAY(struct extent) extents = { 0 };
 	uint64_t pages[EXTENT_COPY + 1] = { 0 };
@@ -197,9 +190,8 @@ static int load_extents(struct layer *layer, const struct block_loader *loader,
 	/* The array grows with what has been checked, not with what the count promises. */
 	while (extents.count < layer->index.extent_count) {
 		size_t count = MIN(EXTENTS_AT_ONCE, layer->index.extent_count - extents.count);
-		int ret =
-			block_cache_read(&layer->state->index, loader, bytes, count * EXTENT_BYTES,
-					 INDEX_HEADER_BYTES + extents.count * EXTENT_BYTES, err);
+		int ret = read_index(read, bytes, count * EXTENT_BYTES,
+				     INDEX_HEADER_BYTES + extents.count * EXTENT_BYTES, err);
 
 		if (ret == 0 && array_reserve(&extents, count) < 0)
 			ret = error_no_memory(err);
@@ -226,8 +218,8 @@ static int load_extents(struct layer *layer, const struct block_loader *loader,
 
 static int load_index(struct encoding *encoding, void *context, struct layerfs_error *err)
 {
-	struct index_loader from = *(struct index_loader *)context;
-	struct layer *layer = from.layer;
+	struct index_read *read = context;
+	struct layer *layer = read->layer;
 	uint8_t bytes[INDEX_HEADER_BYTES];
 	int ret;
 
@@ -235,16 +227,15 @@ static int load_index(struct encoding *encoding, void *context, struct layerfs_e
 	free(TAKE_PTR(layer->state->leaves));
 	block_cache_destroy(&layer->state->index);
 
-	from.only = encoding;
-	ret = load_leaves(layer, encoding, from.mode, err);
+	read->only = encoding;
+	ret = load_leaves(layer, encoding, read->mode, err);
 	if (ret == 0)
-		ret = block_cache_read(&layer->state->index, &from.loader, bytes, sizeof(bytes), 0,
-				       err);
+		ret = read_index(read, bytes, sizeof(bytes), 0, err);
 	if (ret == 0)
 		ret = index_header_decode(bytes, encoding->header.index.size, &layer->index, err);
 	if (ret == 0 && layer->index.data_pages != encoding->header.data_pages)
 		ret = error_set(err, -EBADMSG, "its header does not match its index");
-	return ret < 0 ? ret : load_extents(layer, &from.loader, err);
+	return ret < 0 ? ret : load_extents(layer, read, err);
 }
 
 static void layer_free(struct layer *layer)
@@ -274,8 +265,7 @@ static int layer_load(struct layerfs_store *store, const struct layerfs_id *id,
 		.store = store, .refs = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .encoding = encoding
 	};
 	ret = layer_try_encodings(layer, mode, load_index,
-				  &(struct index_loader){ { load_index_block }, layer, mode, NULL },
-				  err);
+				  &(struct index_read){ .layer = layer, .mode = mode }, err);
 	if (ret < 0) {
 		layer_free(layer);
 		return error_context(err, ret, "layer %s", id_hex(id).text);

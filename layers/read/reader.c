@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "layers/read/check.h"
-#include "layers/read/decoder.h"
 
 /* Enough to fill the hash lanes, and few enough to stay in the CPU's cache until then. */
 #define GROUP_PAGES MAX_CHECKED_PAGES
@@ -116,7 +115,6 @@ static uint64_t ahead_in_layer(const struct reader *reader, const struct layer *
 static int decode(struct reader *reader, struct encoding *encoding, size_t first, size_t end,
 		  struct layerfs_error *err)
 {
-	struct decoder_counts counts = { 0 };
 	struct read_mode mode = reader->mode;
 	int ret = 0;
 
@@ -130,9 +128,8 @@ static int decode(struct reader *reader, struct encoding *encoding, size_t first
 	}
 	if (ret == 0)
 		ret = decoder_decode(reader->decoder, encoding, &reader->places[first],
-				     &reader->buffers[first], end - first, &counts, &mode, err);
-	reader->counts.frames_decoded += counts.frames;
-	reader->counts.stored_bytes_read += counts.stored_bytes;
+				     &reader->buffers[first], end - first, &reader->counts, &mode,
+				     err);
 	return ret;
 }
 

@@ -1,6 +1,7 @@
 /* The one checked read: into private memory, decompress, hash, and only then return. */
 #pragma once
 
+#include "layers/read/decoder.h"
 #include "layers/read/stack.h"
 
 /* A good read_mode.ahead for one who reads on and on. */
@@ -8,14 +9,6 @@
 
 /* Buffers, for one thread at a time. Reading with it allocates nothing. */
 struct reader;
-
-/* Counts that only grow. The owner may read and clear them between reads. */
-struct reader_counts {
-	uint64_t pages_verified;
-	uint64_t pages_supplied;
-	uint64_t frames_decoded;
-	uint64_t stored_bytes_read;
-};
 
 /* Has some pages at less cost than their layers. They are checked like any others. */
 struct page_supplier {
@@ -27,7 +20,7 @@ int reader_new(const struct read_mode *mode, struct reader **reader, struct laye
 void reader_free(struct reader *reader);
 DEFINE_CLEANUP(struct reader *, reader_free)
 
-/* The owner may change it between reads. */
+/* The owner may change these two between reads. */
 struct read_mode *reader_mode(struct reader *reader);
 struct reader_counts *reader_counts(struct reader *reader);
 /* From now on, ask @supplier first, unless it is NULL. */

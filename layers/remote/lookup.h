@@ -1,8 +1,8 @@
 /* The first half of a pull: what the remotes have under a name, checked, but for its layers. */
 #pragma once
 
+#include "layers/lazy/sources.h"
 #include "layers/records/signature.h"
-#include "layers/remote/fetch/sources.h"
 #include "layers/remote/transfer.h"
 
 struct remote_snapshot {

@@ -1,9 +1,9 @@
 /* The second half of a pull: the layers, whole or lazily, and then the snapshot and its tag. */
 #include "layers/audit.h"
+#include "layers/lazy/complete.h"
+#include "layers/lazy/lazy_blob.h"
+#include "layers/lazy/origin.h"
 #include "layers/records/image_record.h"
-#include "layers/remote/fetch/complete.h"
-#include "layers/remote/fetch/origin.h"
-#include "layers/remote/lazy_blob.h"
 #include "layers/remote/lookup.h"
 #include "layers/remote/working_sets.h"
 #include "layers/store/lease.h"
@@ -14,8 +14,6 @@
 #define PARALLEL_LAZY_LAYERS 16
 /* Each stream also checks what it fetches. */
 #define STREAMS_PER_LAYER MAX(4, pipeline_threads())
-/* Up to this size a round trip at the first read would cost more than the bytes do now. */
-#define SMALL_LAYER_BYTES (32 * KIB)
 
 struct pulled_layer {
 	struct layer *open;
@@ -86,37 +84,15 @@ static int get_whole_layer(void *context, size_t index, struct layerfs_error *er
 	if (ret < 0)
 		return ret;
 	origin_remove(store, id);
-	partial_remove(store, id);
 	return layer_open(store, id, &pull->layers[index].open, BLOB_WAIT, err);
 }
 
-static int fetch_start_of_layer(struct fetch fetch, const struct partial *partial,
-				struct layerfs_error *err)
-{
-	CLEANUP(frame_key_destroy) struct frame_key key = FRAME_KEY_EMPTY;
-	const struct layer_header *header = &partial->header;
-	bool is_all = header->file_size <= SMALL_LAYER_BYTES ||
-		      fetch.sources->items[0].remote->ignores_ranges;
-
-	fetch.key = &key;
-	return fetch_metadata(&fetch, partial, is_all ? METADATA_AND_FRAMES : METADATA_TO_OPEN,
-			      err);
-}
-
-static int open_copy(struct fetch *fetch, void *partial, struct layerfs_error *err)
-{
-	return fetch_open(fetch, partial, err);
-}
-
-/* Also shows that a remote has the layer, whatever is here of it. */
 static int begin_lazy_layer(void *context, size_t index, struct layerfs_error *err)
 {
 	struct pull *pull = context;
 	struct layerfs_store *store = pull->network.store;
 	const struct layerfs_id *id = &pull->found.layers.items[index];
-	CLEANUP(partial_close) struct partial partial = PARTIAL_CLOSED;
 	struct sources sources = { 0 };
-	struct fetch fetch = fetch_begin(&pull->network, id, &sources);
 	int ret;
 
 	if (store_has(store, AREA_LAYERS, id) &&
@@ -126,12 +102,7 @@ static int begin_lazy_layer(void *context, size_t index, struct layerfs_error *e
 	pull->layers[index].new_origin = !partial_exists(store, id);
 	ret = remote_snapshot_sources(&pull->found, id, &sources, err);
 	if (ret == 0)
-		ret = fetch_until_right(&fetch, open_copy, &partial, err);
-	if (ret == 0 && partial.fd >= 0) {
-		ret = fetch_start_of_layer(fetch, &partial, err);
-		/* Opening the layer deals with that, and tries every source. */
-		ret = ret == -EBADMSG ? 0 : ret;
-	}
+		ret = fetch_start_of_layer(fetch_begin(&pull->network, id, &sources), err);
 	return ret < 0 ? error_context(err, ret, "layer %s", id_hex(id).text) : 0;
 }
 
@@ -194,12 +165,9 @@ static int get_lazy_layers(struct pull *pull, struct layerfs_error *err)
 		ret = parallel_for(count, PARALLEL_LAZY_LAYERS, open_lazy_layer, pull, err);
 	store->opener = before;
 
-	for (size_t i = 0; ret == -EBADMSG && i < count; i++) {
-		if (pull->layers[i].new_origin && !pull->layers[i].open) {
+	for (size_t i = 0; ret == -EBADMSG && i < count; i++)
+		if (pull->layers[i].new_origin && !pull->layers[i].open)
 			origin_remove(store, &pull->found.layers.items[i]);
-			partial_remove(store, &pull->found.layers.items[i]);
-		}
-	}
 	return ret;
 }
 

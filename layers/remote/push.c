@@ -1,10 +1,10 @@
 /* A push: the layers that the remote lacks, the records, the manifest, and last the tag. */
 #include "layers/audit.h"
+#include "layers/lazy/complete.h"
+#include "layers/lazy/origin.h"
 #include "layers/records/image_record.h"
 #include "layers/records/signature.h"
 #include "layers/records/working_set.h"
-#include "layers/remote/fetch/complete.h"
-#include "layers/remote/fetch/origin.h"
 #include "layers/remote/signatures.h"
 #include "layers/remote/transfer.h"
 #include "layers/remote/working_sets.h"
@@ -120,7 +120,7 @@ static int open_layer_file(struct push *push, struct sidecar_key *sidecar, struc
 	uint8_t header[LAYER_HEADER_BYTES] = { 0 };
 	struct stat st;
 
-	if (!store_has(store, AREA_LAYERS, id) && partial_exists(store, id)) {
+	if (partial_is_all_there_is(store, id)) {
 		struct fetch fetch = fetch_begin(&push->network, id, NULL);
 		int ret;
 
@@ -144,7 +144,7 @@ static int upload_layer(struct push *push, const struct upload *upload, struct l
 	CLEANUP(freep) char *note = NULL;
 	struct backoff backoff;
 	struct blob *blob;
-	int ret = blob_open_fd(upload->body.fd, &blob, err);
+	int ret = blob_open_fd(upload->body.fd, upload->body.size, &blob, err);
 
 	if (ret == 0)
 		ret = audit_blob(blob, id, upload->body.progress, err);

@@ -44,8 +44,8 @@ struct layerfs_store {
 	/* The owner may set these before it shares the store. Each may be zero. */
 	struct progress *progress;
 	void (*warn)(const char *message);
-	bool drops_behind;	    /* see struct read_trail */
-	struct blob_opener *opener; /* replaces blob_open_stored() */
+	bool drops_behind;	    /* see struct file_cache */
+	struct blob_opener *opener; /* where stored bytes come from; never NULL */
 };
 
 DEFINE_CLEANUP(struct layerfs_store *, layerfs_store_close)

@@ -293,7 +293,7 @@ int writer_write(struct staging *staging, struct page_source *source,
 	writer.index.length = MAX(source->length, parent ? parent->length : 0);
 	ret = packer_finish(writer.packer, writer.index, &writer.extents, &id, err);
 	if (ret == 0)
-		ret = blob_open_fd(packer_fd(writer.packer), &blob, err);
+		ret = blob_open_fd(packer_fd(writer.packer), UINT64_MAX, &blob, err);
 	if (ret == 0)
 		ret = layer_open_blob(blob, &id, layer, err);
 	if (ret == 0 && writer.index.length == source->length)

@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "layers/read/partial.h"
+#include "layers/lazy/copy/partial.h"
 #include "layers/read/snapshot.h"
 #include "support/io.h"
 #include "tests/fixtures/mapped.h"

@@ -1,10 +1,10 @@
 /* The names of remotes, and the parsers of what servers and Docker's configuration say. */
 #include "tests/fixtures/fixture.h"
 
+#include "layers/lazy/multirange.h"
 #include "layers/remote/backends/artifact.h"
 #include "layers/remote/backends/docker_config.h"
 #include "layers/remote/backends/s3.h"
-#include "layers/remote/fetch/scatter.h"
 #include "layers/remote/http/url.h"
 
 #define HEX "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"

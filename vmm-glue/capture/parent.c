@@ -1,6 +1,6 @@
 #include "vmm-glue/capture/parent.h"
 
-#include "layers/read/piece.h"
+#include "layers/read/map_entry.h"
 #include "layers/store/node_key.h"
 #include "support/error.h"
 #include "support/mount_table.h"
@@ -101,13 +101,13 @@ static int plan_of_stack(const struct stack *stack, struct plan *plan)
 		ret = array_push(&plan->sources, source);
 	}
 	for (uint64_t page = 0; ret == 0 && page < pages_in(stack->length);) {
-		const struct piece piece = longest_piece_at(stack, page);
+		const struct map_entry entry = longest_map_entry_at(stack, page);
 		const uint32_t source =
-			piece.layer ? SOURCE_FIRST_LAYER + piece.depth : SOURCE_ZERO;
+			entry.layer ? SOURCE_FIRST_LAYER + entry.depth : SOURCE_ZERO;
 
 		ret = array_push(&plan->segments,
-				 (struct segment){ page, piece.count, piece.source, source });
-		page += piece.count;
+				 (struct segment){ page, entry.count, entry.source, source });
+		page += entry.count;
 	}
 	return ret;
 }

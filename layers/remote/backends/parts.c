@@ -1,6 +1,5 @@
 #include "layers/remote/backends/parts.h"
 
-#include "layers/read/partial.h"
 #include "support/parallel.h"
 
 #define PARALLEL_PROBES 8

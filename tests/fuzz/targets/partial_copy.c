@@ -2,11 +2,11 @@
  * Any bytes as the header of a partial copy, then as its chunk map, then as the end of the layer's
  * file, where the tables are. Whatever they say, every answer lies within the file and moves on.
  * If the tables are sound, exactly the chunks that the map marks may be read. Nothing that is wrong
- * gets through the sieve.
+ * gets through the writer.
  */
 #include <fcntl.h>
 
-#include "layers/remote/fetch/sieve.h"
+#include "layers/lazy/copy/chunk_writer.h"
 #include "support/io.h"
 #include "tests/fixtures/sample_layer.h"
 #include "tests/fuzz/fuzz.h"
@@ -109,8 +109,9 @@ static bool run(const uint8_t *data, size_t len)
 {
 	static const uint8_t zeros[MAX_FILE_SIZE];
 	CLEANUP(partial_close) struct partial partial = PARTIAL_CLOSED;
-	CLEANUP(frame_key_destroy) struct frame_key key = FRAME_KEY_EMPTY;
-	CLEANUP(sieve_destroy) struct sieve sieve = { .partial = &partial, .key = &key };
+	CLEANUP(reverse_table_destroy) struct reverse_table reverse = REVERSE_TABLE_EMPTY;
+	CLEANUP(chunk_writer_destroy)
+	struct chunk_writer writer = { .partial = &partial, .reverse = &reverse };
 	const uint8_t *marks = put_copy(data, len);
 	const struct layer_header *header = &partial.header;
 	struct layerfs_error err;
@@ -119,12 +120,13 @@ static bool run(const uint8_t *data, size_t len)
 		return false;
 	require(marks);
 	check_bounds(&partial);
-	if (frame_key_load(&key, &partial))
+	if (reverse_table_load(&reverse, &partial))
 		check_map(&partial, marks);
 
-	sieve_review(&partial, &key, (struct section){ 0, header->file_size });
+	chunks_recheck(&partial, &reverse, (struct section){ 0, header->file_size });
 	partial_drop(&partial, header->index);
-	sieve_pour(&sieve, zeros, (struct section){ 0, header->file_size }, header->file_size);
+	chunk_writer_add(&writer, zeros, (struct section){ 0, header->file_size },
+			 header->file_size);
 	require(!is_readable(&partial, header->index));
 	return true;
 }

@@ -1,10 +1,10 @@
 /* Any bytes as each text that a remote, a user or a configuration file gives the client. */
+#include "layers/lazy/origin.h"
 #include "layers/remote/backends/artifact.h"
 #include "layers/remote/backends/aws_keys.h"
 #include "layers/remote/backends/aws_profile.h"
 #include "layers/remote/backends/docker_config.h"
 #include "layers/remote/backends/oci.h"
-#include "layers/remote/fetch/origin.h"
 #include "tests/fuzz/fuzz.h"
 
 #define HEX "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"

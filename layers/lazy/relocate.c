@@ -1,0 +1,165 @@
+#include "layers/lazy/relocate.h"
+
+#include "layers/lazy/copy/partial.h"
+#include "support/bytes.h"
+#include "support/io.h"
+
+#define SHORTEST_REST_NS (1000 * NS_PER_MS)
+/* A search of many tags, or of a silent registry, must leave most of the time for retries. */
+#define RESTS_PER_LOOK 4
+#define MAX_LIKELY_SNAPSHOTS 8
+
+/* Hold the network's lock. */
+static struct fresh_look *find_look(const struct network *network, const struct layerfs_id *layer,
+				    const struct remote *remote)
+{
+	for (size_t i = 0; i < network->looks.count; i++) {
+		struct fresh_look *look = &network->looks.items[i];
+
+		if (look->source.remote == remote && id_equal(&look->layer, layer))
+			return look;
+	}
+	return NULL;
+}
+
+void relocate_recall(struct network *network, const struct layerfs_id *layer,
+		     struct sources *sources)
+{
+	LOCK_SCOPE(&network->lock);
+
+	for (size_t i = 0; i < sources->count; i++) {
+		const struct fresh_look *look = find_look(network, layer, sources->items[i].remote);
+
+		if (look && look->has_moved)
+			sources->items[i] = look->source;
+	}
+}
+
+/* False if another thread is looking, or has just looked. */
+static bool begin_look(struct network *network, const struct layerfs_id *layer,
+		       const struct source *source)
+{
+	LOCK_SCOPE(&network->lock);
+	struct fresh_look *look = find_look(network, layer, source->remote);
+
+	if (!look)
+		return array_push(&network->looks,
+				  (struct fresh_look){ *layer, *source, .next_ns = UINT64_MAX }) ==
+		       0;
+	if (now_ns() < look->next_ns)
+		return false;
+	look->next_ns = UINT64_MAX;
+	return true;
+}
+
+static void end_look(struct network *network, const struct layerfs_id *layer,
+		     const struct source *source, bool has_moved, uint64_t began_ns)
+{
+	LOCK_SCOPE(&network->lock);
+	struct fresh_look *look = find_look(network, layer, source->remote);
+	uint64_t now = now_ns();
+
+	look->next_ns = now + MAX(SHORTEST_REST_NS, RESTS_PER_LOOK * (now - began_ns));
+	look->has_moved |= has_moved;
+	if (has_moved)
+		look->source = *source;
+}
+
+/* A snapshot with a layer that no remote has given was made here, and may never have been pushed.
+ */
+static bool was_pulled_with(const struct layerfs_store *store, const struct layerfs_id *snapshot,
+			    const struct layerfs_id *layer, bool *lists_layer)
+{
+	CLEANUP(manifest_freep) struct manifest *manifest = NULL;
+	bool is_all_lazy = true;
+
+	*lists_layer = false;
+	if (manifest_load(store, snapshot, &manifest, NULL) < 0)
+		return false;
+	for (size_t i = 0; i < manifest->layer_count; i++)
+		*lists_layer |= id_equal(&manifest->layers[i], layer);
+	for (size_t i = 0; *lists_layer && is_all_lazy && i < manifest->layer_count; i++)
+		is_all_lazy = partial_exists(store, &manifest->layers[i]);
+	return *lists_layer && is_all_lazy;
+}
+
+/* The snapshot that @source came with, then the store's own that list the layer. */
+static void list_likely(const struct layerfs_store *store, const struct layerfs_id *layer,
+			const struct source *source, id_list *likely)
+{
+	CLEANUP(array_freep) id_list all = { 0 };
+	CLEANUP(array_freep) id_list less_likely = { 0 };
+
+	if (!bytes_are_zero(&source->snapshot, sizeof(source->snapshot)))
+		array_push(likely, source->snapshot);
+	store_list(store, AREA_SNAPSHOTS, &all, NULL);
+	for (size_t i = 0; i < all.count && likely->count < MAX_LIKELY_SNAPSHOTS; i++) {
+		bool lists_layer;
+
+		if (id_equal(&all.items[i], &source->snapshot))
+			continue;
+		if (was_pulled_with(store, &all.items[i], layer, &lists_layer))
+			array_push(likely, all.items[i]);
+		else if (lists_layer)
+			array_push(&less_likely, all.items[i]);
+	}
+	for (size_t i = 0; i < less_likely.count && likely->count < MAX_LIKELY_SNAPSHOTS; i++)
+		array_push(likely, less_likely.items[i]);
+}
+
+struct search {
+	const struct layerfs_id *layer;
+	struct source *source;
+	struct backoff *backoff;
+};
+
+/* A snapshot may still name a blob that is gone, so only a file that answers counts. */
+static int take_other_file(void *context, const struct inventory *inventory,
+			   struct layerfs_error *err)
+{
+	const struct search *search = context;
+	struct source *source = search->source;
+	struct remote_object object;
+	int ret;
+
+	if (!inventory_find(inventory, AREA_LAYERS, search->layer, &object) ||
+	    strcmp(object.digest.text, source->digest.text) == 0)
+		return -ENOENT;
+	ret = remote_find_layer(source->remote, &object, search->layer, search->backoff, err);
+	if (ret < 0)
+		return backoff_gave_up(ret) ? ret : -ENOENT;
+	*source = (struct source){ source->remote, object.digest, inventory->snapshot };
+	return 0;
+}
+
+static bool look_afresh(const struct network *network, const struct layerfs_id *layer,
+			struct source *source, struct backoff *backoff)
+{
+	struct search search = { layer, source, backoff };
+	CLEANUP(array_freep) id_list likely = { 0 };
+	struct remote *remote = source->remote;
+	struct layerfs_error err;
+
+	remote->one_range_only = remote->ignores_ranges = false;
+	if (remote->ops->forget)
+		remote->ops->forget(remote);
+	if (!remote->ops->search)
+		return false;
+	list_likely(network->store, layer, source, &likely);
+	return remote->ops->search(remote, &likely,
+				   (struct snapshot_visitor){ take_other_file, &search }, backoff,
+				   &err) == 0;
+}
+
+bool relocate(struct network *network, const struct layerfs_id *layer, struct source *source,
+	      struct backoff *backoff)
+{
+	uint64_t began_ns = now_ns();
+	bool has_moved;
+
+	if (!begin_look(network, layer, source))
+		return false;
+	has_moved = look_afresh(network, layer, source, backoff);
+	end_look(network, layer, source, has_moved, began_ns);
+	return has_moved;
+}

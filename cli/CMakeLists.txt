@@ -14,7 +14,6 @@ target_link_libraries(layerfs_commands PUBLIC ${parts})
 
 add_executable(layerfs_program main.c)
 set_target_properties(layerfs_program PROPERTIES OUTPUT_NAME layerfs)
-target_compile_definitions(layerfs_program PRIVATE LAYERFS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(layerfs_program PRIVATE layerfs_commands)
 install(TARGETS layerfs_program)
 

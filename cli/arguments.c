@@ -8,8 +8,6 @@
 
 #include "support/guess.h"
 
-#define MAX_OPTIONS 32
-
 const struct command_option global_options[] = {
 	{ .name = "store",
 	  .value = "DIR",
@@ -42,30 +40,38 @@ static const struct command_option *option_at(const struct command *command, siz
 	return global_options[index].name ? &global_options[index] : NULL;
 }
 
-static const struct given_option *given_at(const struct invocation *call, const char *name,
-					   size_t index)
+const char *const *option_values(const struct invocation *call, const char *name)
 {
-	for (size_t i = 0; i < call->given.count; i++)
-		if (strcmp(call->given.items[i].option->name, name) == 0 && index-- == 0)
-			return &call->given.items[i];
+	const struct command_option *option;
+
+	for (size_t i = 0; (option = option_at(call->command, i)); i++)
+		if (strcmp(option->name, name) == 0)
+			return call->values[i].items;
 	return NULL;
 }
 
 bool option_given(const struct invocation *call, const char *name)
 {
-	return given_at(call, name, 0) != NULL;
+	return option_values(call, name) != NULL;
 }
 
 const char *option_value_at(const struct invocation *call, const char *name, size_t index)
 {
-	const struct given_option *given = given_at(call, name, index);
+	const char *const *values = option_values(call, name);
 
-	return given ? given->value : NULL;
+	return values ? values[index] : NULL;
 }
 
 const char *option_value(const struct invocation *call, const char *name)
 {
 	return option_value_at(call, name, 0);
+}
+
+static void forget_options(struct invocation *call)
+{
+	for (size_t i = 0; i < MAX_OPTIONS; i++)
+		free(call->values[i].items);
+	memset(call->values, 0, sizeof(call->values));
 }
 
 /* What other tools call these commands. */
@@ -108,20 +114,23 @@ static int unknown_option(const struct command *command, const char *word,
 	return usage_error(err, "unknown option '%s'", word);
 }
 
-static int add_option(struct invocation *call, const struct command_option *option,
-		      const char *value, struct layerfs_error *err)
+static int add_option(struct invocation *call, size_t index, const char *value,
+		      struct layerfs_error *err)
 {
+	const struct command_option *option = option_at(call->command, index);
 	const char *earlier = option_value(call, option->name);
 
-	if (option->value && (!value || !value[0]))
+	if (option->value && !value[0])
 		return usage_error(err, "--%s needs a value: --%s %s", option->name, option->name,
 				   option->value);
-	if (earlier && !option->repeats && strcmp(earlier, value ?: "") != 0)
+	if (earlier && !option->repeats && strcmp(earlier, value) != 0)
 		return usage_error(err, "--%s is given twice, as '%s' and as '%s'", option->name,
 				   earlier, value);
-	return array_push(&call->given, (struct given_option){ option, value }) < 0
-		       ? error_no_memory(err)
-		       : 0;
+	if (array_push(&call->values[index], value) < 0 ||
+	    array_push(&call->values[index], NULL) < 0)
+		return error_no_memory(err);
+	call->values[index].count--;
+	return 0;
 }
 
 /* An option's key is its letter, or a number past all letters. */
@@ -159,7 +168,7 @@ static int take_option(struct invocation *call, const struct option *longs, int 
 		return unknown_option(call->command, word, err);
 	if (key == '?')
 		return usage_error(err, "--%s takes no value", option->name);
-	return add_option(call, option, optarg, err);
+	return add_option(call, i, optarg ?: "", err);
 }
 
 /* Sorts the words as @command would. Its own name ends up as the first operand. */
@@ -170,7 +179,8 @@ static int parse_as(const struct command *command, struct invocation *call,
 	int ret = 0;
 
 	call->command = command;
-	call->given.count = call->operand_count = 0;
+	call->operand_count = 0;
+	forget_options(call);
 	optind = 0;
 	while (ret == 0 && !(command && command->runs_program && call->operand_count > 1)) {
 		const char *word = call->argv[MAX(optind, 1)];
@@ -270,5 +280,5 @@ int arguments_parse(int argc, char **argv, struct invocation *call, struct layer
 void invocation_free(struct invocation *call)
 {
 	free(call->operands);
-	free(call->given.items);
+	forget_options(call);
 }

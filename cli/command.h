@@ -79,10 +79,7 @@ struct command {
 #define BAD_USAGE (-4096)
 #define usage_error(err, ...) error_set(err, BAD_USAGE, __VA_ARGS__)
 
-struct given_option {
-	const struct command_option *option;
-	const char *value;
-};
+#define MAX_OPTIONS 32 /* of one command, with the global ones */
 
 struct invocation {
 	const struct command *command;
@@ -92,13 +89,15 @@ struct invocation {
 	size_t operand_count;
 	const char *store; /* --store, or STORE in the form of fstab; NULL for the default */
 	bool json, quiet;
-	ARRAY(struct given_option) given;
+	ARRAY(const char *) values[MAX_OPTIONS]; /* by option; "" for a flag */
 };
 
 bool option_given(const struct invocation *call, const char *name);
 /* NULL if it was not given. */
 const char *option_value(const struct invocation *call, const char *name);
-/* Value number @index of an option that repeats, or NULL past the last. */
+/* The values of an option that repeats, ending with NULL. NULL if it was not given. */
+const char *const *option_values(const struct invocation *call, const char *name);
+/* Value number @index of an option that repeats, or NULL just past the last. */
 const char *option_value_at(const struct invocation *call, const char *name, size_t index);
 
 /* Sorted by name, and ending with NULL. The build makes it from the names of the files. */

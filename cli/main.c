@@ -7,11 +7,9 @@
 
 #include "cli/arguments.h"
 #include "cli/help.h"
+#include "cli/interrupt.h"
 #include "cli/output.h"
-#include "cli/work.h"
-#include "layers/store/limits.h"
 #include "support/cleanup.h"
-#include "verify/sha256.h"
 
 enum exit_status {
 	EXIT_DONE,
@@ -32,12 +30,15 @@ static int fill_standard_descriptors(struct layerfs_error *err)
 
 static void print_version(const struct invocation *call)
 {
+	struct layerfs_version version;
+
+	layerfs_version(&version);
 	if (call->json)
-		print_json(json_pack("{ss si ss}", "version", LAYERFS_VERSION, "format",
-				     STORE_FORMAT, "hasher", sha256_hasher_name()));
+		print_json(json_pack("{ss sI ss}", "version", version.release, "format",
+				     version.store_format, "hasher", version.hasher));
 	else
-		printf("layerfs %s\nstore format: %d\nhasher: %s\n", LAYERFS_VERSION, STORE_FORMAT,
-		       sha256_hasher_name());
+		printf("layerfs %s\nstore format: %d\nhasher: %s\n", version.release,
+		       (int)version.store_format, version.hasher);
 }
 
 static int dispatch(const struct invocation *call, struct layerfs_error *err)
@@ -83,8 +84,8 @@ static enum exit_status report_failure(const struct invocation *call, int code,
 		die_of(SIGPIPE);
 	if (err->message[0])
 		print_error(err->message);
-	if (work_signal())
-		die_of(work_signal());
+	if (interrupting_signal())
+		die_of(interrupting_signal());
 	if (code == BAD_USAGE) {
 		explain_usage(call->command, err);
 		return EXIT_USAGE;
@@ -102,7 +103,7 @@ int main(int argc, char **argv)
 		ret = arguments_parse(argc, argv, &call, &err);
 	if (ret == 0)
 		ret = dispatch(&call, &err);
-	work_end();
+	interruptible_end();
 	if (ret < 0)
 		flush_results(NULL);
 	else

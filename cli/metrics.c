@@ -110,7 +110,7 @@ static void print_gauge(enum gauge gauge, const struct census *mount,
 
 	for (size_t i = 0; i < (gauge == GAUGE_TAG ? snapshot->tags.count : 1); i++) {
 		begin_sample(gauges[gauge].name, mount);
-		printf(",snapshot=\"%s\"", snapshot->id ? id_hex(snapshot->id).text : "unknown");
+		printf(",snapshot=\"%s\"", snapshot->id ? id_digits(snapshot->id).text : "unknown");
 		if (gauge == GAUGE_TAG)
 			printf(",tag=\"%s\"", snapshot->tags.items[i]);
 		printf("} %.*f\n", gauge == GAUGE_SHARING ? 3 : 0, values[gauge]);

@@ -4,9 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "cli/meter.h"
+#include "cli/progress_bar.h"
 #include "support/cleanup.h"
-#include "verify/id.h"
 
 #define LINE_BYTES 2048
 
@@ -25,9 +24,18 @@ json_t *json_text(const char *text)
 	return text ? json_string(printable(text).text) : json_null();
 }
 
+json_t *json_texts(const char *const *texts, size_t count)
+{
+	json_t *array = json_array();
+
+	for (size_t i = 0; i < count; i++)
+		json_append(&array, json_text(texts[i]));
+	return array;
+}
+
 json_t *json_id(const struct layerfs_id *id)
 {
-	return id ? json_sprintf(ID_PREFIX "%s", id_hex(id).text) : json_null();
+	return id ? json_string(id_text(id).text) : json_null();
 }
 
 void json_append(json_t **array, json_t *value)
@@ -44,11 +52,11 @@ void json_put(json_t **object, const char *key, json_t *value)
 
 void print_snapshot_id(const struct invocation *call, const struct layerfs_id *id)
 {
-	meter_stop();
+	progress_bar_stop();
 	if (call->json)
 		print_json(json_pack("{so}", "id", json_id(id)));
 	else
-		printf(ID_PREFIX "%s\n", id_hex(id).text);
+		printf("%s\n", id_text(id).text);
 }
 
 int flush_results(struct layerfs_error *err)
@@ -67,7 +75,7 @@ static void print_line(const char *prefix, const char *message)
 		funlockfile(stdout);
 	}
 	flockfile(stderr);
-	meter_erase();
+	progress_bar_erase();
 	fprintf(stderr, "%s%s\n", prefix, printable(message).text);
 	funlockfile(stderr);
 }
@@ -77,8 +85,9 @@ void print_error(const char *message)
 	print_line("layerfs: ", message);
 }
 
-void print_warning(const char *message)
+void print_warning(void *unused, const char *message)
 {
+	(void)unused;
 	print_line("layerfs: warning: ", message);
 }
 
@@ -101,6 +110,22 @@ struct phrase counted(uint64_t count, const char *noun)
 
 	snprintf(out.text, sizeof(out.text), "%" PRIu64 " %s%s", count, noun,
 		 count == 1 ? "" : "s");
+	return out;
+}
+
+struct id_text id_text(const struct layerfs_id *id)
+{
+	struct id_text out;
+
+	layerfs_id_format(id, out.text);
+	return out;
+}
+
+struct id_text id_digits(const struct layerfs_id *id)
+{
+	struct id_text out;
+
+	hex_encode(out.text, id->bytes, sizeof(id->bytes));
 	return out;
 }
 

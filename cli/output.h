@@ -2,13 +2,18 @@
 #pragma once
 
 #include <jansson.h>
+#include <string.h>
+
+#include <layerfs/verify.h>
 
 #include "cli/command.h"
+#include "support/text.h"
 
 /* Prints @value as one line, and releases it. NULL stands for a lack of memory, here and below. */
 void print_json(json_t *value);
 /* Text from outside, made printable and so UTF-8; an ID. Either is null for NULL. */
 json_t *json_text(const char *text);
+json_t *json_texts(const char *const *texts, size_t count);
 json_t *json_id(const struct layerfs_id *id);
 /* These take @value. If they cannot add it, they release the container and set it to NULL. */
 void json_append(json_t **array, json_t *value);
@@ -22,7 +27,7 @@ int flush_results(struct layerfs_error *err);
 
 /* One line of standard error each, made printable. All are thread-safe. */
 void print_error(const char *message);
-void print_warning(const char *message);
+void print_warning(void *unused, const char *message);
 /* Not with --quiet. */
 void print_note(const struct invocation *call, const char *format, ...) PRINTF_LIKE(2, 3);
 
@@ -32,6 +37,13 @@ struct phrase {
 };
 /* "1 layer", "2 layers". */
 struct phrase counted(uint64_t count, const char *noun);
+
+struct id_text {
+	char text[LAYERFS_ID_TEXT_SIZE];
+};
+/* "terrapin-sha256:HEX"; HEX alone. */
+struct id_text id_text(const struct layerfs_id *id);
+struct id_text id_digits(const struct layerfs_id *id);
 
 struct printable {
 	char text[4 * PATH_MAX];

@@ -1,79 +1,58 @@
 #include "cli/store.h"
 
+#include <layerfs/remote.h>
+
 #include "cli/output.h"
 #include "cli/values.h"
-#include "layers/store/tag.h"
-#include "support/guess.h"
 
-int find_store(const char *path, enum missing_store missing, struct layerfs_store **store,
-	       struct layerfs_error *err)
+int find_store(const char *path, enum missing_store missing, struct layerfs_progress *progress,
+	       struct layerfs_store **store, struct layerfs_error *err)
 {
-	int ret = store_open(path, missing == MISSING_STORE_IS_CREATED, store, err);
+	const struct layerfs_store_options options = {
+		.progress = progress,
+		.warn = print_warning,
+		.flags = missing == MISSING_STORE_IS_CREATED ? 0 : LAYERFS_STORE_NO_CREATE,
+	};
+	int ret = layerfs_store_open_with(path, &options, store, err);
 
-	if (ret == 0 && (*store)->is_new && missing == MISSING_STORE_FAILS)
+	if (ret == 0 && layerfs_store_is_new(*store) && missing == MISSING_STORE_FAILS)
 		return error_set(
 			err, -ENOENT,
 			"there is no store at %s; 'layerfs import' or 'layerfs pull' makes "
 			"one, and --store names another",
-			(*store)->path);
+			layerfs_store_path(*store));
 	return ret == -EDESTADDRREQ ? BAD_USAGE : ret;
 }
 
 int open_store(const struct invocation *call, struct layerfs_store **store,
 	       struct layerfs_error *err)
 {
-	int ret = find_store(call->store, call->command->missing_store, store, err);
+	struct layerfs_progress *progress;
 
-	if (ret < 0)
-		return ret;
-	(*store)->warn = print_warning;
-	(*store)->progress = work_begin(call);
-	return 0;
+	return interruptible_begin(call, &progress, err)
+		       ?: find_store(call->store, call->command->missing_store, progress, store,
+				     err);
 }
 
 int open_fetching_store(const struct invocation *call, struct layerfs_store **store,
-			struct lazy **lazy, struct layerfs_error *err)
+			struct layerfs_error *err)
 {
-	struct lazy_options options = { .timeout_ms = REMOTE_DEFAULT_TIMEOUT_MS };
-	int ret = parse_timeout(call, &options.timeout_ms, err) ?: open_store(call, store, err);
+	uint64_t timeout_ms = 0;
+	int ret = parse_timeout(call, &timeout_ms, err) ?: open_store(call, store, err);
 
-	return ret < 0 ? ret : lazy_attach(*store, &options, lazy, err);
+	return ret < 0 ? ret : layerfs_store_fetch_on_demand(*store, timeout_ms, err);
 }
 
-void suggest_tag(struct layerfs_store *store, const char *name, struct layerfs_error *err)
-{
-	CLEANUP(tag_list_free) tag_list tags = { 0 };
-	const struct layerfs_error cause = *err;
-	struct guess guess = { .typed = name };
-
-	if (tag_list_read(store, &tags, NULL) < 0)
-		return;
-	for (size_t i = 0; i < tags.count; i++)
-		guess_consider(&guess, tags.items[i].name);
-	if (guess.best)
-		error_format(err, cause.code, 0, "%s; did you mean '%s'?", cause.message,
-			     guess.best);
-	else
-		error_format(err, cause.code, 0, "%s; 'layerfs ls' lists what there is",
-			     cause.message);
-}
-
-int resolve_snapshot(struct layerfs_store *store, const char *name, struct layerfs_id *id,
-		     struct layerfs_error *err)
-{
-	int ret = name_resolve(store, name, id, err);
-
-	if (ret == -ENOENT)
-		suggest_tag(store, name, err);
-	return ret;
-}
-
-int open_snapshot(struct layerfs_store *store, const char *name, struct layerfs_snapshot **snapshot,
+int open_snapshot(const struct invocation *call, const char *name, struct opened *opened,
 		  struct layerfs_error *err)
 {
-	int ret = layerfs_snapshot_open(store, name, snapshot, err);
+	int ret = open_fetching_store(call, &opened->store, err);
 
-	if (ret == -ENOENT)
-		suggest_tag(store, name, err);
-	return ret;
+	return ret < 0 ? ret : layerfs_snapshot_open(opened->store, name, &opened->snapshot, err);
+}
+
+void opened_close(struct opened *opened)
+{
+	layerfs_snapshot_close(opened->snapshot);
+	layerfs_store_close(opened->store);
 }

@@ -1,14 +1,13 @@
 /* The store and its snapshots, as commands open them. */
 #pragma once
 
-#include "cli/work.h"
-#include "layers/lazy/lazy.h"
-#include "layers/read/snapshot.h"
+#include "cli/interrupt.h"
+#include "support/cleanup.h"
 
-/* The store at @path, or the default one. Close it also after a failure. */
-int find_store(const char *path, enum missing_store missing, struct layerfs_store **store,
-	       struct layerfs_error *err);
-/* The store of @call, with warnings printed and work_begin()'s progress bar and Ctrl-C. */
+/* The store at @path, or the default one. It prints its warnings. Close it also after a failure. */
+int find_store(const char *path, enum missing_store missing, struct layerfs_progress *progress,
+	       struct layerfs_store **store, struct layerfs_error *err);
+/* The store of @call, after interruptible_begin(). */
 int open_store(const struct invocation *call, struct layerfs_store **store,
 	       struct layerfs_error *err);
 
@@ -18,17 +17,16 @@ int open_store(const struct invocation *call, struct layerfs_store **store,
 		.help = "give up on a lazy layer's remote after so long (30; 0: never)"            \
 	}
 
-/*
- * The same for a command that reads layers, which fetches what a lazy pull has left out. Release
- * both also after a failure, @lazy first.
- */
+/* The same for a command that reads layers, which fetches what a lazy pull has left out. */
 int open_fetching_store(const struct invocation *call, struct layerfs_store **store,
-			struct lazy **lazy, struct layerfs_error *err);
+			struct layerfs_error *err);
 
-/* name_resolve() and layerfs_snapshot_open(), with a guess at a mistyped tag. */
-int resolve_snapshot(struct layerfs_store *store, const char *name, struct layerfs_id *id,
-		     struct layerfs_error *err);
-int open_snapshot(struct layerfs_store *store, const char *name, struct layerfs_snapshot **snapshot,
+struct opened {
+	struct layerfs_store *store;
+	struct layerfs_snapshot *snapshot;
+};
+
+/* That store, and the snapshot @name in it. Close the zeroed @opened also after a failure. */
+int open_snapshot(const struct invocation *call, const char *name, struct opened *opened,
 		  struct layerfs_error *err);
-/* Adds that guess, or other advice, to the message of a failure to find @name. */
-void suggest_tag(struct layerfs_store *store, const char *name, struct layerfs_error *err);
+void opened_close(struct opened *opened);

@@ -1,8 +1,9 @@
 /* What push and pull share. */
 #pragma once
 
+#include <layerfs/remote.h>
+
 #include "cli/command.h"
-#include "layers/remote/transfer.h"
 
 #define PLAIN_HTTP_OPTION                                                                          \
 	{                                                                                          \
@@ -19,11 +20,8 @@
 	"config.json, and from the AWS_* variables or an AWS profile.\n"
 
 /* A bad one is BAD_USAGE. */
-int parse_remote(const char *text, struct remote_name *name, struct layerfs_error *err);
-/* Those two options. */
-int parse_transfer_options(const struct invocation *call, struct transfer_options *options,
-			   struct layerfs_error *err);
+int check_remote(const char *text, const char *tag, struct layerfs_error *err);
 
 /* The ID on standard output, and a line like "sent 1 of 2 layers, 3.1 MiB" on standard error. */
 void print_transfer(const struct invocation *call, const char *verb,
-		    const struct transfer_report *report);
+		    const struct layerfs_transfer_report *report);

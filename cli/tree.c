@@ -12,7 +12,7 @@
 #include "cli/listing.h"
 
 struct leaf {
-	const struct catalog_snapshot *snapshot;
+	const struct layerfs_snapshot_info *snapshot;
 	const struct layerfs_id *layers;
 	size_t depth;
 };
@@ -30,7 +30,7 @@ struct glyphs {
 };
 
 struct drawing {
-	const struct catalog *catalog;
+	const struct layerfs_listing *listing;
 	const struct glyphs *glyphs;
 	size_t columns;
 	uint64_t open_columns; /* a bit for each whose line goes on below */
@@ -53,7 +53,7 @@ static int compare_leaves(const void *left, const void *right)
 
 	if (order == 0 && a->depth != b->depth)
 		return a->depth < b->depth ? -1 : 1;
-	return order ? order : id_compare(&a->snapshot->id, &b->snapshot->id);
+	return order ? order : memcmp(&a->snapshot->id, &b->snapshot->id, sizeof(a->snapshot->id));
 }
 
 static int compare_tags(const char *a, const char *b)
@@ -78,11 +78,12 @@ static int split(struct branch whole, size_t depth, branch_list *parts)
 
 	parts->count = 0;
 	for (const struct leaf *leaf = whole.leaves; leaf < whole.leaves + whole.count; leaf++) {
-		const char *tag = leaf->snapshot->tag_count ? leaf->snapshot->tags[0]->name : NULL;
+		const char *tag = leaf->snapshot->tag_count ? leaf->snapshot->tags[0] : NULL;
 
 		if (leaf->depth == depth)
 			continue;
-		if (!part || !id_equal(&part->leaves->layers[depth], &leaf->layers[depth])) {
+		if (!part || memcmp(&part->leaves->layers[depth], &leaf->layers[depth],
+				    sizeof(*leaf->layers)) != 0) {
 			if (array_push(parts, (struct branch){ .leaves = leaf }) < 0)
 				return -ENOMEM;
 			part = &parts->items[parts->count - 1];
@@ -101,7 +102,8 @@ static void draw_line(const struct drawing *drawing, struct branch branch, size_
 {
 	const struct glyphs *glyphs = drawing->glyphs;
 	const struct layerfs_id *id = depth ? &branch.leaves->layers[depth - 1] : NULL;
-	const struct catalog_layer *layer = id ? catalog_layer(drawing->catalog, id) : NULL;
+	const struct layerfs_layer_info *layer =
+		id ? layerfs_listing_layer(drawing->listing, id) : NULL;
 
 	printf("%-*s  %9s  ", shown_id_width(), id ? shown_id(id).text : "(no layer)",
 	       size_text(layer ? layer->stored_bytes : 0).text);
@@ -115,7 +117,7 @@ static void draw_line(const struct drawing *drawing, struct branch branch, size_
 	}
 	fputs(branch.leaves->depth == depth ? glyphs->snapshot : glyphs->layer, stdout);
 	for (size_t i = 0; i < branch.count && branch.leaves[i].depth == depth; i++) {
-		const struct catalog_snapshot *snapshot = branch.leaves[i].snapshot;
+		const struct layerfs_snapshot_info *snapshot = branch.leaves[i].snapshot;
 
 		fputs(i ? ", " : " ", stdout);
 		if (snapshot->tag_count)
@@ -152,9 +154,9 @@ static int draw_branch(struct drawing drawing, struct branch branch, size_t dept
 	return ret;
 }
 
-static int draw_forest(const struct catalog *catalog, struct branch all)
+static int draw_forest(const struct layerfs_listing *listing, struct branch all)
 {
-	const struct drawing drawing = { .catalog = catalog, .glyphs = choose_glyphs() };
+	const struct drawing drawing = { .listing = listing, .glyphs = choose_glyphs() };
 	CLEANUP(array_freep) branch_list bases = { 0 };
 	int ret = split(all, 0, &bases);
 
@@ -169,22 +171,22 @@ static int draw_forest(const struct catalog *catalog, struct branch all)
 	return ret;
 }
 
-int tree_print(const struct catalog *catalog, struct layerfs_error *err)
+int tree_print(const struct layerfs_listing *listing, struct layerfs_error *err)
 {
-	size_t count = catalog->snapshot_ids.count;
+	size_t count = listing->snapshot_count;
 	struct leaf *leaves = calloc(count + 1, sizeof(*leaves));
 	int ret;
 
 	if (!leaves)
 		return error_no_memory(err);
 	for (size_t i = 0; i < count; i++) {
-		const struct manifest_entry *file = main_file(catalog->snapshots[i].manifest);
+		const struct layerfs_file_info *file = main_file(&listing->snapshots[i]);
 
-		leaves[i] = (struct leaf){ &catalog->snapshots[i], file ? file->layers : NULL,
-					   file ? file->layer_count : 0 };
+		leaves[i] =
+			(struct leaf){ &listing->snapshots[i], file->layers, file->layer_count };
 	}
 	qsort(leaves, count, sizeof(*leaves), compare_leaves);
-	ret = draw_forest(catalog, (struct branch){ .leaves = leaves, .count = count });
+	ret = draw_forest(listing, (struct branch){ .leaves = leaves, .count = count });
 	free(leaves);
 	return ret < 0 ? error_no_memory(err) : 0;
 }

@@ -1,18 +1,20 @@
 #include "cli/values.h"
 
-#include "layers/read/format.h"
-#include "layers/store/manifest.h"
-#include "layers/store/tag.h"
+#include <string.h>
+
+#include "support/cleanup.h"
+#include "support/text.h"
 
 int check_tag(const char *tag, struct layerfs_error *err)
 {
-	return tag_check_name(tag, err) < 0 ? BAD_USAGE : 0;
+	return layerfs_tag_check(tag, err) < 0 ? BAD_USAGE : 0;
 }
 
 int parse_compression(const char *text, struct layerfs_compression *compression,
 		      struct layerfs_error *err)
 {
-	return compression_parse(text ? text : "zstd", compression, err) < 0 ? BAD_USAGE : 0;
+	return layerfs_compression_parse(text ? text : "zstd", compression, err) < 0 ? BAD_USAGE
+										     : 0;
 }
 
 int parse_size(const char *text, uint64_t *bytes, struct layerfs_error *err)
@@ -31,7 +33,7 @@ int parse_timeout(const struct invocation *call, uint64_t *ms, struct layerfs_er
 		return 0;
 	if (!decimal_parse(text, strlen(text), &seconds) || seconds > UINT32_MAX)
 		return usage_error(err, "--timeout takes a number of seconds, not '%s'", text);
-	*ms = seconds * 1000;
+	*ms = seconds * 1000 ?: LAYERFS_NO_TIMEOUT;
 	return 0;
 }
 
@@ -45,7 +47,7 @@ static int add_file(const char *text, added_files *files, struct layerfs_error *
 	name = strndup(text, (size_t)(equals - text));
 	if (!name || array_reserve(files, 1) < 0)
 		return error_no_memory(err); // NOLINT(clang-analyzer-unix.Malloc)
-	if (manifest_check_path(name, err) < 0)
+	if (layerfs_file_name_check(name, err) < 0)
 		return error_context(err, BAD_USAGE, "--add"); // NOLINT(clang-analyzer-unix.Malloc)
 	files->items[files->count++] = (struct layerfs_import_file){ TAKE_PTR(name), equals + 1 };
 	return 0;

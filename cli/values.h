@@ -21,7 +21,7 @@ int check_tag(const char *tag, struct layerfs_error *err);
 int parse_compression(const char *text, struct layerfs_compression *compression,
 		      struct layerfs_error *err);
 int parse_size(const char *text, uint64_t *bytes, struct layerfs_error *err);
-/* --timeout SECONDS. Without it @ms stays as it is. */
+/* --timeout SECONDS, as the library takes it. Without it @ms stays as it is. */
 int parse_timeout(const struct invocation *call, uint64_t *ms, struct layerfs_error *err);
 
 typedef ARRAY(struct layerfs_import_file) added_files;

@@ -99,6 +99,12 @@ static void end_old_worker(struct mount_state *state)
 		waitpid(old, NULL, 0);
 }
 
+static void log_store_warning(void *unused, const char *message)
+{
+	(void)unused;
+	log_warning(message);
+}
+
 int supervisor_run(const struct served_store *served, struct layerfs_error *err)
 {
 	static const struct timespec retry_delay = { .tv_nsec = RETRY_DELAY_NS };
@@ -111,7 +117,7 @@ int supervisor_run(const struct served_store *served, struct layerfs_error *err)
 		return -ENOMEM;
 	if (chdir("/") < 0)
 		return error_errno(err, "cannot change to the root directory");
-	served->store->warn = log_warning;
+	served->store->warn = log_store_warning;
 	if (lease_announce_mount(state->lease_fd, state->device, err) < 0)
 		return -ENOLCK;
 	state->supervisor_pid = getpid();

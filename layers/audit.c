@@ -1,5 +1,7 @@
 #include "layers/audit.h"
 
+#include <layerfs/inspect.h>
+
 #include "layers/lazy/copy/partial.h"
 #include "layers/read/checksum.h"
 #include "layers/read/encoding.h"
@@ -8,6 +10,7 @@
 #include "layers/store/lease.h"
 #include "layers/store/tag.h"
 #include "layers/write/source_stack.h"
+#include "support/options.h"
 
 /* Stacks stay open for a while, so that the layers they share are opened once. */
 #define OPEN_STACKS 16
@@ -64,9 +67,16 @@ int audit_blob(struct blob *blob, const struct layerfs_id *id, struct progress *
 	return ret < 0 ? ret : check_layer(layer, progress, err);
 }
 
+struct finding {
+	const char *object;
+	char *name, *message;
+	id_list hurt;
+};
+
 struct audit {
 	struct layerfs_store *store;
-	struct audit_report *report;
+	struct layerfs_verify_report *report;
+	ARRAY(struct finding) findings;
 	id_list snapshots, layers;
 	id_list bad_layers; /* in the order of their findings, which come first */
 	struct stack *stacks[OPEN_STACKS];
@@ -80,19 +90,26 @@ static void audit_destroy(struct audit *audit)
 	free(audit->snapshots.items);
 	free(audit->layers.items);
 	free(audit->bad_layers.items);
+	for (size_t i = 0; i < audit->findings.count; i++) {
+		free(audit->findings.items[i].name);
+		free(audit->findings.items[i].message);
+		free(audit->findings.items[i].hurt.items);
+	}
+	free(audit->findings.items);
+	layerfs_store_close(audit->store);
 }
 
 /* Turns damage into a finding, and passes any other result on. @hurt may be NULL. */
-static int note(struct audit *audit, int ret, enum audit_object object, const char *name,
+static int note(struct audit *audit, int ret, const char *object, const char *name,
 		const struct layerfs_id *hurt, struct layerfs_error *err)
 {
-	struct audit_finding *finding;
+	struct finding *finding;
 
 	if (!is_damage(ret))
 		return ret;
-	if (array_push(&audit->report->findings, (struct audit_finding){ .object = object }) < 0)
+	if (array_push(&audit->findings, (struct finding){ .object = object }) < 0)
 		return error_no_memory(err);
-	finding = &audit->report->findings.items[audit->report->findings.count - 1];
+	finding = &audit->findings.items[audit->findings.count - 1];
 	finding->name = strdup(name);
 	finding->message = strdup(err->message);
 	if (!finding->name || !finding->message || (hurt && array_push(&finding->hurt, *hurt) < 0))
@@ -129,7 +146,7 @@ static int audit_layer(struct audit *audit, const struct layerfs_id *id, struct 
 	audit->report->pages += ret == 0 && !remote ? layer->index.data_pages : 0;
 	if (is_damage(ret) && array_push(&audit->bad_layers, *id) < 0)
 		return error_no_memory(err);
-	return note(audit, ret, AUDIT_LAYER, id_hex(id).text, NULL, err);
+	return note(audit, ret, "layer", id_hex(id).text, NULL, err);
 }
 
 /* Returns how many bad layers the snapshot lists. */
@@ -145,7 +162,7 @@ static int note_hurt(struct audit *audit, const struct manifest *manifest,
 
 		if (!bad)
 			continue;
-		hurt = &audit->report->findings.items[bad - audit->bad_layers.items].hurt;
+		hurt = &audit->findings.items[bad - audit->bad_layers.items].hurt;
 		if (!id_list_find(hurt, &manifest->id) && array_push(hurt, manifest->id) < 0)
 			return error_no_memory(err);
 		count++;
@@ -181,7 +198,7 @@ static int audit_images(struct audit *audit, const struct manifest *manifest, bo
 		ret = image_tree_check(&record.trees.items[i], audit->store, manifest, err);
 	if (ret == -ENOENT || ret == -EREMOTE)
 		return 0;
-	return note(audit, ret, AUDIT_IMAGE, id_hex(&manifest->id).text, &manifest->id, err);
+	return note(audit, ret, "image", id_hex(&manifest->id).text, &manifest->id, err);
 }
 
 static int audit_signatures(struct audit *audit, const struct layerfs_id *id,
@@ -195,7 +212,7 @@ static int audit_signatures(struct audit *audit, const struct layerfs_id *id,
 			err, -EBADMSG,
 			"snapshot %s: a stored signature does not hold; sign or pull it again",
 			id_hex(id).text);
-	return note(audit, ret, AUDIT_SIGNATURE, id_hex(id).text, id, err);
+	return note(audit, ret, "signature", id_hex(id).text, id, err);
 }
 
 /* One that was not asked about is read only to see whether a bad layer hurts it. */
@@ -214,8 +231,8 @@ static int audit_snapshot(struct audit *audit, const struct layerfs_id *id,
 	if (ret == 0)
 		ret = check_stacks(audit, manifest, err);
 	is_readable = ret == 0;
-	ret = note(audit, ret == -ENOENT ? -EBADMSG : MIN(ret, 0), AUDIT_SNAPSHOT, id_hex(id).text,
-		   id, err);
+	ret = note(audit, ret == -ENOENT ? -EBADMSG : MIN(ret, 0), "snapshot", id_hex(id).text, id,
+		   err);
 	if (ret == 0 && manifest)
 		ret = audit_images(audit, manifest, is_readable, err);
 	return ret < 0 ? ret : audit_signatures(audit, id, err);
@@ -246,52 +263,59 @@ static int audit_tag(void *context, const char *tag, struct layerfs_error *err)
 		ret = error_set(err, -EBADMSG,
 				"tag '%s': the manifest of its snapshot %s is missing", tag,
 				id_hex(&id).text);
-	return ret == -ENOENT ? 0 : note(audit, ret, AUDIT_TAG, tag, NULL, err);
+	return ret == -ENOENT ? 0 : note(audit, ret, "tag", tag, NULL, err);
 }
 
-static int list_objects(struct audit *audit, const id_list *snapshots, struct layerfs_error *err)
+/* Without snapshots to check, it checks the whole store. */
+static int audit_store(struct audit *audit, struct layerfs_error *err)
 {
+	CLEANUP(lease_end_turnp) int turn = lease_exclude_gc(audit->store, err);
+	const bool all = audit->snapshots.count == 0;
+	int ret = MIN(turn, 0);
 	size_t sorted = 0;
-	int ret = 0;
 
-	for (size_t i = 0; snapshots && i < snapshots->count; i++)
-		if (array_push(&audit->snapshots, snapshots->items[i]) < 0)
-			return error_no_memory(err);
-	id_list_sort(&audit->snapshots);
-	if (!snapshots)
-		ret = store_list(audit->store, AREA_SNAPSHOTS, &audit->snapshots, err);
-	if (!snapshots && ret == 0)
-		ret = store_list(audit->store, AREA_LAYERS, &audit->layers, err);
+	if (ret == 0 && all)
+		ret = store_list(audit->store, AREA_SNAPSHOTS, &audit->snapshots, err)
+			      ?: store_list(audit->store, AREA_LAYERS, &audit->layers, err);
 	for (size_t i = 0; ret == 0 && i < audit->snapshots.count; i++)
 		ret = list_layers_of(audit, &audit->snapshots.items[i], &sorted, err);
 	id_list_sort(&audit->layers);
-	return ret;
-}
-
-int audit_store(struct layerfs_store *store, const id_list *snapshots, struct audit_report *report,
-		struct layerfs_error *err)
-{
-	CLEANUP(audit_destroy) struct audit audit = { .store = store, .report = report };
-	CLEANUP(lease_end_turnp) int turn = lease_exclude_gc(store, err);
-	struct layerfs_error own;
-	int ret;
-
-	err = err ? err : &own;
-	ret = turn < 0 ? turn : list_objects(&audit, snapshots, err);
-	for (size_t i = 0; ret == 0 && i < audit.layers.count; i++)
-		ret = audit_layer(&audit, &audit.layers.items[i], err);
+	for (size_t i = 0; ret == 0 && i < audit->layers.count; i++)
+		ret = audit_layer(audit, &audit->layers.items[i], err);
 	if (ret == 0)
-		ret = audit_snapshots(&audit, err);
-	return ret == 0 && !snapshots ? store_each(store, AREA_TAGS, audit_tag, &audit, err) : ret;
+		ret = audit_snapshots(audit, err);
+	return ret == 0 && all ? store_each(audit->store, AREA_TAGS, audit_tag, audit, err) : ret;
 }
 
-void audit_report_free(struct audit_report *report)
+int layerfs_verify(struct layerfs_store *store, const struct layerfs_verify_options *options,
+		   struct layerfs_verify_report *report, struct layerfs_error *err)
 {
-	for (size_t i = 0; i < report->findings.count; i++) {
-		free(report->findings.items[i].name);
-		free(report->findings.items[i].message);
-		free(report->findings.items[i].hurt.items);
+	struct layerfs_verify_report unwanted;
+	CLEANUP(audit_destroy) struct audit audit = { .report = report ?: &unwanted };
+	struct layerfs_error own;
+	int ret = OPTIONS_CHECK(options, 0, err);
+
+	*audit.report = (struct layerfs_verify_report){ 0 };
+	/* Layers that are open already would be taken from memory, or mended from a remote. */
+	if (ret == 0)
+		ret = store_reopen(store, &audit.store, err)
+			      ?: names_resolve(store, options->snapshots, &audit.snapshots, err);
+	if (ret == 0 && !store->is_absent)
+		ret = audit_store(&audit, err ?: &own);
+	if (ret < 0 || audit.findings.count == 0)
+		return ret;
+
+	for (size_t i = 0; options->on_damage && i < audit.findings.count; i++) {
+		const struct finding *found = &audit.findings.items[i];
+
+		options->on_damage(options->context,
+				   &(struct layerfs_damage){ found->object, found->name,
+							     found->message, found->hurt.items,
+							     .hurt_count = found->hurt.count });
 	}
-	free(report->findings.items);
-	*report = (struct audit_report){ 0 };
+	audit.report->damaged = audit.findings.count;
+	return error_set(
+		err, -EBADMSG,
+		"%zu damaged object%s in %s; to repair, import or pull the good bytes again",
+		audit.findings.count, audit.findings.count > 1 ? "s" : "", store->path);
 }

@@ -1,8 +1,8 @@
-#include "layers/export.h"
-
+/* Checked bytes out of the store and into plain files, sparse where they can be. */
 #include <fcntl.h>
 #include <libgen.h>
 
+#include "layers/read/snapshot.h"
 #include "layers/write/source_stack.h"
 #include "support/io.h"
 
@@ -130,8 +130,8 @@ static int write_file(struct layerfs_snapshot *snapshot, const char *file, int f
 	return ret < 0 ? write_failure(&out, ret, err) : 0;
 }
 
-int export_to_fd(struct layerfs_snapshot *snapshot, const char *file, int fd,
-		 struct layerfs_error *err)
+int layerfs_export_fd(struct layerfs_snapshot *snapshot, const char *file, int fd,
+		      struct layerfs_error *err)
 {
 	return write_file(snapshot, file, fd, "the output", err);
 }
@@ -160,13 +160,6 @@ static int write_and_rename(struct layerfs_snapshot *snapshot, const char *file,
 	return ret < 0 ? ret : sync_directory_of(path, err);
 }
 
-static char *join(const char *directory, const char *name)
-{
-	char *path;
-
-	return asprintf(&path, "%s/%s", directory, name) < 0 ? NULL : path;
-}
-
 /* A rename would not reach the descriptor that such a path names. */
 static bool names_descriptor(const char *path)
 {
@@ -178,8 +171,8 @@ static bool names_descriptor(const char *path)
 	return false;
 }
 
-int export_file(struct layerfs_snapshot *snapshot, const char *file, const char *destination,
-		struct layerfs_error *err)
+static int export_file(struct layerfs_snapshot *snapshot, const char *file, const char *destination,
+		       struct layerfs_error *err)
 {
 	CLEANUP(freep) char *path = NULL;
 	CLEANUP(closep) int fd = -1;
@@ -188,7 +181,8 @@ int export_file(struct layerfs_snapshot *snapshot, const char *file, const char 
 	if (stat(destination, &st) < 0)
 		return write_and_rename(snapshot, file, destination, err);
 	if (S_ISDIR(st.st_mode)) {
-		path = join(destination, strrchr(file, '/') ? strrchr(file, '/') + 1 : file);
+		path = string_format("%s/%s", destination,
+				     strrchr(file, '/') ? strrchr(file, '/') + 1 : file);
 		if (path && stat(path, &st) == 0 && S_ISDIR(st.st_mode))
 			return error_set(err, -EISDIR, "%s is a directory", path);
 		return path ? export_file(snapshot, file, path, err) : error_no_memory(err);
@@ -242,7 +236,7 @@ static int prepare_directory(const char *directory, struct layerfs_error *err)
 static int export_entry(struct layerfs_snapshot *snapshot, const struct manifest_entry *entry,
 			const char *directory, struct layerfs_error *err)
 {
-	CLEANUP(freep) char *path = join(directory, entry->path);
+	CLEANUP(freep) char *path = string_format("%s/%s", directory, entry->path);
 
 	if (!path)
 		return error_no_memory(err);
@@ -251,7 +245,8 @@ static int export_entry(struct layerfs_snapshot *snapshot, const struct manifest
 	return make_private_directory(path, err);
 }
 
-int export_tree(struct layerfs_snapshot *snapshot, const char *directory, struct layerfs_error *err)
+static int export_tree(struct layerfs_snapshot *snapshot, const char *directory,
+		       struct layerfs_error *err)
 {
 	const struct manifest *manifest = snapshot_manifest(snapshot);
 	int made = prepare_directory(directory, err), ret = MIN(made, 0);
@@ -262,7 +257,8 @@ int export_tree(struct layerfs_snapshot *snapshot, const char *directory, struct
 		done += ret == 0;
 	}
 	while (ret < 0 && done > 0) {
-		CLEANUP(freep) char *path = join(directory, manifest->entries[--done].path);
+		CLEANUP(freep)
+		char *path = string_format("%s/%s", directory, manifest->entries[--done].path);
 
 		if (path)
 			remove(path);
@@ -270,4 +266,11 @@ int export_tree(struct layerfs_snapshot *snapshot, const char *directory, struct
 	if (ret < 0 && made > 0)
 		rmdir(directory);
 	return ret;
+}
+
+int layerfs_export(struct layerfs_snapshot *snapshot, const char *file, const char *destination,
+		   struct layerfs_error *err)
+{
+	return file ? export_file(snapshot, file, destination, err)
+		    : export_tree(snapshot, destination, err);
 }

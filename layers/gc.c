@@ -7,8 +7,8 @@
 #include "layers/store/lease.h"
 #include "layers/store/manifest.h"
 #include "layers/store/tag.h"
-#include "support/bytes.h"
 #include "support/io.h"
+#include "support/options.h"
 
 /* The IDs of one kind that own anything in the store, and which of them stay. */
 struct marks {
@@ -217,11 +217,12 @@ int layerfs_gc(struct layerfs_store *store, const struct layerfs_gc_options *opt
 	struct collection gc = { .store = store,
 				 .collector = -1,
 				 .dry_run = options && options->flags & LAYERFS_GC_DRY_RUN };
-	int ret;
+	int ret = OPTIONS_CHECK(options, LAYERFS_GC_DRY_RUN, err);
 
-	if (options && (options->flags & ~(uint64_t)LAYERFS_GC_DRY_RUN ||
-			!bytes_are_zero(options->reserved, sizeof(options->reserved))))
-		return error_set(err, -EINVAL, "an option of gc needs a newer layerfs");
+	if (report)
+		*report = gc.report;
+	if (ret < 0 || store->is_absent)
+		return ret;
 	/* A dry run takes only a reader's lock, which a read-only store grants too. */
 	gc.collector = gc.dry_run ? lease_exclude_gc(store, err) : lease_begin_gc(store, err);
 	ret = gc.collector < 0 ? gc.collector : collect(&gc, err);

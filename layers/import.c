@@ -219,7 +219,7 @@ static int add_source(struct import *import, struct layerfs_error *err)
 static int check_request(const char *source, const char *tag,
 			 const struct layerfs_import_options *options, struct layerfs_error *err)
 {
-	int ret = tag ? tag_check_name(tag, err) : 0;
+	int ret = tag ? layerfs_tag_check(tag, err) : 0;
 
 	if (options->flags & ~(uint64_t)KNOWN_FLAGS ||
 	    !bytes_are_zero(options->reserved, sizeof(options->reserved)))
@@ -229,7 +229,7 @@ static int check_request(const char *source, const char *tag,
 			err, -EINVAL,
 			"a diff needs its parent, the VM's previous snapshot; pass --parent");
 	for (size_t i = 0; ret == 0 && i < options->file_count; i++)
-		ret = manifest_check_path(options->files[i].name, err);
+		ret = layerfs_file_name_check(options->files[i].name, err);
 	return ret < 0 ? ret
 		       : input_check_distinct(source, options->files, options->file_count, err);
 }

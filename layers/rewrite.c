@@ -1,9 +1,8 @@
-#include "layers/rewrite.h"
-
-#include "layers/store/tag.h"
+/* The same bytes, stored another way: flatten and compress. */
 #include "layers/write/draft.h"
 #include "layers/write/source_stack.h"
 #include "layers/write/writer.h"
+#include "support/options.h"
 
 static int flatten_file(struct draft *draft, struct layerfs_store *store,
 			const struct manifest_entry *file, struct layerfs_error *err)
@@ -20,22 +19,27 @@ static int flatten_file(struct draft *draft, struct layerfs_store *store,
 	return ret < 0 ? ret : draft_add_source(draft, file->path, source, err);
 }
 
-int flatten_snapshot(struct layerfs_snapshot *snapshot, struct layerfs_snapshot *base,
-		     struct layerfs_compression compression, const char *tag, struct layerfs_id *id,
-		     struct layerfs_error *err)
+int layerfs_flatten(struct layerfs_snapshot *snapshot, const char *tag,
+		    const struct layerfs_flatten_options *given, struct layerfs_id *id,
+		    struct layerfs_error *err)
 {
 	const struct manifest *manifest = snapshot_manifest(snapshot);
 	struct layerfs_store *store = snapshot_store(snapshot);
-	const struct draft_options options = {
-		.parent = base,
-		.original = snapshot,
-		.compression = compression,
-		.images = store_has(store, AREA_IMAGES, &manifest->id),
-	};
+	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *base = NULL;
 	CLEANUP(draft_freep) struct draft *draft = NULL;
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *flat = NULL;
-	int ret = tag ? tag_check_name(tag, err) : 0;
+	int ret = OPTIONS_CHECK(given, 0, err);
+	struct draft_options options = {
+		.original = snapshot,
+		.compression = given->compression,
+		.images = store_has(store, AREA_IMAGES, &manifest->id),
+	};
 
+	if (ret == 0 && tag)
+		ret = layerfs_tag_check(tag, err);
+	if (ret == 0 && given->onto)
+		ret = layerfs_snapshot_open(store, given->onto, &base, err);
+	options.parent = base;
 	if (ret == 0)
 		ret = draft_begin(store, &options, &draft, err);
 	for (size_t i = 0; ret == 0 && i < manifest->entry_count; i++) {
@@ -46,14 +50,14 @@ int flatten_snapshot(struct layerfs_snapshot *snapshot, struct layerfs_snapshot 
 	}
 	if (ret == 0)
 		ret = draft_commit(draft, tag, &flat, err);
-	if (ret == 0)
+	if (ret == 0 && id)
 		*id = *layerfs_snapshot_id(flat);
 	return ret;
 }
 
 static int compress_layer(struct layerfs_store *store, struct staging *staging,
 			  const struct layerfs_id *id, struct layerfs_compression compression,
-			  struct compress_report *report, struct layerfs_error *err)
+			  struct layerfs_compress_report *report, struct layerfs_error *err)
 {
 	const struct writer_options options = { .compression = compression,
 						.progress = store->progress };
@@ -77,15 +81,15 @@ static int compress_layer(struct layerfs_store *store, struct staging *staging,
 	return 0;
 }
 
-int compress_snapshot(struct layerfs_snapshot *snapshot, struct layerfs_compression compression,
-		      struct compress_report *report, struct layerfs_error *err)
+int layerfs_compress(struct layerfs_snapshot *snapshot, struct layerfs_compression compression,
+		     struct layerfs_compress_report *report, struct layerfs_error *err)
 {
 	struct layerfs_store *store = snapshot_store(snapshot);
 	CLEANUP(staging_freep) struct staging *staging = NULL;
 	CLEANUP(array_freep) id_list layers = { 0 };
 	int ret = compression_check(compression, err);
 
-	*report = (struct compress_report){ 0 };
+	*report = (struct layerfs_compress_report){ 0 };
 	if (ret == 0)
 		ret = manifest_layers(snapshot_manifest(snapshot), &layers, err);
 	if (ret == 0)

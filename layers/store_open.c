@@ -6,6 +6,8 @@
 #include "layers/lazy/copy/partial.h"
 #include "support/address.h"
 #include "support/io.h"
+#include "support/options.h"
+#include "verify/sha256.h"
 
 #define NEW_FORMAT_FILE FORMAT_FILE ".new"
 
@@ -161,7 +163,8 @@ static int open_contents(struct layerfs_store *store, bool create, struct layerf
 		ret = settle_format(store, create, err);
 		flock(store->fd, LOCK_UN);
 	}
-	if (ret == -ENOENT && !create)
+	store->is_absent = ret == -ENOENT && !create;
+	if (store->is_absent)
 		return 0;
 	for (enum store_area area = 0; ret == 0 && area < AREA_COUNT; area++)
 		ret = open_area(store, area, err);
@@ -197,10 +200,56 @@ int layerfs_store_open(const char *path, struct layerfs_store **store, struct la
 	return store_open(path, true, store, err);
 }
 
+int layerfs_store_open_with(const char *path, const struct layerfs_store_options *options,
+			    struct layerfs_store **store, struct layerfs_error *err)
+{
+	int ret = OPTIONS_CHECK(options, LAYERFS_STORE_NO_CREATE, err);
+
+	if (ret == 0)
+		ret = store_open(path, !(options->flags & LAYERFS_STORE_NO_CREATE), store, err);
+	if (ret != 0)
+		return ret;
+	(*store)->progress = options->progress ? &options->progress->state : NULL;
+	(*store)->warn = options->warn;
+	(*store)->warn_context = options->context;
+	return 0;
+}
+
+int store_reopen(const struct layerfs_store *store, struct layerfs_store **again,
+		 struct layerfs_error *err)
+{
+	const struct layerfs_store_options options = {
+		.progress = (struct layerfs_progress *)store->progress,
+		.warn = store->warn,
+		.context = store->warn_context,
+		.flags = LAYERFS_STORE_NO_CREATE,
+	};
+
+	return layerfs_store_open_with(store->path, &options, again, err);
+}
+
+const char *layerfs_store_path(const struct layerfs_store *store)
+{
+	return store->path;
+}
+
+bool layerfs_store_is_new(const struct layerfs_store *store)
+{
+	return store->is_new;
+}
+
+void layerfs_version(struct layerfs_version *version)
+{
+	*version = (struct layerfs_version){ LAYERFS_VERSION, sha256_hasher_name(),
+					     .store_format = STORE_FORMAT };
+}
+
 void layerfs_store_close(struct layerfs_store *store)
 {
 	if (!store)
 		return;
+	if (store->fetcher)
+		store->stop_fetcher(store->fetcher);
 	for (size_t area = 0; area < AREA_COUNT; area++)
 		closep(&store->area_fds[area]);
 	closep(&store->fd);

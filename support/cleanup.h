@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include <layerfs/store.h>
+
 #define CLEANUP(function) __attribute__((cleanup(function)))
 
 /* Defines FUNCTIONp, for CLEANUP() on a pointer that FUNCTION releases. */
@@ -43,6 +45,8 @@ static inline void closep(const int *fd)
 
 DEFINE_CLEANUP(FILE *, fclose)
 DEFINE_CLEANUP(DIR *, closedir)
+DEFINE_CLEANUP(struct layerfs_store *, layerfs_store_close)
+DEFINE_CLEANUP(struct layerfs_snapshot *, layerfs_snapshot_close)
 DEFINE_CLEANUP(pthread_mutex_t *, pthread_mutex_unlock)
 
 /* Holds @mutex until the end of the scope. */

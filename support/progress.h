@@ -9,13 +9,13 @@ struct progress {
 	_Atomic uint64_t done;	/* bytes */
 	_Atomic uint64_t total; /* bytes known so far; less than @done for a pipe */
 	atomic_bool cancelled;	/* a signal handler may set it */
+	layerfs_progress_fn *report;
+	void *context;
 };
 
-static inline void progress_expect(struct progress *progress, uint64_t bytes)
-{
-	if (progress)
-		progress->total += bytes;
-}
+struct layerfs_progress {
+	struct progress state;
+};
 
 /* Returns -ECANCELED once the work should stop. */
 static inline int progress_advance(struct progress *progress, uint64_t bytes,
@@ -24,5 +24,14 @@ static inline int progress_advance(struct progress *progress, uint64_t bytes,
 	if (!progress)
 		return 0;
 	progress->done += bytes;
+	if (progress->report)
+		progress->report(progress->context, progress->done, progress->total);
 	return progress->cancelled ? error_set(err, -ECANCELED, "interrupted") : 0;
+}
+
+static inline void progress_expect(struct progress *progress, uint64_t bytes)
+{
+	if (progress)
+		progress->total += bytes;
+	progress_advance(progress, 0, NULL);
 }

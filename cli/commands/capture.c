@@ -55,7 +55,6 @@ static int parse_regions(const struct invocation *call, region_list *regions,
 struct held {
 	struct layerfs_snapshot *snapshot;
 	struct guest_ram ram;
-	struct lazy *lazy;
 	struct layerfs_store *store;
 };
 
@@ -63,7 +62,6 @@ static void held_release(struct held *held)
 {
 	layerfs_snapshot_close(held->snapshot);
 	guest_ram_free(&held->ram);
-	lazy_detach(held->lazy);
 	layerfs_store_close(held->store);
 }
 
@@ -105,9 +103,8 @@ static int open_ram(const struct invocation *call, struct held *held, struct cap
 		command.missing_store = MISSING_STORE_FAILS;
 	chosen.command = &command;
 	/* A mount that can be asked fetches what a lazy parent lacks, with its own credentials. */
-	ret = ram->mount && ram->mount->path
-		      ? open_store(&chosen, &held->store, err)
-		      : open_fetching_store(&chosen, &held->store, &held->lazy, err);
+	ret = ram->mount && ram->mount->path ? open_store(&chosen, &held->store, err)
+					     : open_fetching_store(&chosen, &held->store, err);
 	capture->store = held->store;
 	capture->ram = ram;
 	return ret < 0 ? ret : guest_ram_open(ram, held->store, err);

@@ -1,38 +1,28 @@
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/values.h"
-#include "layers/rewrite.h"
-
-static void print_report(const struct invocation *call, const struct compress_report *report)
-{
-	work_end();
-	if (call->json) {
-		print_json(json_pack("{sI sI sI}", "layers", report->layers, "bytes_before",
-				     report->bytes_before, "bytes_after", report->bytes_after));
-	} else if (!call->quiet) {
-		printf("stored %s anew: %s before, %s now\n", counted(report->layers, "layer").text,
-		       size_text(report->bytes_before).text, size_text(report->bytes_after).text);
-	}
-}
 
 static int run_compress(const struct invocation *call, struct layerfs_error *err)
 {
-	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	CLEANUP(lazy_detachp) struct lazy *lazy = NULL;
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
+	CLEANUP(opened_close) struct opened opened = { 0 };
 	struct layerfs_compression compression;
-	struct compress_report report = { 0 };
+	struct layerfs_compress_report report;
 	int ret = parse_compression(call->operands[1], &compression, err);
 
 	if (ret == 0)
-		ret = open_fetching_store(call, &store, &lazy, err);
+		ret = open_snapshot(call, call->operands[0], &opened, err);
 	if (ret == 0)
-		ret = open_snapshot(store, call->operands[0], &snapshot, err);
-	if (ret == 0)
-		ret = compress_snapshot(snapshot, compression, &report, err);
-	if (ret == 0)
-		print_report(call, &report);
-	return ret;
+		ret = layerfs_compress(opened.snapshot, compression, &report, err);
+	if (ret != 0)
+		return ret;
+	interruptible_end();
+	if (call->json)
+		print_json(json_pack("{sI sI sI}", "layers", report.layers, "bytes_before",
+				     report.bytes_before, "bytes_after", report.bytes_after));
+	else if (!call->quiet)
+		printf("stored %s anew: %s before, %s now\n", counted(report.layers, "layer").text,
+		       size_text(report.bytes_before).text, size_text(report.bytes_after).text);
+	return 0;
 }
 
 const struct command compress_command = {

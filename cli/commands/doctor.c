@@ -1,16 +1,16 @@
 #include "cli/help.h"
-#include "cli/host.h"
 #include "cli/output.h"
+#include "cli/prerequisites.h"
 
 #define NAME_WIDTH 17
 
 static const char *const verdict_names[] = {
-	[HOST_OK] = "ok",
-	[HOST_LIMITED] = "limited",
-	[HOST_BROKEN] = "broken",
+	[VERDICT_OK] = "ok",
+	[VERDICT_LIMITED] = "limited",
+	[VERDICT_BROKEN] = "broken",
 };
 
-static void print_text(const char *name, const struct host_finding *finding)
+static void print_text(const char *name, const struct finding *finding)
 {
 	int column = printf("%-8s %-*s ", verdict_names[finding->verdict], NAME_WIDTH, name);
 
@@ -24,16 +24,16 @@ static int run_doctor(const struct invocation *call, struct layerfs_error *err)
 	json_auto_t *checks = json_array();
 	bool broken = false;
 
-	for (const struct host_check *check = host_checks; check->name; check++) {
-		struct host_finding finding = check->run();
+	for (const struct prerequisite *check = prerequisites; check->name; check++) {
+		struct finding finding = check->run();
 
-		broken |= finding.verdict == HOST_BROKEN;
+		broken |= finding.verdict == VERDICT_BROKEN;
 		if (call->json)
 			json_append(&checks,
 				    json_pack("{ss ss so ss?}", "name", check->name, "verdict",
 					      verdict_names[finding.verdict], "detail",
 					      json_text(finding.detail), "fix", finding.fix));
-		else if (!call->quiet || finding.verdict != HOST_OK)
+		else if (!call->quiet || finding.verdict != VERDICT_OK)
 			print_text(check->name, &finding);
 	}
 	if (call->json)

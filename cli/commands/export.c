@@ -1,4 +1,5 @@
-#include "layers/export.h"
+#include <string.h>
+
 #include "cli/store.h"
 #include "support/address.h"
 
@@ -15,12 +16,13 @@ static int export_to_stdout(struct layerfs_snapshot *snapshot, const char *name,
 		file = only_file(snapshot);
 	if (!file)
 		return usage_error(err, "standard output takes one file; name it, as in %s/%s",
-				   name, layerfs_snapshot_file_name(snapshot, 0) ?: MEMORY_FILE);
+				   name,
+				   layerfs_snapshot_file_name(snapshot, 0) ?: LAYERFS_MEMORY_FILE);
 	if (isatty(STDOUT_FILENO))
 		return usage_error(err,
 				   "standard output is a terminal; redirect it, or name a file");
-	work_needs_no_cleanup();
-	return export_to_fd(snapshot, file, STDOUT_FILENO, err);
+	let_signals_kill();
+	return layerfs_export_fd(snapshot, file, STDOUT_FILENO, err);
 }
 
 /* Cuts "SNAPSHOT/FILE" down to SNAPSHOT, and returns FILE, which may be empty. */
@@ -37,9 +39,7 @@ static const char *split_source(char *source)
 
 static int run_export(const struct invocation *call, struct layerfs_error *err)
 {
-	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	CLEANUP(lazy_detachp) struct lazy *lazy = NULL;
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
+	CLEANUP(opened_close) struct opened opened = { 0 };
 	const char *destination = call->operands[1];
 	CLEANUP(freep) char *name = strdup(call->operands[0]);
 	struct address remote;
@@ -54,17 +54,13 @@ static int run_export(const struct invocation *call, struct layerfs_error *err)
 				   "export writes local files; did you mean 'layerfs push' to %s?",
 				   remote.url);
 	file = split_source(name);
-	ret = open_fetching_store(call, &store, &lazy, err);
-	if (ret == 0)
-		ret = open_snapshot(store, name, &snapshot, err);
+	ret = open_snapshot(call, name, &opened, err);
 	if (ret < 0)
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return ret;
 	if (strcmp(destination, "-") == 0)
-		return export_to_stdout(snapshot, name, file, err);
-	if (*file)
-		return export_file(snapshot, file, destination, err);
-	return export_tree(snapshot, destination, err);
+		return export_to_stdout(opened.snapshot, name, file, err);
+	return layerfs_export(opened.snapshot, *file ? file : NULL, destination, err);
 }
 
 const struct command export_command = {

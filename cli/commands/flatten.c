@@ -1,29 +1,20 @@
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/values.h"
-#include "layers/rewrite.h"
 
 static int run_flatten(const struct invocation *call, struct layerfs_error *err)
 {
-	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	CLEANUP(lazy_detachp) struct lazy *lazy = NULL;
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *base = NULL;
-	const char *tag = call->operands[1], *onto = option_value(call, "onto");
-	struct layerfs_compression compression;
+	CLEANUP(opened_close) struct opened opened = { 0 };
+	struct layerfs_flatten_options options = { .onto = option_value(call, "onto") };
 	struct layerfs_id id;
-	int ret = check_tag(tag, err);
+	int ret = check_tag(call->operands[1], err);
 
 	if (ret == 0)
-		ret = parse_compression(option_value(call, "compress"), &compression, err);
+		ret = parse_compression(option_value(call, "compress"), &options.compression, err);
 	if (ret == 0)
-		ret = open_fetching_store(call, &store, &lazy, err);
+		ret = open_snapshot(call, call->operands[0], &opened, err);
 	if (ret == 0)
-		ret = open_snapshot(store, call->operands[0], &snapshot, err);
-	if (ret == 0 && onto)
-		ret = open_snapshot(store, onto, &base, err);
-	if (ret == 0)
-		ret = flatten_snapshot(snapshot, base, compression, tag, &id, err);
+		ret = layerfs_flatten(opened.snapshot, call->operands[1], &options, &id, err);
 	if (ret == 0)
 		print_snapshot_id(call, &id);
 	return ret;

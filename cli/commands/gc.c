@@ -1,3 +1,5 @@
+#include <layerfs/remote.h>
+
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/values.h"
@@ -5,13 +7,13 @@
 struct outcome {
 	bool dry_run, evicts;
 	struct layerfs_gc_report deleted;
-	struct lazy_eviction evicted;
+	struct layerfs_evict_report evicted;
 };
 
 static json_t *json_outcome(const struct outcome *outcome)
 {
 	const struct layerfs_gc_report *deleted = &outcome->deleted;
-	const struct lazy_eviction *evicted = &outcome->evicted;
+	const struct layerfs_evict_report *evicted = &outcome->evicted;
 	json_t *json = json_pack("{sb sI sI sI sI}", "dry_run", outcome->dry_run, "snapshots",
 				 deleted->snapshots, "layers", deleted->layers, "leftovers",
 				 deleted->leftovers, "bytes", deleted->bytes);
@@ -50,15 +52,15 @@ static int run_gc(const struct invocation *call, struct layerfs_error *err)
 
 	if (ret == 0)
 		ret = open_store(call, &store, err);
-	if (ret == 0 && store->is_new)
-		print_note(call, "there is no store at %s", store->path);
-	else if (ret == 0)
+	if (ret == 0 && layerfs_store_is_new(store))
+		print_note(call, "there is no store at %s", layerfs_store_path(store));
+	if (ret == 0)
 		ret = layerfs_gc(store, &options, &outcome.deleted, err);
 	if (ret == 0 && outcome.evicts)
-		ret = lazy_evict(store, keep_bytes, outcome.dry_run, &outcome.evicted, err);
+		ret = layerfs_evict(store, keep_bytes, &options, &outcome.evicted, err);
 	if (ret < 0)
 		return ret;
-	work_end();
+	interruptible_end();
 	if (call->json)
 		print_json(json_outcome(&outcome));
 	else if (!call->quiet || outcome.dry_run)

@@ -1,22 +1,5 @@
-#include "verify/id.h"
+#include "cli/interrupt.h"
 #include "cli/output.h"
-#include "cli/work.h"
-#include "layers/write/input.h"
-#include "support/cleanup.h"
-#include "verify/terrapin.h"
-
-static int identify(const struct invocation *call, const char *path, struct layerfs_id *id,
-		    struct layerfs_error *err)
-{
-	CLEANUP(closep) int fd = input_open_path(path, err);
-	int ret;
-
-	if (fd < 0)
-		return fd;
-	ret = terrapin_id_of_fd(fd, work_begin(call), id, err);
-	work_end();
-	return ret < 0 ? error_context(err, ret, "%s", path) : 0;
-}
 
 static int run_id(const struct invocation *call, struct layerfs_error *err)
 {
@@ -25,23 +8,27 @@ static int run_id(const struct invocation *call, struct layerfs_error *err)
 
 	(void)err;
 	/* Like sha256sum, it goes on after a file that it cannot read. */
-	for (char **path = call->operands; *path && !work_signal(); path++) {
+	for (char **path = call->operands; *path && !interrupting_signal(); path++) {
 		struct layerfs_error cause;
+		struct layerfs_progress *progress;
 		struct layerfs_id id;
+		int ret = interruptible_begin(call, &progress, &cause)
+				  ?: layerfs_id_of_file(*path, progress, &id, &cause);
 
-		if (identify(call, *path, &id, &cause) < 0) {
+		interruptible_end();
+		if (ret < 0) {
 			print_error(cause.message);
 			failure = cause.code;
 		} else if (call->json) {
 			json_append(&files, json_pack("{so so}", "name", json_text(*path), "id",
 						      json_id(&id)));
 		} else {
-			printf(ID_PREFIX "%s  %s\n", id_hex(&id).text, printable(*path).text);
+			printf("%s  %s\n", id_text(&id).text, printable(*path).text);
 		}
 	}
 	if (call->json)
 		print_json(json_pack("{sO}", "files", files));
-	return work_signal() ? -ECANCELED : failure;
+	return interrupting_signal() ? -ECANCELED : failure;
 }
 
 const struct command id_command = {

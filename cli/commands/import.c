@@ -1,7 +1,6 @@
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/values.h"
-#include "layers/store/manifest.h"
 
 static int parse_options(const struct invocation *call, added_files *files,
 			 struct layerfs_import_options *options, struct layerfs_error *err)
@@ -21,7 +20,7 @@ static int parse_options(const struct invocation *call, added_files *files,
 			 (option_given(call, "resize") ? LAYERFS_IMPORT_RESIZE : 0) |
 			 (option_given(call, "raw") ? LAYERFS_IMPORT_RAW : 0),
 	};
-	if (options->name && manifest_check_path(options->name, err) < 0)
+	if (options->name && layerfs_file_name_check(options->name, err) < 0)
 		return error_context(err, BAD_USAGE, "--as");
 	if (!options->parent && option_given(call, "diff"))
 		return usage_error(err,
@@ -33,7 +32,6 @@ static int run_import(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(added_files_free) added_files files = { 0 };
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	CLEANUP(lazy_detachp) struct lazy *lazy = NULL;
 	const char *source = call->operands[0], *tag = call->operands[1];
 	struct layerfs_import_options options;
 	struct layerfs_id id;
@@ -45,9 +43,7 @@ static int run_import(const struct invocation *call, struct layerfs_error *err)
 	if (ret == 0)
 		ret = parse_options(call, &files, &options, err);
 	if (ret == 0)
-		ret = open_fetching_store(call, &store, &lazy, err);
-	if (ret == 0 && options.parent)
-		ret = resolve_snapshot(store, options.parent, &id, err);
+		ret = open_fetching_store(call, &store, err);
 	if (ret == 0)
 		ret = layerfs_import(store, source, tag, &options, &id, err);
 	if (ret == 0)

@@ -35,14 +35,9 @@ static int run_mount(const struct invocation *call, struct layerfs_error *err)
 		ret = find_store(call->store,
 				 options.only_count ? MISSING_STORE_FAILS
 						    : MISSING_STORE_IS_CREATED,
-				 &store, err);
-	if (ret == 0)
-		store->warn = print_warning;
+				 NULL, &store, err);
 	if (ret == 0 && store->is_new)
 		print_note(call, "there was no store at %s; made an empty one", store->path);
-	/* For the guess at a mistyped one. */
-	for (size_t i = 0; ret == 0 && i < options.only_count; i++)
-		ret = resolve_snapshot(store, options.only[i].name, &options.only[i].id, err);
 	return ret < 0 ? ret : mount_store(store, call->operands[0], &options, err);
 }
 

@@ -2,66 +2,31 @@
 #include "cli/transfer.h"
 #include "cli/values.h"
 
-static int parse_mirrors(const struct invocation *call, struct remote_name *mirrors, size_t *count,
-			 struct layerfs_error *err)
-{
-	for (const char *text; (text = option_value_at(call, "mirror", *count)); ++*count) {
-		if (*count == MAX_MIRRORS)
-			return usage_error(err, "a pull takes at most %d mirrors", MAX_MIRRORS);
-		if (parse_remote(text, &mirrors[*count], err) < 0)
-			return BAD_USAGE;
-	}
-	return 0;
-}
-
-static int parse_operands(const struct invocation *call, struct remote_name *remote,
-			  struct layerfs_error *err)
-{
-	const char *tag = call->operands[1];
-
-	if (parse_remote(call->operands[0], remote, err) < 0 || check_tag(tag, err) < 0)
-		return BAD_USAGE;
-	if (remote->tag[0] || remote->pinned)
-		return 0;
-	remote->tag_is_implied = true;
-	return remote_name_set_tag(remote, tag, err) < 0 ? BAD_USAGE : 0;
-}
-
-static int load_trust(const struct invocation *call, struct trust *trust, struct layerfs_error *err)
-{
-	const char *path;
-	int ret = 0;
-
-	for (size_t i = 0; ret == 0 && (path = option_value_at(call, "trust", i)); i++)
-		ret = trust_load(trust, path, err);
-	return ret;
-}
-
 static int run_pull(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	CLEANUP(trust_clear) struct trust trust = { 0 };
-	struct remote_name remote, mirrors[MAX_MIRRORS];
-	struct transfer_options options = {
-		.lazy = option_given(call, "lazy"),
-		.trust = option_given(call, "trust") ? &trust : NULL,
-		.mirrors = mirrors,
+	const char *remote = call->operands[0], *tag = call->operands[1];
+	const bool lazy = option_given(call, "lazy");
+	struct layerfs_pull_options options = {
+		.trust = option_values(call, "trust"),
+		.mirrors = option_values(call, "mirror"),
+		.flags = (lazy ? LAYERFS_PULL_LAZY : 0) |
+			 (option_given(call, "plain-http") ? LAYERFS_TRANSFER_PLAIN_HTTP : 0),
 	};
-	struct transfer_report report;
-	int ret = parse_operands(call, &remote, err);
+	struct layerfs_transfer_report report;
+	int ret = check_tag(tag, err) ?: check_remote(remote, tag, err);
 
+	for (size_t i = 0; ret == 0 && options.mirrors && options.mirrors[i]; i++)
+		ret = i < LAYERFS_MAX_MIRRORS ? check_remote(options.mirrors[i], NULL, err)
+					      : usage_error(err, "a pull takes at most %d mirrors",
+							    LAYERFS_MAX_MIRRORS);
 	if (ret == 0)
-		ret = parse_mirrors(call, mirrors, &options.mirror_count, err);
+		ret = parse_timeout(call, &options.timeout_ms, err)
+			      ?: open_store(call, &store, err);
 	if (ret == 0)
-		ret = parse_transfer_options(call, &options, err);
+		ret = layerfs_pull(store, remote, tag, &options, &report, err);
 	if (ret == 0)
-		ret = load_trust(call, &trust, err);
-	if (ret == 0)
-		ret = open_store(call, &store, err);
-	if (ret == 0)
-		ret = remote_pull(store, &remote, call->operands[1], &options, &report, err);
-	if (ret == 0)
-		print_transfer(call, options.lazy ? "fetched the indexes of" : "fetched", &report);
+		print_transfer(call, lazy ? "fetched the indexes of" : "fetched", &report);
 	return ret;
 }
 

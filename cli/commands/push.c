@@ -1,38 +1,24 @@
 #include "cli/store.h"
 #include "cli/transfer.h"
-#include "layers/store/tag.h"
-
-/* A remote that names nothing takes the snapshot's own tag, if it was named by one. */
-static int default_tag(struct layerfs_store *store, const char *snapshot,
-		       struct remote_name *remote, struct layerfs_error *err)
-{
-	struct layerfs_id id;
-
-	if (remote->tag[0] || remote->pinned || tag_check_name(snapshot, NULL) < 0 ||
-	    tag_read(store, snapshot, &id, NULL) < 0)
-		return 0;
-	return remote_name_set_tag(remote, snapshot, err) < 0 ? BAD_USAGE : 0;
-}
+#include "cli/values.h"
 
 static int run_push(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
-	struct transfer_options options = { .force = option_given(call, "force") };
-	struct transfer_report report;
-	struct remote_name remote;
-	int ret = parse_remote(call->operands[1], &remote, err);
+	const char *snapshot = call->operands[0], *remote = call->operands[1];
+	struct layerfs_push_options options = {
+		.flags = (option_given(call, "force") ? LAYERFS_PUSH_FORCE : 0) |
+			 (option_given(call, "plain-http") ? LAYERFS_TRANSFER_PLAIN_HTTP : 0),
+	};
+	struct layerfs_transfer_report report;
+	int ret = check_remote(remote, NULL, err) ?: parse_timeout(call, &options.timeout_ms, err);
 
 	if (ret == 0)
-		ret = parse_transfer_options(call, &options, err);
-	if (ret == 0)
 		ret = open_store(call, &store, err);
+	if (ret == 0 && layerfs_tag_get(store, snapshot, &report.id, NULL) == 0)
+		ret = check_remote(remote, snapshot, err);
 	if (ret == 0)
-		ret = open_snapshot(store, call->operands[0], &snapshot, err);
-	if (ret == 0)
-		ret = default_tag(store, call->operands[0], &remote, err);
-	if (ret == 0)
-		ret = remote_push(snapshot, &remote, &options, &report, err);
+		ret = layerfs_push(store, snapshot, remote, &options, &report, err);
 	if (ret == 0)
 		print_transfer(call, "sent", &report);
 	return ret;

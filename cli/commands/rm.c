@@ -1,27 +1,23 @@
+#include <string.h>
+
 #include "cli/store.h"
 #include "cli/values.h"
-#include "layers/store/tag.h"
 
 /* A damaged tag can be removed too. */
 static int check_exists(struct layerfs_store *store, const char *tag, struct layerfs_error *err)
 {
-	struct layerfs_id id;
-	int ret;
+	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
+	int ret = layerfs_tag_get(store, tag, &(struct layerfs_id){ 0 }, err);
 
-	if (tag_read(store, tag, &id, NULL) == 0)
+	if (ret == 0 || ret == -EBADMSG)
 		return 0;
-	if (name_resolve(store, tag, &id, NULL) == 0 && !strpbrk(tag, " \t\r\n/"))
+	if (layerfs_snapshot_open(store, tag, &snapshot, NULL) == 0 && !strpbrk(tag, " \t\r\n/"))
 		return error_set(
 			err, -ENOENT,
 			"'%s' is an ID, and rm takes tags; 'layerfs gc' deletes a snapshot "
 			"that has none",
 			tag);
-	ret = check_tag(tag, err);
-	if (ret == 0)
-		ret = tag_read(store, tag, &id, err);
-	if (ret == -ENOENT)
-		suggest_tag(store, tag, err);
-	return ret == -EBADMSG ? 0 : ret;
+	return check_tag(tag, err) ?: ret;
 }
 
 static int run_rm(const struct invocation *call, struct layerfs_error *err)

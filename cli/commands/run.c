@@ -121,7 +121,7 @@ static int run_program(const struct invocation *call, struct layerfs_error *err)
 	/* Preload in any case: the program may start others. */
 	if (preload_shim(&obstacle) < 0 || check_program(name, &obstacle) < 0) {
 		error_prepend(&obstacle, "cannot help %s to share RAM across snapshots", name);
-		print_warning(obstacle.message);
+		print_warning(NULL, obstacle.message);
 	}
 	execvp(name, call->operands);
 	return error_errno(err, "cannot run %s", name);

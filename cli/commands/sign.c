@@ -1,22 +1,15 @@
 #include "cli/store.h"
-#include "layers/records/signature.h"
 
 static int run_sign(const struct invocation *call, struct layerfs_error *err)
 {
-	CLEANUP(signing_key_freep) struct signing_key *key = NULL;
-	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
-	const char *path = option_value(call, "key");
-	int ret;
+	CLEANUP(opened_close) struct opened opened = { 0 };
+	const char *key = option_value(call, "key");
+	int ret = key ? open_snapshot(call, call->operands[0], &opened, err)
+		      : usage_error(err, "sign needs --key FILE");
 
-	if (!path)
-		return usage_error(err, "sign needs --key FILE");
-	ret = signing_key_load(path, &key, err);
-	if (ret == 0)
-		ret = open_store(call, &store, err);
-	if (ret == 0)
-		ret = open_snapshot(store, call->operands[0], &snapshot, err);
-	return ret < 0 ? ret : snapshot_sign(snapshot, key, err);
+	/* The key may come from a pipe that stalls. */
+	let_signals_kill();
+	return ret < 0 ? ret : layerfs_sign(opened.snapshot, key, err);
 }
 
 static const struct command_option sign_options[] = {

@@ -101,11 +101,12 @@ static json_t *json_mount(const struct census *mount)
 		control_status_each(&mount->status, put_counter, &counters);
 	for (size_t i = 0; i < mount->snapshots.count; i++)
 		json_append(&snapshots, json_mapped(&mount->snapshots.items[i]));
-	return with_usage(json_pack("{so sb so so so so}", "path", json_text(mount->path), "up",
-				    mount->answers, "store", json_text(mount->store), "outage",
-				    json_text(mount->status.outage[0] ? mount->status.outage : NULL), "counters", counters, "snapshots",
-				    snapshots),
-			  &mount->usage);
+	return with_usage(
+		json_pack("{so sb so so so so}", "path", json_text(mount->path), "up",
+			  mount->answers, "store", json_text(mount->store), "outage",
+			  json_text(mount->status.outage[0] ? mount->status.outage : NULL),
+			  "counters", counters, "snapshots", snapshots),
+		&mount->usage);
 }
 
 static json_t *json_mounts(const struct survey *survey)
@@ -279,7 +280,8 @@ static int run_status(const struct invocation *call, struct layerfs_error *err)
 	}
 	if (ret < 0)
 		return ret;
-	ret = take_all(&survey, !call->operands[0], timeout_ms);
+	ret = take_all(&survey, !call->operands[0],
+		       timeout_ms == LAYERFS_NO_TIMEOUT ? 0 : timeout_ms);
 	if (prometheus) {
 		/* A collector must get to see layerfs_up at 0. */
 		metrics_print(survey.mounts.items, survey.mounts.count);

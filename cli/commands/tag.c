@@ -3,16 +3,11 @@
 
 static int run_tag(const struct invocation *call, struct layerfs_error *err)
 {
-	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
+	CLEANUP(opened_close) struct opened opened = { 0 };
 	const char *tag = call->operands[1];
-	int ret = check_tag(tag, err);
+	int ret = check_tag(tag, err) ?: open_snapshot(call, call->operands[0], &opened, err);
 
-	if (ret == 0)
-		ret = open_store(call, &store, err);
-	if (ret == 0)
-		ret = open_snapshot(store, call->operands[0], &snapshot, err);
-	return ret < 0 ? ret : layerfs_tag_set(snapshot, tag, err);
+	return ret < 0 ? ret : layerfs_tag_set(opened.snapshot, tag, err);
 }
 
 const struct command tag_command = {

@@ -1,7 +1,7 @@
 #include "cli/output.h"
 #include "cli/store.h"
-#include "cli/work.h"
 #include "layers/control.h"
+#include "layers/read/snapshot.h"
 #include "support/mount_table.h"
 #include "vmm-glue/compose/snapshot_file.h"
 
@@ -111,7 +111,7 @@ static int warm_everywhere(const struct invocation *call, struct warming *warmin
 	if (ret == 0)
 		ret = open_store(call, &store, err);
 	if (ret == 0)
-		ret = open_snapshot(store, call->operands[0], &snapshot, err);
+		ret = layerfs_snapshot_open(store, call->operands[0], &snapshot, err);
 	warming->snapshot = snapshot;
 	FOR_EACH_MOUNT (mount, &table) {
 		if (ret == 0 && shows_snapshot(mount, snapshot)) {
@@ -145,7 +145,7 @@ static int run_warm(const struct invocation *call, struct layerfs_error *err)
 
 	if (ret < 0)
 		return ret;
-	work_end();
+	interruptible_end();
 	if (call->json) {
 		print_json(json_pack("{sI}", "bytes", warming.bytes));
 	} else if (!call->quiet) {

@@ -26,7 +26,7 @@ int access_resolve_only(struct layerfs_store *store, struct mount_options *optio
 
 		if (ret < 0)
 			return ret;
-		if (tag_check_name(only->name, NULL) < 0 ||
+		if (layerfs_tag_check(only->name, NULL) < 0 ||
 		    tag_read(store, only->name, &tagged, NULL) < 0)
 			only->name[0] = '\0';
 	}

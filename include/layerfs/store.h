@@ -4,6 +4,9 @@
 
 #include <layerfs/common.h>
 
+/* The file of a snapshot that holds a guest's RAM. */
+#define LAYERFS_MEMORY_FILE "memory"
+
 /* Thread-safe, and any number of processes may share one directory. */
 struct layerfs_store;
 /* An open snapshot. gc leaves it alone until it is closed. Close it before its store. */
@@ -19,6 +22,13 @@ struct layerfs_compression {
 	int32_t level; /* of zstd; 0 for the default */
 };
 
+/* Reads "zstd", "zstd:LEVEL" or "none". Like the two below: -EINVAL, with the rule that it breaks.
+ */
+LAYERFS_API int layerfs_compression_parse(const char *text, struct layerfs_compression *compression,
+					  struct layerfs_error *error);
+LAYERFS_API int layerfs_tag_check(const char *tag, struct layerfs_error *error);
+LAYERFS_API int layerfs_file_name_check(const char *name, struct layerfs_error *error);
+
 /**
  * layerfs_store_open() - Open a store, creating it on first use
  * @path: NULL for $LAYERFS_STORE, else /var/lib/layerfs for root and $XDG_DATA_HOME/layerfs for
@@ -29,6 +39,28 @@ struct layerfs_compression {
 LAYERFS_API int layerfs_store_open(const char *path, struct layerfs_store **store,
 				   struct layerfs_error *error);
 LAYERFS_API void layerfs_store_close(struct layerfs_store *store);
+
+enum layerfs_store_flags {
+	/* A store that is not there opens as new and empty, and nothing can be added to it. */
+	LAYERFS_STORE_NO_CREATE = 1 << 0,
+};
+
+struct layerfs_store_options {
+	struct layerfs_progress *progress; /* of all calls on this handle: open one for each job */
+	void (*warn)(void *context, const char *message); /* runs on any thread */
+	void *context;
+	uint64_t flags; /* enum layerfs_store_flags */
+	uint64_t reserved[8];
+};
+
+/* layerfs_store_open(), with @options, which may be NULL. */
+LAYERFS_API int layerfs_store_open_with(const char *path,
+					const struct layerfs_store_options *options,
+					struct layerfs_store **store, struct layerfs_error *error);
+/* Absolute, and valid until close. */
+LAYERFS_API const char *layerfs_store_path(const struct layerfs_store *store);
+/* Whether there was no store before this was opened. */
+LAYERFS_API bool layerfs_store_is_new(const struct layerfs_store *store);
 
 /* A further file of a snapshot. */
 struct layerfs_import_file {
@@ -104,6 +136,52 @@ LAYERFS_API int layerfs_snapshot_read(struct layerfs_snapshot *snapshot, const c
 				      void *buf, size_t len, uint64_t offset,
 				      struct layerfs_error *error);
 
+/**
+ * layerfs_export() - Write checked bytes to plain files, which are sparse, private and synced
+ * @file: NULL for all, and then @destination is a directory that is new or empty
+ *
+ * A file at @destination is replaced only once the new one is whole. As with cp, a directory there
+ * gets a file of the same name. A failure leaves no file behind.
+ */
+LAYERFS_API int layerfs_export(struct layerfs_snapshot *snapshot, const char *file,
+			       const char *destination, struct layerfs_error *error);
+/* The same for one file, at the position of @fd. */
+LAYERFS_API int layerfs_export_fd(struct layerfs_snapshot *snapshot, const char *file, int fd,
+				  struct layerfs_error *error);
+
+struct layerfs_flatten_options {
+	const char *onto; /* make one delta over this snapshot */
+	struct layerfs_compression compression;
+	uint64_t flags; /* none yet */
+	uint64_t reserved[8];
+};
+
+/**
+ * layerfs_flatten() - Store the bytes of @snapshot again, with one layer for each file
+ * @tag, @options, @id: as for layerfs_import()
+ */
+LAYERFS_API int layerfs_flatten(struct layerfs_snapshot *snapshot, const char *tag,
+				const struct layerfs_flatten_options *options,
+				struct layerfs_id *id, struct layerfs_error *error);
+
+struct layerfs_compress_report {
+	uint64_t layers, bytes_before, bytes_after;
+	uint64_t reserved[8];
+};
+
+/* Stores each layer of @snapshot anew. No ID changes, and no reader is disturbed. */
+LAYERFS_API int layerfs_compress(struct layerfs_snapshot *snapshot,
+				 struct layerfs_compression compression,
+				 struct layerfs_compress_report *report,
+				 struct layerfs_error *error);
+
+/* Adds a signature by the Ed25519 private key in the PEM file @key_path, which may be a pipe. */
+LAYERFS_API int layerfs_sign(struct layerfs_snapshot *snapshot, const char *key_path,
+			     struct layerfs_error *error);
+
+/* What @tag names now. -ENOENT if there is no such tag, -EBADMSG if it is damaged. */
+LAYERFS_API int layerfs_tag_get(struct layerfs_store *store, const char *tag, struct layerfs_id *id,
+				struct layerfs_error *error);
 /* Point @tag at @snapshot, atomically and durably. */
 LAYERFS_API int layerfs_tag_set(struct layerfs_snapshot *snapshot, const char *tag,
 				struct layerfs_error *error);

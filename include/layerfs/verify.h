@@ -49,6 +49,10 @@ LAYERFS_API void layerfs_id_of_bytes(const void *data, size_t len, struct layerf
  */
 LAYERFS_API int layerfs_id_of_fd(int fd, struct layerfs_id *id, struct layerfs_error *error);
 
+/* The same by name, where "-" is standard input. @progress may be NULL. */
+LAYERFS_API int layerfs_id_of_file(const char *path, struct layerfs_progress *progress,
+				   struct layerfs_id *id, struct layerfs_error *error);
+
 /**
  * layerfs_leaf_of_block() - Compute the leaf of one block
  * @len: LAYERFS_BLOCK_SIZE, or less for the last block. Empty data is one empty block.

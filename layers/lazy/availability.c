@@ -1,8 +1,11 @@
 #include "layers/lazy/availability.h"
 
 #include "layers/lazy/copy/partial.h"
+#include "layers/lazy/lazy.h"
 #include "layers/lazy/retry.h"
+#include "layers/store/tag.h"
 #include "support/io.h"
+#include "support/options.h"
 #include "support/parallel.h"
 
 #define UNASKED 1
@@ -66,32 +69,35 @@ static bool lacks_bytes(struct layerfs_store *store, const struct layerfs_id *id
 		!partial_has(&partial, (struct section){ 0, partial.header.file_size }));
 }
 
-static bool needs(const struct catalog_snapshot *snapshot, const struct layerfs_id *layer)
+static bool needs(const struct layerfs_snapshot_info *snapshot, const struct layerfs_id *layer)
 {
-	const struct manifest *manifest = snapshot ? snapshot->manifest : NULL;
-
-	for (size_t i = 0; manifest && i < manifest->layer_count; i++)
-		if (id_equal(&manifest->layers[i], layer))
-			return true;
+	for (size_t f = 0; snapshot && f < snapshot->file_count; f++)
+		for (size_t i = 0; i < snapshot->files[f].layer_count; i++)
+			if (id_equal(&snapshot->files[f].layers[i], layer))
+				return true;
 	return false;
 }
 
-static int list_lacking(struct survey *survey, const struct catalog *catalog,
-			const id_list *snapshots, struct layerfs_error *err)
+static int list_lacking(struct survey *survey, const struct layerfs_listing *listing,
+			const char *const *names, struct layerfs_error *err)
 {
-	for (size_t i = 0; i < catalog->layer_ids.count; i++) {
-		const struct layerfs_id *id = &catalog->layer_ids.items[i];
-		bool is_wanted = !snapshots;
+	CLEANUP(array_freep) id_list snapshots = { 0 };
+	int ret = names_resolve(survey->network.store, names, &snapshots, err);
 
-		if (catalog->layers[i].whole)
+	for (size_t i = 0; ret == 0 && i < listing->layer_count; i++) {
+		const struct layerfs_id *id = &listing->layers[i].id;
+		bool is_wanted = snapshots.count == 0;
+
+		if (listing->layers[i].whole)
 			continue;
-		for (size_t s = 0; !is_wanted && s < snapshots->count; s++)
-			is_wanted = needs(catalog_snapshot(catalog, &snapshots->items[s]), id);
+		for (size_t s = 0; !is_wanted && s < snapshots.count; s++)
+			is_wanted =
+				needs(layerfs_listing_snapshot(listing, &snapshots.items[s]), id);
 		if (is_wanted && lacks_bytes(survey->network.store, id) &&
 		    array_push(&survey->layers, (struct lacking_layer){ *id, UNASKED, NULL }) < 0)
 			return error_no_memory(err);
 	}
-	return 0;
+	return ret;
 }
 
 static int probe_layer(void *context, size_t index, struct layerfs_error *err)
@@ -128,45 +134,53 @@ static int probe_layers(struct survey *survey, struct layerfs_error *err)
 	return ret;
 }
 
-static int add_finding(const struct catalog *catalog, const struct lacking_layer *layer,
-		       bool is_gone, struct audit_report *report, struct layerfs_error *err)
+static int report_layer(const struct layerfs_listing *listing, const struct lacking_layer *layer,
+			bool is_gone, const struct layerfs_check_options *options,
+			struct layerfs_error *err)
 {
-	struct audit_finding *finding;
+	CLEANUP(array_freep) id_list hurt = { 0 };
+	struct layerfs_error cause;
 
-	if (array_push(&report->findings, (struct audit_finding){ .object = AUDIT_LAYER }) < 0)
-		return error_no_memory(err);
-	finding = &report->findings.items[report->findings.count - 1];
-	finding->name = strdup(id_hex(&layer->id).text);
-	finding->message =
-		string_format("layer %s: it is not all here, and %s: %s", id_hex(&layer->id).text,
-			      is_gone ? "gone from its remotes" : "unreachable now", layer->cause);
-	for (size_t i = 0; i < catalog->snapshot_ids.count; i++)
-		if (needs(&catalog->snapshots[i], &layer->id) &&
-		    array_push(&finding->hurt, catalog->snapshots[i].id) < 0)
+	error_format(&cause, 0, 0, "layer %s: it is not all here, and %s: %s",
+		     id_hex(&layer->id).text, is_gone ? "gone from its remotes" : "unreachable now",
+		     layer->cause);
+	for (size_t i = 0; i < listing->snapshot_count; i++)
+		if (needs(&listing->snapshots[i], &layer->id) &&
+		    array_push(&hurt, listing->snapshots[i].id) < 0)
 			return error_no_memory(err);
-	return finding->name && finding->message ? 0 : error_no_memory(err);
+	if (options->on_damage)
+		options->on_damage(options->context,
+				   &(struct layerfs_damage){ "layer", id_hex(&layer->id).text,
+							     cause.message, hurt.items,
+							     .hurt_count = hurt.count });
+	return 0;
 }
 
-int availability_check(struct layerfs_store *store, const struct catalog *catalog,
-		       struct availability *availability, struct audit_report *report,
-		       struct layerfs_error *err)
+int layerfs_check_remotes(struct layerfs_store *store, const struct layerfs_listing *listing,
+			  const struct layerfs_check_options *options,
+			  struct layerfs_check_report *report, struct layerfs_error *err)
 {
 	CLEANUP(survey_destroy) struct survey survey = { .last_start_ns = UINT64_MAX };
+	int ret = OPTIONS_CHECK(options, LAYERFS_CHECK_QUICK, err);
+	const uint64_t timeout_ms = timeout_or(options->timeout_ms, REMOTE_DEFAULT_TIMEOUT_MS);
+	const bool is_quick = options->flags & LAYERFS_CHECK_QUICK;
 	struct backoff backoff;
-	int ret;
 
-	network_init(&survey.network, store, availability->timeout_ms);
-	ret = list_lacking(&survey, catalog, availability->snapshots, err);
+	*report = (struct layerfs_check_report){ 0 };
+	network_init(&survey.network, store, timeout_ms);
+	if (ret == 0)
+		ret = list_lacking(&survey, listing, options->snapshots, err);
 	if (ret < 0)
 		return ret;
 	backoff = backoff_start(&survey.network.policy);
-	if (availability->is_quick) {
+	if (is_quick) {
 		survey.network.is_quiet = true;
-		survey.last_start_ns = backoff.since_ns + availability->timeout_ms / 2 * NS_PER_MS;
+		survey.last_start_ns =
+			timeout_ms ? backoff.since_ns + timeout_ms / 2 * NS_PER_MS : UINT64_MAX;
 	}
 	do
 		ret = probe_layers(&survey, err);
-	while (!availability->is_quick && backoff_retry(&backoff, &ret, err));
+	while (!is_quick && backoff_retry(&backoff, &ret, err));
 	if (ret == REMOTE_AWAY || ret == -ETIMEDOUT)
 		ret = 0;
 
@@ -174,11 +188,11 @@ int availability_check(struct layerfs_store *store, const struct catalog *catalo
 		const struct lacking_layer *layer = &survey.layers.items[i];
 		bool is_gone = layer->result == -ENOENT || layer->result == -EBADMSG;
 
-		availability->unasked += layer->result == UNASKED;
+		report->unasked += layer->result == UNASKED;
 		if (layer->result >= 0)
 			continue;
-		++*(is_gone ? &availability->gone : &availability->unreachable);
-		ret = add_finding(catalog, layer, is_gone, report, err);
+		++*(is_gone ? &report->gone : &report->unreachable);
+		ret = report_layer(listing, layer, is_gone, options, err);
 	}
 	return ret;
 }

@@ -8,6 +8,7 @@
 #include "layers/lazy/origin.h"
 #include "layers/store/lease.h"
 #include "support/io.h"
+#include "support/options.h"
 
 #define PROBE_TIMEOUT_MS 10000
 
@@ -166,22 +167,25 @@ static uint64_t evict(struct network *network, const struct candidate *candidate
 	return candidate->bytes - MIN(left, candidate->bytes);
 }
 
-int lazy_evict(struct layerfs_store *store, uint64_t keep_bytes, bool dry_run,
-	       struct lazy_eviction *eviction, struct layerfs_error *err)
+int layerfs_evict(struct layerfs_store *store, uint64_t keep_bytes,
+		  const struct layerfs_gc_options *options, struct layerfs_evict_report *eviction,
+		  struct layerfs_error *err)
 {
 	CLEANUP(array_freep) candidate_list candidates = { 0 };
 	CLEANUP(network_destroy) struct network network;
-	int ret;
+	int ret = OPTIONS_CHECK(options, LAYERFS_GC_DRY_RUN, err);
 
 	network_init(&network, store, PROBE_TIMEOUT_MS);
 	network.is_quiet = true;
-	*eviction = (struct lazy_eviction){ 0 };
-	ret = list_candidates(store, &candidates, err);
+	*eviction = (struct layerfs_evict_report){ 0 };
+	if (ret == 0)
+		ret = list_candidates(store, &candidates, err);
 	for (size_t i = 0; i < candidates.count; i++)
 		eviction->bytes_left += candidates.items[i].bytes;
 	for (size_t i = 0; ret == 0 && i < candidates.count && eviction->bytes_left > keep_bytes;
 	     i++) {
-		uint64_t freed = evict(&network, &candidates.items[i], dry_run);
+		uint64_t freed =
+			evict(&network, &candidates.items[i], options->flags & LAYERFS_GC_DRY_RUN);
 
 		eviction->layers += freed > 0;
 		eviction->bytes += freed;

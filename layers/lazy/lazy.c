@@ -142,8 +142,7 @@ int lazy_attach(struct layerfs_store *store, const struct lazy_options *options,
 		.changed = PTHREAD_COND_INITIALIZER,
 	};
 	network_init(&lazy->network, store, options->timeout_ms);
-	/* A command has a user to tell; a mount has guests to keep alive. */
-	lazy->network.policy.is_hard = !store->progress;
+	lazy->network.policy.is_hard = !options->has_user;
 	lazy->network.policy.stops[STOP_OWNER] = &lazy->filling.cancelled;
 	store->opener = &lazy->opener;
 	*out = lazy;

@@ -22,6 +22,8 @@ struct lazy_options {
 	uint64_t timeout_ms;
 	/* Fetch the rest of each layer that gets opened, on a thread of its own. */
 	bool fill;
+	/* A refusal fails the read, for someone to be told. Else it waits, to keep guests alive. */
+	bool has_user;
 };
 
 struct lazy_counts {
@@ -55,18 +57,6 @@ struct layerfs_error lazy_outage_cause(struct lazy *lazy);
  */
 void lazy_prefetch(const struct stack *stack, const uint64_t *pages, size_t count,
 		   const struct read_mode *mode);
-
-struct lazy_eviction {
-	uint64_t layers, bytes; /* that were evicted */
-	uint64_t bytes_left;	/* of lazily pulled layers */
-};
-
-/*
- * Drops the pages of lazily pulled layers, least recently used first, until these layers take at
- * most @keep_bytes. Spares a layer whose remotes do not answer for it now. Needs no lazy_attach().
- */
-int lazy_evict(struct layerfs_store *store, uint64_t keep_bytes, bool dry_run,
-	       struct lazy_eviction *eviction, struct layerfs_error *err);
 
 /* Before a chdir() and before any thread: anchors the paths of credentials and certificates. */
 int lazy_anchor_environment(struct layerfs_error *err);

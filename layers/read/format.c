@@ -220,8 +220,8 @@ int compression_check(struct layerfs_compression compression, struct layerfs_err
 	return 0;
 }
 
-int compression_parse(const char *text, struct layerfs_compression *compression,
-		      struct layerfs_error *err)
+int layerfs_compression_parse(const char *text, struct layerfs_compression *compression,
+			      struct layerfs_error *err)
 {
 	const char *level;
 	uint64_t size;

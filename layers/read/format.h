@@ -118,9 +118,6 @@ int frame_entry_decode(const uint8_t bytes[FRAME_ENTRY_BYTES], const struct laye
 #define DEFAULT_ZSTD_LEVEL 2
 
 int compression_check(struct layerfs_compression compression, struct layerfs_error *err);
-/* "zstd", "zstd:LEVEL" or "none". */
-int compression_parse(const char *text, struct layerfs_compression *compression,
-		      struct layerfs_error *err);
 struct compression_text {
 	char text[20];
 };

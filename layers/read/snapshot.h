@@ -3,8 +3,6 @@
 
 #include "layers/read/stack.h"
 
-DEFINE_CLEANUP(struct layerfs_snapshot *, layerfs_snapshot_close)
-
 int snapshot_open_id(struct layerfs_store *store, const struct layerfs_id *id,
 		     struct layerfs_snapshot **snapshot, struct layerfs_error *err);
 /* Takes @manifest and @lease_holder, which holds its lease, always. */

@@ -171,14 +171,18 @@ int signers_save(signer_list *signers, struct layerfs_store *store, const struct
 	return ret < 0 ? ret : staging_publish(staging, err);
 }
 
-int snapshot_sign(struct layerfs_snapshot *snapshot, const struct signing_key *key,
-		  struct layerfs_error *err)
+int layerfs_sign(struct layerfs_snapshot *snapshot, const char *key_path, struct layerfs_error *err)
 {
 	const struct layerfs_id *id = layerfs_snapshot_id(snapshot);
+	CLEANUP(signing_key_freep) struct signing_key *key = NULL;
 	CLEANUP(array_freep) signer_list signers = { 0 };
-	struct signer signer = { .key = *signing_key_public(key) };
-	int ret = signature_make(key, message_for(id).text, MESSAGE_BYTES, &signer.signature, err);
+	struct signer signer;
+	int ret = signing_key_load(key_path, &key, err);
 
+	if (ret < 0)
+		return ret;
+	signer.key = *signing_key_public(key);
+	ret = signature_make(key, message_for(id).text, MESSAGE_BYTES, &signer.signature, err);
 	if (ret == 0)
 		ret = add_signer(&signers, &signer, err);
 	return ret < 0 ? ret : signers_save(&signers, snapshot_store(snapshot), id, err);

@@ -36,8 +36,6 @@ int signers_check(const signer_list *signers, const struct trust *trust,
 int signers_save(signer_list *signers, struct layerfs_store *store, const struct layerfs_id *id,
 		 struct layerfs_error *err);
 
-int snapshot_sign(struct layerfs_snapshot *snapshot, const struct signing_key *key,
-		  struct layerfs_error *err);
 /* -EBADMSG unless the store has a signature of the snapshot @id by a key of @trust. */
 int snapshot_check_trust(const struct layerfs_store *store, const struct layerfs_id *id,
 			 const struct trust *trust, struct layerfs_error *err);

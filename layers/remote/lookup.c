@@ -31,8 +31,6 @@ static int open_remotes(struct lookup *lookup, const struct transfer_options *op
 	struct sources *remotes = &lookup->found->remotes;
 	int ret = 0;
 
-	if (options->mirror_count > MAX_MIRRORS)
-		return error_set(err, -E2BIG, "a pull takes at most %d mirrors", MAX_MIRRORS);
 	for (size_t i = 0; ret == 0 && i <= options->mirror_count; i++) {
 		const struct remote_name *name = i ? &options->mirrors[i - 1] : lookup->name;
 		const struct remote_settings settings = { name->location,

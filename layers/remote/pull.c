@@ -247,7 +247,7 @@ static int publish(struct pull *pull, const char *tag, struct layerfs_error *err
 }
 
 int remote_pull(struct layerfs_store *store, const struct remote_name *remote, const char *tag,
-		const struct transfer_options *options, struct transfer_report *report,
+		const struct transfer_options *options, struct layerfs_transfer_report *report,
 		struct layerfs_error *err)
 {
 	CLEANUP(pull_destroy)
@@ -280,8 +280,8 @@ int remote_pull(struct layerfs_store *store, const struct remote_name *remote, c
 	if (ret < 0)
 		return ret;
 
-	*report = (struct transfer_report){ pull.found.manifest->id, layers->count,
-					    .bytes = pull.network.traffic.bytes_fetched };
+	*report = (struct layerfs_transfer_report){ pull.found.manifest->id, layers->count,
+						    .bytes = pull.network.traffic.bytes_fetched };
 	for (size_t i = 0; i < layers->count; i++)
 		report->layers_moved += pull.layers[i].moved;
 	return 0;

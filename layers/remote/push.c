@@ -390,7 +390,7 @@ static int send_all(struct push *push, const char *tag, struct layerfs_error *er
 }
 
 int remote_push(struct layerfs_snapshot *snapshot, const struct remote_name *name,
-		const struct transfer_options *options, struct transfer_report *report,
+		const struct transfer_options *options, struct layerfs_transfer_report *report,
 		struct layerfs_error *err)
 {
 	const struct remote_settings settings = { name->location,
@@ -420,7 +420,7 @@ int remote_push(struct layerfs_snapshot *snapshot, const struct remote_name *nam
 		ret = send_all(&push, name->tag, err);
 	if (ret < 0)
 		return error_context(err, ret, "cannot push to %s", name->location);
-	*report = (struct transfer_report){ manifest->id, push.layers.count, push.layers_moved,
-					    push.bytes };
+	*report = (struct layerfs_transfer_report){ manifest->id, push.layers.count,
+						    push.layers_moved, .bytes = push.bytes };
 	return 0;
 }

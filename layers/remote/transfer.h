@@ -1,12 +1,11 @@
 /* Moving snapshots between a store and a remote. Both count their bytes in store->progress. */
 #pragma once
 
+#include <layerfs/remote.h>
+
 #include "layers/read/snapshot.h"
 #include "layers/remote/backends/name.h"
 #include "verify/signature.h"
-
-/* With the remote itself, these are as many sources as a layer can have. */
-#define MAX_MIRRORS 7
 
 struct transfer_options {
 	uint64_t timeout_ms; /* of getting nowhere; 0 for ever */
@@ -20,19 +19,12 @@ struct transfer_options {
 	size_t mirror_count;
 };
 
-struct transfer_report {
-	struct layerfs_id id;
-	uint64_t layers;
-	uint64_t layers_moved; /* or, by a lazy pull, left to be fetched */
-	uint64_t bytes;	       /* of layers; for a pull, of working sets too */
-};
-
 /*
  * Sends what @remote lacks of @snapshot, checking each layer first, and names it last. Without a
  * tag it can be pulled by ID. -EBADMSG for a damaged layer, or a pin that is another ID.
  */
 int remote_push(struct layerfs_snapshot *snapshot, const struct remote_name *remote,
-		const struct transfer_options *options, struct transfer_report *report,
+		const struct transfer_options *options, struct layerfs_transfer_report *report,
 		struct layerfs_error *err);
 
 /*
@@ -41,5 +33,5 @@ int remote_push(struct layerfs_snapshot *snapshot, const struct remote_name *rem
  * opener that another thread uses.
  */
 int remote_pull(struct layerfs_store *store, const struct remote_name *remote, const char *tag,
-		const struct transfer_options *options, struct transfer_report *report,
+		const struct transfer_options *options, struct layerfs_transfer_report *report,
 		struct layerfs_error *err);

@@ -36,7 +36,7 @@ static bool is_word(const char *name, size_t len, const char *word)
 	return len == strlen(word) && memcmp(name, word, len) == 0;
 }
 
-int manifest_check_path(const char *path, struct layerfs_error *err)
+int layerfs_file_name_check(const char *path, struct layerfs_error *err)
 {
 	size_t len = strcspn(path, "/");
 	int depth = 0;
@@ -100,7 +100,7 @@ static int parse_path(const char *text, char *path, struct layerfs_error *err)
 		text += escaped ? 2 : 0;
 	}
 	path[len] = '\0';
-	return manifest_check_path(path, err);
+	return layerfs_file_name_check(path, err);
 }
 
 static int check_place(const struct manifest *manifest, char *path, struct layerfs_error *err)

@@ -3,7 +3,7 @@
 
 #include "layers/store/store.h"
 
-#define MEMORY_FILE "memory"
+#define MEMORY_FILE LAYERFS_MEMORY_FILE
 
 struct manifest_entry {
 	char *path; /* relative, like "memory" or "blobs/sha256/x" */
@@ -42,6 +42,3 @@ int manifest_compare_paths(const char *a, const char *b);
 const struct manifest_entry *manifest_find(const struct manifest *manifest, const char *path);
 /* Its layers, sorted, each once. */
 int manifest_layers(const struct manifest *manifest, id_list *layers, struct layerfs_error *err);
-
-/* -EINVAL, with the rule that @path breaks. */
-int manifest_check_path(const char *path, struct layerfs_error *err);

@@ -158,7 +158,7 @@ int staging_put_tag(struct staging *staging, const char *tag, const struct layer
 		    struct layerfs_error *err)
 {
 	char text[sizeof(ID_PREFIX) + ID_HEX_DIGITS + 1];
-	int ret = tag_check_name(tag, err);
+	int ret = layerfs_tag_check(tag, err);
 
 	snprintf(text, sizeof(text), ID_PREFIX "%s\n", id_hex(id).text);
 	return ret < 0 ? ret : staging_put(staging, AREA_TAGS, tag, text, strlen(text), err);

@@ -31,7 +31,7 @@ void store_warn(const struct layerfs_store *store, const char *format, ...)
 	va_start(values, format);
 	vsnprintf(text, sizeof(text), format, values);
 	va_end(values);
-	store->warn(text_printable(printable, sizeof(printable), text));
+	store->warn(store->warn_context, text_printable(printable, sizeof(printable), text));
 }
 
 static int read_failure(const struct layerfs_store *store, enum store_area area, const char *name,

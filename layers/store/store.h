@@ -37,18 +37,20 @@ struct layerfs_store {
 	int fd;
 	int area_fds[AREA_COUNT]; /* -1 for one that a read-only store lacks */
 	bool is_new;		  /* there was none when it was opened */
+	bool is_absent;		  /* and none was made */
 
 	pthread_mutex_t layers_lock;
 	void *open_layers; /* a tsearch() tree, by ID */
 
 	/* The owner may set these before it shares the store. Each may be zero. */
 	struct progress *progress;
-	void (*warn)(const char *message);
+	void (*warn)(void *context, const char *message);
+	void *warn_context;
+	void *fetcher; /* ended at close, by the library that started it */
+	void (*stop_fetcher)(void *fetcher);
 	bool drops_behind;	    /* see struct file_cache */
 	struct blob_opener *opener; /* where stored bytes come from; never NULL */
 };
-
-DEFINE_CLEANUP(struct layerfs_store *, layerfs_store_close)
 
 /*
  * Unless it is to @create one, a store that is not there opens as new: it lists as empty, and is
@@ -56,6 +58,10 @@ DEFINE_CLEANUP(struct layerfs_store *, layerfs_store_close)
  */
 int store_open(const char *path, bool create, struct layerfs_store **store,
 	       struct layerfs_error *err);
+
+/* Another handle, which has no layer open and fetches nothing, with the same listeners. */
+int store_reopen(const struct layerfs_store *store, struct layerfs_store **again,
+		 struct layerfs_error *err);
 
 const char *store_area_name(enum store_area area);
 void store_warn(const struct layerfs_store *store, const char *format, ...) PRINTF_LIKE(2, 3);

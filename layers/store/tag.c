@@ -4,13 +4,14 @@
 #include <strings.h>
 
 #include "layers/store/lease.h"
+#include "support/guess.h"
 
 #define HEX_DIGITS "0123456789abcdefABCDEF"
 #define TAG_CHARACTERS HEX_DIGITS "ghijklmnopqrstuvwxyzGHIJKLMNOPQRSTUVWXYZ._-"
 #define BLANKS " \t\r\n"
 #define TAG_FILE_BYTES (sizeof(ID_PREFIX) - 1 + ID_HEX_DIGITS + 1)
 
-int tag_check_name(const char *name, struct layerfs_error *err)
+int layerfs_tag_check(const char *name, struct layerfs_error *err)
 {
 	size_t len = strlen(name);
 
@@ -47,7 +48,7 @@ int tag_read(const struct layerfs_store *store, const char *name, struct layerfs
 	size_t len = 0;
 	int ret = -ENOENT;
 
-	if (tag_check_name(name, NULL) == 0)
+	if (layerfs_tag_check(name, NULL) == 0)
 		ret = store_read(store, AREA_TAGS, name, TAG_FILE_BYTES, &text, &len, err);
 	if (ret == -ENOENT)
 		return error_set(err, -ENOENT, "no tag '%s' in store %s", name, store->path);
@@ -116,10 +117,36 @@ void tag_list_free(tag_list *tags)
 	*tags = (tag_list){ 0 };
 }
 
+/* -ENOENT, with a guess at the tag that was meant. */
+static int not_found(const struct layerfs_store *store, const char *kind, const char *name,
+		     struct layerfs_error *err)
+{
+	CLEANUP(tag_list_free) tag_list tags = { 0 };
+	struct guess guess = { .typed = name };
+
+	if (err)
+		tag_list_read(store, &tags, NULL);
+	for (size_t i = 0; i < tags.count; i++)
+		guess_consider(&guess, tags.items[i].name);
+	if (guess.best)
+		return error_set(err, -ENOENT, "no %s '%s' in store %s; did you mean '%s'?", kind,
+				 name, store->path, guess.best);
+	return error_set(err, -ENOENT, "no %s '%s' in store %s; 'layerfs ls' lists what there is",
+			 kind, name, store->path);
+}
+
+int layerfs_tag_get(struct layerfs_store *store, const char *tag, struct layerfs_id *id,
+		    struct layerfs_error *err)
+{
+	int ret = layerfs_tag_check(tag, err) ?: tag_read(store, tag, id, err);
+
+	return ret == -ENOENT ? not_found(store, "tag", tag, err) : ret;
+}
+
 int layerfs_tag_remove(struct layerfs_store *store, const char *tag, struct layerfs_error *err)
 {
 	CLEANUP(lease_end_turnp) int turn = -1;
-	int ret = tag_check_name(tag, err);
+	int ret = layerfs_tag_check(tag, err);
 
 	if (ret < 0)
 		return ret;
@@ -181,7 +208,19 @@ int name_resolve(const struct layerfs_store *store, const char *name, struct lay
 			*digit = (char)tolower(*digit);
 		ret = resolve_prefix(store, digits, id, err);
 	}
-	if (ret == -ENOENT)
-		return error_set(err, ret, "no snapshot '%s' in store %s", name, store->path);
+	return ret == -ENOENT ? not_found(store, "snapshot", name, err) : ret;
+}
+
+int names_resolve(const struct layerfs_store *store, const char *const *names, id_list *ids,
+		  struct layerfs_error *err)
+{
+	int ret = 0;
+
+	for (; ret == 0 && names && *names; names++)
+		ret = array_reserve(ids, 1) < 0
+			      ? error_no_memory(err)
+			      : name_resolve(store, *names, &ids->items[ids->count++], err);
+	if (ret == 0)
+		id_list_sort(ids);
 	return ret;
 }

@@ -11,8 +11,6 @@ struct tag {
 
 typedef ARRAY(struct tag) tag_list;
 
-/* -EINVAL, with the rule that @name breaks. */
-int tag_check_name(const char *name, struct layerfs_error *err);
 /* Parses a tag's file. */
 int tag_parse(const char *text, size_t len, struct layerfs_id *id, struct layerfs_error *err);
 /* -ENOENT if there is no such tag, -EBADMSG if it is damaged. */
@@ -29,3 +27,6 @@ void tag_list_free(tag_list *tags);
  */
 int name_resolve(const struct layerfs_store *store, const char *name, struct layerfs_id *id,
 		 struct layerfs_error *err);
+/* The same for a list that ends with NULL, or is NULL. Sorts @ids. */
+int names_resolve(const struct layerfs_store *store, const char *const *names, id_list *ids,
+		  struct layerfs_error *err);

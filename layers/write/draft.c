@@ -90,7 +90,7 @@ static int add_entry(struct draft *draft, const char *path, size_t len, bool is_
 static int add_path(struct draft *draft, const char *path, bool is_directory,
 		    struct layerfs_error *err)
 {
-	int ret = manifest_check_path(path, err);
+	int ret = layerfs_file_name_check(path, err);
 
 	for (const char *slash = strchr(path, '/'); ret == 0 && slash;
 	     slash = strchr(slash + 1, '/'))

@@ -6,10 +6,13 @@
 #include <linux/fs.h>
 #include <linux/magic.h>
 #include <sys/ioctl.h>
+
+#include <layerfs/verify.h>
 #include <sys/vfs.h>
 
 #include "layers/write/sniff.h"
 #include "support/io.h"
+#include "verify/terrapin.h"
 
 #define EXTENTS_AT_ONCE 64
 
@@ -67,6 +70,15 @@ int input_open_path(const char *path, struct layerfs_error *err)
 	fd = strcmp(path, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
 				    : open(trimmed, O_RDONLY | O_NOCTTY | O_CLOEXEC);
 	return fd < 0 ? error_errno(err, "cannot open %s", path) : fd;
+}
+
+int layerfs_id_of_file(const char *path, struct layerfs_progress *progress, struct layerfs_id *id,
+		       struct layerfs_error *err)
+{
+	CLEANUP(closep) int fd = input_open_path(path, err);
+	int ret = fd < 0 ? fd : terrapin_id_of_fd(fd, progress ? &progress->state : NULL, id, err);
+
+	return ret < 0 && fd >= 0 ? error_context(err, ret, "%s", path) : ret;
 }
 
 int input_changed(const struct input *input, struct layerfs_error *err)

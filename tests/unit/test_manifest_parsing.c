@@ -187,8 +187,9 @@ static void bad_tag_is_refused_with_its_rule(void **state)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-		assert_refused(tag_check_name(cases[i].name, &err), -EINVAL, &err, cases[i].words);
-	assert_ok(tag_check_name("_" HALF HALF "-v1.0", &err), &err);
+		assert_refused(layerfs_tag_check(cases[i].name, &err), -EINVAL, &err,
+			       cases[i].words);
+	assert_ok(layerfs_tag_check("_" HALF HALF "-v1.0", &err), &err);
 }
 
 static void tag_file_has_one_spelling(void **state)

@@ -125,7 +125,7 @@ static int store_capture(struct layerfs_capture *capture, const char *tag,
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
 	CLEANUP(backing_freep) struct backing *opened = NULL;
-	int ret = tag ? tag_check_name(tag, err) : 0;
+	int ret = tag ? layerfs_tag_check(tag, err) : 0;
 
 	if (ret == 0)
 		ret = mount_store_path(mount, &store_path, err);
@@ -218,7 +218,7 @@ int layerfs_capture_add(struct layerfs_capture *capture, const char *name, const
 			size_t len, struct layerfs_error *err)
 {
 	size_t name_size = strlen(name) + 1;
-	int ret = manifest_check_path(name, err);
+	int ret = layerfs_file_name_check(name, err);
 	char *copy;
 
 	if (ret < 0)

@@ -169,7 +169,7 @@ int layerfs_memory_open_file(struct layerfs_memory *memory, const char *name, in
 			     struct layerfs_error *err)
 {
 	LOCK_SCOPE(&memory->lock);
-	int ret = memory->current->file ? manifest_check_path(name, err) : no_snapshot(err);
+	int ret = memory->current->file ? layerfs_file_name_check(name, err) : no_snapshot(err);
 
 	if (ret == 0)
 		ret = snapshot_file_open_beside(memory->current->file, name, err);

@@ -99,7 +99,7 @@ static bool begins_port(const struct remote_name *name, const char *colon)
 
 int remote_name_set_tag(struct remote_name *name, const char *tag, struct layerfs_error *err)
 {
-	if (tag_check_name(tag, err) < 0)
+	if (layerfs_tag_check(tag, err) < 0)
 		return -EINVAL;
 	if (name->kind == REMOTE_OCI && strlen(tag) > MAX_OCI_TAG_BYTES)
 		return error_set(err, -EINVAL, "a registry's tag has at most %d characters",

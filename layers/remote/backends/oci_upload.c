@@ -104,8 +104,7 @@ static void set_received(struct session *session, uint64_t received)
 {
 	struct progress *progress = session->upload->body.progress;
 
-	if (progress)
-		progress->done += received - session->received; /* wraps around to count down */
+	progress_advance(progress, received - session->received, NULL); /* wraps, to count down */
 	session->received = received;
 }
 

@@ -49,8 +49,8 @@ static struct exchange *enter(struct connection *connection, const struct http_r
 
 static void set_sent(struct exchange *exchange, uint64_t sent)
 {
-	if (exchange->progress)
-		exchange->progress->done += sent - exchange->sent; /* wraps around to count down */
+	progress_advance(exchange->progress, sent - exchange->sent,
+			 NULL); /* wraps, to count down */
 	exchange->sent = sent;
 }
 

@@ -37,7 +37,7 @@ static bool is_tag(const char *text)
 	struct layerfs_error err;
 	struct layerfs_id id;
 
-	if (fuzz_refused(tag_check_name(text, &err), &err))
+	if (fuzz_refused(layerfs_tag_check(text, &err), &err))
 		return false;
 	require(text[0] && text[0] != '.' && !strchr(text, '/') && strlen(text) <= NAME_MAX);
 	require(layerfs_id_parse(text, &id, NULL) < 0);
@@ -56,7 +56,7 @@ static bool run(const uint8_t *data, size_t len)
 	mount_options_init(&options);
 	taken |= is_tag(text);
 	taken |= !fuzz_refused(layerfs_id_parse(text, &id, &err), &err);
-	taken |= !fuzz_refused(compression_parse(text, &compression, &err), &err);
+	taken |= !fuzz_refused(layerfs_compression_parse(text, &compression, &err), &err);
 	taken |= !fuzz_refused(mount_options_parse(&options, text, &err), &err);
 	fuzz_refused(sniff_check_memory(data, MIN(len, SNIFF_BYTES), text, &err), &err);
 	return taken;

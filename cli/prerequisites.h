@@ -3,23 +3,23 @@
 
 #include <stddef.h>
 
-enum host_verdict {
-	HOST_OK,
-	HOST_LIMITED, /* something optional is slower or unavailable */
-	HOST_BROKEN,  /* nothing can be mounted */
+enum verdict {
+	VERDICT_OK,
+	VERDICT_LIMITED, /* something optional is slower or unavailable */
+	VERDICT_BROKEN,	 /* nothing can be mounted */
 };
 
-struct host_finding {
-	enum host_verdict verdict;
+struct finding {
+	enum verdict verdict;
 	char detail[160];
 	const char *fix; /* a line of shell; NULL if all is well */
 };
 
-struct host_check {
+struct prerequisite {
 	const char *name;
 	/* Changes nothing. The finding is about the calling user. */
-	struct host_finding (*run)(void);
+	struct finding (*run)(void);
 };
 
 /* Ends with a zeroed entry. */
-extern const struct host_check host_checks[];
+extern const struct prerequisite prerequisites[];

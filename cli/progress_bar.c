@@ -1,4 +1,4 @@
-#include "cli/meter.h"
+#include "cli/progress_bar.h"
 
 #include <inttypes.h>
 #include <semaphore.h>
@@ -25,12 +25,13 @@ struct sample {
 
 static struct {
 	const char *label;
-	const struct progress *progress;
+	_Atomic uint64_t done, total;
+	uint64_t done_before, total_before; /* of the work that came before this bar */
 	pthread_t thread;
 	sem_t stop;
 	bool running;
 	int drawn; /* columns; guarded by the lock of stderr */
-} meter;
+} bar;
 
 /* The last columns stay free, or the echo of a Ctrl-C would wrap the line. */
 static int usable_columns(void)
@@ -56,28 +57,28 @@ static void format_time_left(char *out, size_t size, uint64_t bytes, uint64_t ra
 
 static void format_line(char *line, size_t size, int columns, uint64_t done, uint64_t rate)
 {
-	uint64_t total = meter.progress->total;
-	char figures[MAX_COLUMNS], left[24], bar[MAX_COLUMNS] = "";
+	uint64_t total = bar.total - bar.total_before;
+	char figures[MAX_COLUMNS], left[24], fill[MAX_COLUMNS] = "";
 	double share;
 	int room;
 
 	if (total < done || total == 0) {
-		snprintf(line, size, "%s %9s %9s/s", meter.label, size_text(done).text,
+		snprintf(line, size, "%s %9s %9s/s", bar.label, size_text(done).text,
 			 size_text(rate).text);
 		return;
 	}
 	share = (double)done / (double)total;
 	format_time_left(left, sizeof(left), total - done, rate);
-	room = columns - (int)strlen(meter.label) - 2;
+	room = columns - (int)strlen(bar.label) - 2;
 	room -= snprintf(figures, sizeof(figures), "%3d%% of %s %9s/s %5s left", (int)(share * 100),
 			 size_text(total).text, size_text(rate).text, left);
 	if (room >= 7) {
-		memset(bar, '-', (size_t)room);
-		memset(bar + 1, '#', (size_t)(share * (room - 2)));
-		bar[0] = '[';
-		bar[room - 1] = ']';
+		memset(fill, '-', (size_t)room);
+		memset(fill + 1, '#', (size_t)(share * (room - 2)));
+		fill[0] = '[';
+		fill[room - 1] = ']';
 	}
-	snprintf(line, size, "%s %s %s", meter.label, bar, figures);
+	snprintf(line, size, "%s %s %s", bar.label, fill, figures);
 }
 
 static void draw(const struct sample *then, const struct sample *now)
@@ -86,11 +87,11 @@ static void draw(const struct sample *then, const struct sample *now)
 	int columns = usable_columns();
 	char line[3 * MAX_COLUMNS];
 
-	format_line(line, sizeof(line), columns, now->done,
-		    (uint64_t)((double)(now->done - then->done) / seconds));
+	format_line(line, sizeof(line), columns, now->done - bar.done_before,
+		    (uint64_t)((double)(now->done - MIN(then->done, now->done)) / seconds));
 	flockfile(stderr);
 	fprintf(stderr, "\r%-*.*s", columns, columns, line);
-	meter.drawn = columns;
+	bar.drawn = columns;
 	funlockfile(stderr);
 }
 
@@ -106,16 +107,16 @@ static bool wait_for_tick(void)
 	uint64_t ns = now_ns() + TICK_NS;
 	struct timespec until = { (time_t)(ns / SECOND_NS), (long)(ns % SECOND_NS) };
 
-	return sem_clockwait(&meter.stop, CLOCK_MONOTONIC, &until) < 0;
+	return sem_clockwait(&bar.stop, CLOCK_MONOTONIC, &until) < 0;
 }
 
-static void *run_meter(void *unused)
+static void *run_bar(void *unused)
 {
-	struct sample samples[RATE_TICKS] = { { now_ns(), meter.progress->done } };
+	struct sample samples[RATE_TICKS] = { { now_ns(), bar.done } };
 
 	for (size_t tick = 1; wait_for_tick(); tick++) {
-		struct sample now = { now_ns(), meter.progress->done };
-		bool has_begun = now.done > 0 || meter.progress->total > 0;
+		struct sample now = { now_ns(), bar.done };
+		bool has_begun = now.done > bar.done_before || bar.total > bar.total_before;
 
 		if (tick >= QUIET_TICKS && has_begun && !in_background())
 			draw(&samples[tick < RATE_TICKS ? 0 : tick % RATE_TICKS], &now);
@@ -124,32 +125,40 @@ static void *run_meter(void *unused)
 	return unused;
 }
 
-void meter_start(const char *label, const struct progress *progress)
+void progress_bar_update(void *unused, uint64_t done, uint64_t total)
 {
-	if (meter.running || !isatty(STDERR_FILENO))
-		return;
-	meter.label = label;
-	meter.progress = progress;
-	sem_init(&meter.stop, 0, 0);
-	meter.running = thread_start(&meter.thread, run_meter, NULL) == 0;
+	(void)unused;
+	bar.done = done;
+	bar.total = total;
 }
 
-void meter_erase(void)
+void progress_bar_start(const char *label)
 {
-	if (meter.drawn)
-		fprintf(stderr, "\r%*s\r", meter.drawn + ECHO_COLUMNS, "");
-	meter.drawn = 0;
+	if (bar.running || !isatty(STDERR_FILENO))
+		return;
+	bar.label = label;
+	bar.done_before = bar.done;
+	bar.total_before = bar.total;
+	sem_init(&bar.stop, 0, 0);
+	bar.running = thread_start(&bar.thread, run_bar, NULL) == 0;
 }
 
-void meter_stop(void)
+void progress_bar_erase(void)
 {
-	if (!meter.running)
+	if (bar.drawn)
+		fprintf(stderr, "\r%*s\r", bar.drawn + ECHO_COLUMNS, "");
+	bar.drawn = 0;
+}
+
+void progress_bar_stop(void)
+{
+	if (!bar.running)
 		return;
-	sem_post(&meter.stop);
-	pthread_join(meter.thread, NULL);
-	sem_destroy(&meter.stop);
-	meter.running = false;
+	sem_post(&bar.stop);
+	pthread_join(bar.thread, NULL);
+	sem_destroy(&bar.stop);
+	bar.running = false;
 	flockfile(stderr);
-	meter_erase();
+	progress_bar_erase();
 	funlockfile(stderr);
 }

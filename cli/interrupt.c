@@ -1,4 +1,4 @@
-#include "cli/work.h"
+#include "cli/interrupt.h"
 
 #include <signal.h>
 
@@ -10,8 +10,8 @@
 static const int signals[] = { SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ };
 static struct sigaction actions_before[ARRAY_SIZE(signals)];
 static volatile sig_atomic_t caught;
-static struct progress progress;
-static bool working;
+static struct layerfs_progress *progress; /* stores use it until the program ends */
+static bool catching;
 
 void die_of(int number)
 {
@@ -32,21 +32,24 @@ static void cancel(int number)
 	if (!caught) {
 		first_ns = now_ns();
 		caught = number;
-		progress.cancelled = true;
+		layerfs_progress_cancel(progress);
 	} else if (now_ns() - first_ns > ECHO_NS) {
 		die_of(number);
 	}
 }
 
-struct progress *work_begin(const struct invocation *call)
+int interruptible_begin(const struct invocation *call, struct layerfs_progress **out,
+			struct layerfs_error *err)
 {
 	const struct sigaction stop = { .sa_handler = cancel };
 	const struct sigaction ignore = { .sa_handler = SIG_IGN };
 
-	if (working)
-		return &progress;
-	working = true;
-	progress.done = progress.total = 0;
+	if (!progress && layerfs_progress_new(progress_bar_update, NULL, &progress, err) < 0)
+		return -ENOMEM;
+	*out = progress;
+	if (catching)
+		return 0;
+	catching = true;
 	for (size_t i = 0; i < ARRAY_SIZE(signals); i++) {
 		sigaction(signals[i], NULL, &actions_before[i]);
 		/* What nohup or a shell has set to be ignored stays so. */
@@ -54,26 +57,26 @@ struct progress *work_begin(const struct invocation *call)
 			sigaction(signals[i], comes_of_writing(signals[i]) ? &ignore : &stop, NULL);
 	}
 	if (!call->quiet)
-		meter_start(call->command->name, &progress);
-	return &progress;
+		progress_bar_start(call->command->name);
+	return 0;
 }
 
-void work_needs_no_cleanup(void)
+void let_signals_kill(void)
 {
-	for (size_t i = 0; working && i < ARRAY_SIZE(signals); i++)
+	for (size_t i = 0; catching && i < ARRAY_SIZE(signals); i++)
 		if (!comes_of_writing(signals[i]))
 			sigaction(signals[i], &actions_before[i], NULL);
 }
 
-void work_end(void)
+void interruptible_end(void)
 {
-	meter_stop();
-	for (size_t i = 0; working && i < ARRAY_SIZE(signals); i++)
+	progress_bar_stop();
+	for (size_t i = 0; catching && i < ARRAY_SIZE(signals); i++)
 		sigaction(signals[i], &actions_before[i], NULL);
-	working = false;
+	catching = false;
 }
 
-int work_signal(void)
+int interrupting_signal(void)
 {
 	return caught;
 }

@@ -1,4 +1,4 @@
-#include "cli/host.h"
+#include "cli/prerequisites.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
@@ -15,13 +15,12 @@
 #define AMPLE_BACKGROUND_REQUESTS 4096
 #define QEMU_VERSION(major, minor) ((major)*100 + (minor))
 
-static struct host_finding finding(enum host_verdict verdict, const char *fix, const char *format,
-				   ...) PRINTF_LIKE(3, 4);
+static struct finding finding(enum verdict verdict, const char *fix, const char *format, ...)
+	PRINTF_LIKE(3, 4);
 
-static struct host_finding finding(enum host_verdict verdict, const char *fix, const char *format,
-				   ...)
+static struct finding finding(enum verdict verdict, const char *fix, const char *format, ...)
 {
-	struct host_finding result = { .verdict = verdict, .fix = fix };
+	struct finding result = { .verdict = verdict, .fix = fix };
 	va_list values;
 
 	va_start(values, format);
@@ -30,7 +29,7 @@ static struct host_finding finding(enum host_verdict verdict, const char *fix, c
 	return result;
 }
 
-#define all_well(...) finding(HOST_OK, NULL, __VA_ARGS__)
+#define all_well(...) finding(VERDICT_OK, NULL, __VA_ARGS__)
 
 static bool is_root(void)
 {
@@ -58,31 +57,31 @@ static const char *first_line_of(const char *command, char *line, int size)
 	return line;
 }
 
-static struct host_finding check_fuse(void)
+static struct finding check_fuse(void)
 {
 	int cause = try_device("/dev/fuse");
 
 	if (cause == 0)
 		return all_well("can be opened");
 	if (cause == EACCES)
-		return finding(HOST_BROKEN, "sudo chmod 666 /dev/fuse",
+		return finding(VERDICT_BROKEN, "sudo chmod 666 /dev/fuse",
 			       "closed to this user, who cannot mount");
-	return finding(HOST_BROKEN, "sudo modprobe fuse",
+	return finding(VERDICT_BROKEN, "sudo modprobe fuse",
 		       "%s: nothing can be mounted (a container needs --device /dev/fuse)",
 		       strerror(cause));
 }
 
-static struct host_finding check_fusermount(void)
+static struct finding check_fusermount(void)
 {
 	char path[256];
 
 	if (is_root())
 		return all_well("root mounts without it");
 	if (!*first_line_of("command -v fusermount3", path, sizeof(path)))
-		return finding(HOST_BROKEN, "sudo apt-get install fuse3",
+		return finding(VERDICT_BROKEN, "sudo apt-get install fuse3",
 			       "not installed: only root can mount");
 	if (access("/etc/mtab", F_OK) < 0)
-		return finding(HOST_LIMITED, "sudo ln -s ../proc/self/mounts /etc/mtab",
+		return finding(VERDICT_LIMITED, "sudo ln -s ../proc/self/mounts /etc/mtab",
 			       "it needs /etc/mtab, which is missing: only root can unmount");
 	return all_well("%s", path);
 }
@@ -98,13 +97,13 @@ static const char *kvm_fix(int cause)
 	return "sudo chmod 666 /dev/kvm";
 }
 
-static struct host_finding check_kvm(void)
+static struct finding check_kvm(void)
 {
 	int cause = try_device("/dev/kvm");
 
 	if (cause == 0)
 		return all_well("can be opened");
-	return finding(HOST_LIMITED, kvm_fix(cause), "%s: VMs can only be emulated",
+	return finding(VERDICT_LIMITED, kvm_fix(cause), "%s: VMs can only be emulated",
 		       strerror(cause));
 }
 
@@ -120,41 +119,43 @@ static bool fuse_conf_allows_others(void)
 	return false;
 }
 
-static struct host_finding check_allow_other(void)
+static struct finding check_allow_other(void)
 {
 	if (fuse_conf_allows_others())
 		return all_well("set in /etc/fuse.conf");
-	return finding(HOST_LIMITED, "echo user_allow_other | sudo tee -a /etc/fuse.conf",
+	return finding(VERDICT_LIMITED, "echo user_allow_other | sudo tee -a /etc/fuse.conf",
 		       "not set: only root can mount for a VMM that runs as another user");
 }
 
-static struct host_finding check_map_count(void)
+static struct finding check_map_count(void)
 {
 	long limit = kernel_setting("/proc/sys/vm/max_map_count");
 
 	if (limit >= AMPLE_MAPPINGS)
 		return all_well("%ld", limit);
-	return finding(HOST_LIMITED, "sudo sysctl -w vm.max_map_count=1048576",
+	return finding(VERDICT_LIMITED, "sudo sysctl -w vm.max_map_count=1048576",
 		       "%ld: very fragmented snapshots share less RAM with their siblings", limit);
 }
 
-static struct host_finding check_background_cap(void)
+static struct finding check_background_cap(void)
 {
 	long requests = kernel_setting("/sys/module/fuse/parameters/max_user_bgreq");
 	long congested = kernel_setting("/sys/module/fuse/parameters/max_user_congthresh");
 	long cap = MIN(requests, congested);
 
 	if (cap < 0)
-		return finding(HOST_LIMITED, "sudo modprobe fuse", "unknown until fuse is loaded");
+		return finding(VERDICT_LIMITED, "sudo modprobe fuse",
+			       "unknown until fuse is loaded");
 	if (cap >= AMPLE_BACKGROUND_REQUESTS)
 		return all_well("%ld background requests for each mount of a user", cap);
-	return finding(HOST_LIMITED, "echo 4096 | sudo tee /sys/module/fuse/parameters/max_user_*",
+	return finding(VERDICT_LIMITED,
+		       "echo 4096 | sudo tee /sys/module/fuse/parameters/max_user_*",
 		       "%ld background requests: unless root mounts, stalled reads can delay "
 		       "other VMs",
 		       cap);
 }
 
-static struct host_finding check_request_timeout(void)
+static struct finding check_request_timeout(void)
 {
 	static const char fix[] =
 		"sudo sysctl -w fs.fuse.max_request_timeout=0 fs.fuse.default_request_timeout=0"
@@ -164,13 +165,13 @@ static struct host_finding check_request_timeout(void)
 
 	if (most > 0)
 		return finding(
-			HOST_LIMITED, fix,
+			VERDICT_LIMITED, fix,
 			"fs.fuse.max_request_timeout is %ld s: a VM cannot wait out a remote's "
 			"outage of that length",
 			most);
 	if (usual > 0)
 		return finding(
-			HOST_LIMITED, fix,
+			VERDICT_LIMITED, fix,
 			"fs.fuse.default_request_timeout is %ld s: a mount extends that, but "
 			"waits out no outage of over 13 hours",
 			usual);
@@ -178,7 +179,7 @@ static struct host_finding check_request_timeout(void)
 }
 
 /* A mount started from here joins this cgroup, and the setting of any above it counts too. */
-static struct host_finding check_oom_group(void)
+static struct finding check_oom_group(void)
 {
 	CLEANUP(freep) char *groups = NULL;
 	char path[PATH_MAX], *group = NULL, *slash;
@@ -190,7 +191,7 @@ static struct host_finding check_oom_group(void)
 	for (; group; *slash = '\0') {
 		snprintf(path, sizeof(path), "/sys/fs/cgroup%s/memory.oom.group", group);
 		if (kernel_setting(path) > 0)
-			return finding(HOST_LIMITED, "sudo systemctl enable --now layerfs",
+			return finding(VERDICT_LIMITED, "sudo systemctl enable --now layerfs",
 				       "one OOM kill ends both processes of a mount without "
 				       "CAP_SYS_RESOURCE: it is 1 in cgroup %s",
 				       *group ? group : "/");
@@ -200,35 +201,35 @@ static struct host_finding check_oom_group(void)
 	return all_well("not set for this cgroup");
 }
 
-static struct host_finding check_swap(void)
+static struct finding check_swap(void)
 {
 	CLEANUP(freep) char *swaps = NULL;
 
 	read_whole_file(AT_FDCWD, "/proc/swaps", MIB, &swaps, NULL);
 	if (!swaps || !strstr(swaps, "\n/"))
 		return all_well("none");
-	return finding(HOST_LIMITED, "layerfs capture --pid ...  # instead of import --diff",
+	return finding(VERDICT_LIMITED, "layerfs capture --pid ...  # instead of import --diff",
 		       "in use: without track_dirty_pages, Firecracker leaves swapped pages out of "
 		       "its diffs");
 }
 
 /* Yama's scopes: 1 spares all but descendants, 2 all, each unless root asks; 3 is final. */
-static struct host_finding check_ptrace(void)
+static struct finding check_ptrace(void)
 {
 	long scope = kernel_setting("/proc/sys/kernel/yama/ptrace_scope");
 
 	if (scope >= 3)
-		return finding(HOST_LIMITED,
+		return finding(VERDICT_LIMITED,
 			       "echo kernel.yama.ptrace_scope=0 | sudo tee "
 			       "/etc/sysctl.d/99-ptrace.conf  # then reboot",
 			       "forbidden: capture cannot read a running VMM");
 	if (scope <= 0 || is_root())
 		return all_well("capture can read %s", is_root() ? "any VMM" : "this user's VMMs");
-	return finding(HOST_LIMITED, "sudo sysctl -w kernel.yama.ptrace_scope=0",
+	return finding(VERDICT_LIMITED, "sudo sysctl -w kernel.yama.ptrace_scope=0",
 		       "restricted (scope %ld): only root can capture a running VMM", scope);
 }
 
-static struct host_finding check_qemu(void)
+static struct finding check_qemu(void)
 {
 	char line[256], *end;
 	const char *version = strstr(
@@ -237,18 +238,18 @@ static struct host_finding check_qemu(void)
 	long major, minor;
 
 	if (!version)
-		return finding(HOST_LIMITED, "sudo apt-get install qemu-system",
+		return finding(VERDICT_LIMITED, "sudo apt-get install qemu-system",
 			       "not installed; other VMMs need nothing from it");
 	major = strtol(version + strlen("version "), &end, 10);
 	minor = *end == '.' ? strtol(end + 1, NULL, 10) : 0;
 	if (QEMU_VERSION(major, minor) >= QEMU_VERSION(8, 2))
 		return all_well("%ld.%ld", major, minor);
-	return finding(HOST_LIMITED, "layerfs run -- qemu-system-...  # or install 8.2 or later",
+	return finding(VERDICT_LIMITED, "layerfs run -- qemu-system-...  # or install 8.2 or later",
 		       "%ld.%ld opens its memory for writing, so each start drops the shared cache",
 		       major, minor);
 }
 
-const struct host_check host_checks[] = {
+const struct prerequisite prerequisites[] = {
 	{ "/dev/fuse", check_fuse },
 	{ "fusermount3", check_fusermount },
 	{ "user_allow_other", check_allow_other },

@@ -1,0 +1,127 @@
+/*
+ * Snapshots to and from registries, buckets, web servers and directories. Link with
+ * `pkg-config --libs layerfs-admin`.
+ *
+ * A remote is written as on the command line: a place, then :TAG, @ID, both or neither. Every
+ * @timeout_ms is of getting nowhere: 0 for 30 s, or LAYERFS_NO_TIMEOUT.
+ */
+#ifndef LAYERFS_REMOTE_H
+#define LAYERFS_REMOTE_H
+
+#include <layerfs/inspect.h>
+
+#define LAYERFS_MAX_MIRRORS 7
+
+/* -EINVAL, with the rule that @remote breaks, or @tag would if @remote names no snapshot. */
+LAYERFS_API int layerfs_remote_check(const char *remote, const char *tag,
+				     struct layerfs_error *error);
+
+enum layerfs_transfer_flags {
+	LAYERFS_TRANSFER_PLAIN_HTTP = 1 << 0, /* reach registries without TLS */
+	LAYERFS_PUSH_FORCE = 1 << 1,	      /* also send what the remote seems to have */
+	LAYERFS_PULL_LAZY = 1 << 2,	      /* leave the pages to be fetched when they are read */
+};
+
+struct layerfs_push_options {
+	uint64_t timeout_ms;
+	uint64_t flags; /* enum layerfs_transfer_flags */
+	uint64_t reserved[8];
+};
+
+/* Its lists end with NULL, and may be NULL. */
+struct layerfs_pull_options {
+	const char *const *trust;   /* PEM files: demand a signature by one of their keys */
+	const char *const *mirrors; /* remotes to ask for layers first, in this order */
+	uint64_t timeout_ms;
+	uint64_t flags; /* enum layerfs_transfer_flags */
+	uint64_t reserved[8];
+};
+
+struct layerfs_transfer_report {
+	struct layerfs_id id;
+	uint64_t layers;
+	uint64_t layers_moved; /* or, by a lazy pull, left to be fetched */
+	uint64_t bytes;
+	uint64_t reserved[8];
+};
+
+/**
+ * layerfs_push() - Check and send what @remote lacks of a snapshot, and name it there last
+ * @snapshot: its name. If that is a tag, it is also the tag of a @remote that names none.
+ * @options, @report: may be NULL
+ *
+ * Return: 0, -EBADMSG for a damaged layer or another pinned ID, or another negative errno.
+ */
+LAYERFS_API int layerfs_push(struct layerfs_store *store, const char *snapshot, const char *remote,
+			     const struct layerfs_push_options *options,
+			     struct layerfs_transfer_report *report, struct layerfs_error *error);
+
+/**
+ * layerfs_pull() - Fetch and check what the store lacks of a snapshot, and move @tag to it last
+ * @tag: also that of a @remote that names no snapshot
+ * @options, @report: may be NULL
+ *
+ * Calling it again goes on after an interruption, completes a lazy pull, and repairs damage.
+ *
+ * Return: 0, -EBADMSG if the bytes, the pinned ID or the signature fail, or another negative errno.
+ */
+LAYERFS_API int layerfs_pull(struct layerfs_store *store, const char *remote, const char *tag,
+			     const struct layerfs_pull_options *options,
+			     struct layerfs_transfer_report *report, struct layerfs_error *error);
+
+/**
+ * layerfs_store_fetch_on_demand() - Let calls on @store fetch what a lazy pull has left out
+ *
+ * They would fail with -EREMOTE. Call it once, before the store is used. It lasts until close.
+ */
+LAYERFS_API int layerfs_store_fetch_on_demand(struct layerfs_store *store, uint64_t timeout_ms,
+					      struct layerfs_error *error);
+
+enum layerfs_check_flags {
+	LAYERFS_CHECK_QUICK = 1 << 0, /* ask once, and for no further layer after half the time */
+};
+
+struct layerfs_check_options {
+	const char *const *snapshots; /* names, ending with NULL; none for the whole store */
+	layerfs_damage_fn *on_damage; /* gets each layer that is gone or unreachable */
+	void *context;
+	uint64_t timeout_ms;
+	uint64_t flags; /* enum layerfs_check_flags */
+	uint64_t reserved[8];
+};
+
+struct layerfs_check_report {
+	uint64_t gone, unreachable, unasked; /* layers */
+	uint64_t reserved[8];
+};
+
+/**
+ * layerfs_check_remotes() - Ask whether what is missing of lazily pulled layers can still be had
+ * @listing: of @store
+ * @options: may be NULL
+ *
+ * Return: 0 once @report has the answers, or a negative errno.
+ */
+LAYERFS_API int layerfs_check_remotes(struct layerfs_store *store,
+				      const struct layerfs_listing *listing,
+				      const struct layerfs_check_options *options,
+				      struct layerfs_check_report *report,
+				      struct layerfs_error *error);
+
+struct layerfs_evict_report {
+	uint64_t layers, bytes; /* that were evicted */
+	uint64_t bytes_left;	/* of lazily pulled layers */
+	uint64_t reserved[8];
+};
+
+/**
+ * layerfs_evict() - Drop fetched pages of lazily pulled layers, down to @keep_bytes
+ * @options: may be NULL
+ *
+ * The least recently used go first. A layer stays if its remotes do not answer for it now.
+ */
+LAYERFS_API int layerfs_evict(struct layerfs_store *store, uint64_t keep_bytes,
+			      const struct layerfs_gc_options *options,
+			      struct layerfs_evict_report *report, struct layerfs_error *error);
+
+#endif

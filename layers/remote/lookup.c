@@ -12,7 +12,7 @@ struct lookup {
 	struct backoff backoff;
 	struct layerfs_id id;
 	bool remote_has_spoken; /* about the tag, so that no mirror may overrule it */
-	int withheld; /* how a remote that has named the snapshot failed to give its manifest */
+	atomic_int withheld;	/* how a remote has failed to give what it must have */
 };
 
 void remote_snapshot_free(struct remote_snapshot *found)
@@ -60,6 +60,19 @@ static int ask_remotes(struct lookup *lookup, source_question *ask, struct layer
 	return ret == -ETIMEDOUT && lookup->withheld == -EBADMSG ? -EBADMSG : ret;
 }
 
+/* Makes an outage of @ret if it is a wrong answer, or denies an object that @must_exist. */
+static int wait_if_wrong(struct lookup *lookup, struct remote *remote, int ret, bool must_exist)
+{
+	bool is_refusal = remote->http && (ret == -EACCES || ret == -EPROTO || ret == -ELOOP);
+
+	if (ret != -EBADMSG && !(must_exist && (ret == -ENOENT || is_refusal)))
+		return ret;
+	lookup->withheld = ret;
+	if (remote->ops->forget)
+		remote->ops->forget(remote);
+	return REMOTE_AWAY;
+}
+
 static int list_remote(struct lookup *lookup, size_t index, const char *tag,
 		       struct layerfs_error *err)
 {
@@ -73,6 +86,8 @@ static int list_remote(struct lookup *lookup, size_t index, const char *tag,
 	ret = remote->ops->resolve(remote, tag, &lookup->id, inventory, &lookup->backoff, err);
 	if (ret == -ENOENT && *tag && lookup->name->tag_is_implied && remote->ops->resolve_sole)
 		ret = remote->ops->resolve_sole(remote, inventory, &lookup->backoff, err);
+	if (remote->http)
+		ret = wait_if_wrong(lookup, remote, ret, false);
 	if (ret == 0 && (!*tag || lookup->name->pinned) &&
 	    !id_equal(&inventory->snapshot, &lookup->id))
 		ret = error_set(err, -EBADMSG,
@@ -118,24 +133,26 @@ static int get_manifest(struct lookup *lookup, struct layerfs_error *err)
 }
 
 /* Leaves @bytes empty if the snapshot has no such record. */
-static int get_record(const struct lookup *lookup, enum store_area area, size_t limit,
-		      byte_list *bytes, struct layerfs_error *err)
+static int get_record(struct lookup *lookup, enum store_area area, size_t limit, byte_list *bytes,
+		      struct layerfs_error *err)
 {
 	struct remote *remote = lookup->found->remotes.items[lookup->found->chosen].remote;
-	struct backoff backoff = backoff_start(&lookup->backoff);
+	const struct inventory *inventory = &lookup->found->inventories[lookup->found->chosen];
 	struct remote_object object;
 	int ret;
 
-	if (!inventory_find(&lookup->found->inventories[lookup->found->chosen], area, &lookup->id,
-			    &object))
+	if (!inventory_find(inventory, area, &lookup->id, &object))
 		return 0;
-	do
-		ret = remote_get_optional(remote, &object, limit, bytes, &backoff, err);
-	while (backoff_retry(&backoff, &ret, err));
-	return ret < 0 ? error_context(err, ret == -EFBIG ? -EBADMSG : ret, "%s", object.path) : 0;
+	ret = RETRY(try, &lookup->backoff, err,
+		    remote_get_optional(remote, &object, limit, bytes, try, err));
+	if (ret < 0)
+		error_prepend(err, "%s", object.path);
+	if (ret == -EFBIG)
+		ret = -EBADMSG;
+	return remote->http ? wait_if_wrong(lookup, remote, ret, true) : ret;
 }
 
-static int get_signatures(const struct lookup *lookup, struct layerfs_error *err)
+static int get_signatures(struct lookup *lookup, struct layerfs_error *err)
 {
 	CLEANUP(array_freep) byte_list bytes = { 0 };
 	signer_list *signers = &lookup->found->signers;
@@ -166,9 +183,10 @@ static size_t most_image_bytes(const struct manifest *manifest)
 	return (size_t)MIN(bytes, MAX_IMAGE_RECORD_BYTES);
 }
 
-static int get_images(const struct lookup *lookup, struct layerfs_error *err)
+static int get_images(struct lookup *lookup, struct layerfs_error *err)
 {
 	struct remote_snapshot *found = lookup->found;
+	struct remote *remote = found->remotes.items[found->chosen].remote;
 	CLEANUP(image_record_destroy) struct image_record record = { 0 };
 	CLEANUP(array_freep) byte_list bytes = { 0 };
 	int ret = get_record(lookup, AREA_IMAGES, most_image_bytes(found->manifest), &bytes, err);
@@ -176,7 +194,7 @@ static int get_images(const struct lookup *lookup, struct layerfs_error *err)
 	if (ret == 0 && bytes.count)
 		ret = image_record_parse(&record, bytes.items, bytes.count, found->manifest, err);
 	if (ret < 0)
-		return ret;
+		return remote->http ? wait_if_wrong(lookup, remote, ret, false) : ret;
 	free(found->images.items);
 	found->images = TAKE_VALUE(bytes, (byte_list){ 0 });
 	return 0;
@@ -202,16 +220,9 @@ static int ask_for_snapshot(const struct source *source, void *context, struct l
 	ret = list_remote(lookup, found->chosen, "", err);
 	if (ret < 0)
 		return ret;
-	ret = get_manifest(lookup, err);
-	if (ret == -EBADMSG || (ret == -ENOENT && is_named_at(lookup, found->chosen))) {
-		lookup->withheld = ret;
-		if (source->remote->ops->forget)
-			source->remote->ops->forget(source->remote);
-		return REMOTE_AWAY;
-	}
-	if (ret == 0)
-		ret = parallel_for(2, 2, get_signatures_or_images, lookup, err);
-	return ret;
+	return wait_if_wrong(lookup, source->remote, get_manifest(lookup, err),
+			     is_named_at(lookup, found->chosen))
+		       ?: parallel_for(2, 2, get_signatures_or_images, lookup, err);
 }
 
 /* A registry knows layers by digest alone. One that does not answer now gets another's digests. */

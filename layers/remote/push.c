@@ -50,13 +50,10 @@ static bool is_registry(const struct push *push)
 static int look_up(struct push *push, const char *tag, struct inventory *inventory,
 		   struct layerfs_error *err)
 {
-	struct backoff backoff = backoff_start(&push->network.policy);
-	int ret;
+	int ret = RETRY(try, &push->network.policy, err,
+			push->remote->ops->resolve(push->remote, tag, &push->manifest->id,
+						   inventory, try, err));
 
-	do
-		ret = push->remote->ops->resolve(push->remote, tag, &push->manifest->id, inventory,
-						 &backoff, err);
-	while (backoff_retry(&backoff, &ret, err));
 	if (ret < 0) {
 		inventory_free(inventory);
 		inventory->exhaustive = true;
@@ -68,15 +65,13 @@ static int look_up(struct push *push, const char *tag, struct inventory *invento
 static int has_layer(struct push *push, const struct layerfs_id *id, struct digest digest,
 		     struct remote_object *object, struct layerfs_error *err)
 {
-	struct backoff backoff = backoff_start(&push->network.policy);
 	int ret;
 
 	if (push->force || (is_registry(push) && !digest.text[0]))
 		return 0;
 	object->digest = digest;
-	do
-		ret = remote_find_layer(push->remote, object, id, &backoff, err);
-	while (backoff_retry(&backoff, &ret, err));
+	ret = RETRY(try, &push->network.policy, err,
+		    remote_find_layer(push->remote, object, id, try, err));
 	return backoff_gave_up(ret) ? ret : ret == 0;
 }
 
@@ -84,11 +79,10 @@ static int has_layer(struct push *push, const struct layerfs_id *id, struct dige
 static int has_or_mounts(struct push *push, const struct layerfs_id *id, struct digest digest,
 			 const char *from, struct remote_object *object, struct layerfs_error *err)
 {
-	struct backoff backoff = backoff_start(&push->network.policy);
 	int ret = has_layer(push, id, digest, object, err);
 
 	if (ret == 0 && !push->force && digest.text[0] &&
-	    push->remote->ops->mount_blob(push->remote, from, &digest, &backoff))
+	    push->remote->ops->mount_blob(push->remote, from, &digest, &push->network.policy))
 		return has_layer(push, id, digest, object, err);
 	return ret;
 }
@@ -141,8 +135,7 @@ static int open_layer_file(struct push *push, struct sidecar_key *sidecar, struc
 static int upload_layer(struct push *push, const struct upload *upload, struct layerfs_error *err)
 {
 	const struct layerfs_id *id = &upload->sidecar->layer;
-	CLEANUP(freep) char *note = NULL;
-	struct backoff backoff;
+	CLEANUP(freep) char *pushed = NULL;
 	struct blob *blob;
 	int ret = blob_open_fd(upload->body.fd, upload->body.size, &blob, err);
 
@@ -151,14 +144,14 @@ static int upload_layer(struct push *push, const struct upload *upload, struct l
 	if (ret < 0)
 		return ret;
 	progress_expect(upload->body.progress, upload->body.size);
-	backoff = backoff_start(&push->network.policy);
-	ret = push->remote->ops->put(push->remote, upload, &backoff, err);
+	ret = push->remote->ops->put(push->remote, upload, &push->network.policy, err);
 	if (ret < 0)
 		return error_context(err, ret, "layer %s", id_hex(id).text);
 	if (is_registry(push))
-		note = string_format("%s %s", upload->object->digest.text, push->remote->location);
-	if (note)
-		sidecar_write(upload->sidecar, DIGEST_SUFFIX, note);
+		pushed =
+			string_format("%s %s", upload->object->digest.text, push->remote->location);
+	if (pushed)
+		sidecar_write(upload->sidecar, DIGEST_SUFFIX, pushed);
 	push->layers_moved += ret != ALREADY_THERE;
 	push->bytes += ret != ALREADY_THERE ? upload->body.size : 0;
 	return 0;
@@ -173,8 +166,8 @@ static int push_layer(void *context, size_t index, struct layerfs_error *err)
 	struct upload upload = {
 		object, { .fd = -1, .progress = sidecar.store->progress }, &sidecar, push->force
 	};
-	CLEANUP(freep) char *note = NULL;
-	struct digest noted;
+	CLEANUP(freep) char *pushed = NULL;
+	struct digest digest;
 	char *from;
 	int ret;
 
@@ -183,10 +176,10 @@ static int push_layer(void *context, size_t index, struct layerfs_error *err)
 	if (ret == 0)
 		ret = open_layer_file(push, &sidecar, &upload.body, err);
 	if (ret == 0 && is_registry(push))
-		note = sidecar_read(&sidecar, DIGEST_SUFFIX);
-	from = note;
-	if (note && digest_parse(strsep(&from, " "), &noted))
-		ret = has_or_mounts(push, id, noted, from ?: "", object, err);
+		pushed = sidecar_read(&sidecar, DIGEST_SUFFIX);
+	from = pushed;
+	if (pushed && digest_parse(strsep(&from, " "), &digest))
+		ret = has_or_mounts(push, id, digest, from ?: "", object, err);
 	if (ret == 0)
 		ret = upload_layer(push, &upload, err);
 	closep(&upload.body.fd);
@@ -197,8 +190,7 @@ static int put_body(struct push *push, struct remote_object *object, struct http
 		    struct layerfs_error *err)
 {
 	const struct upload upload = { object, body, .force = push->force };
-	struct backoff backoff = backoff_start(&push->network.policy);
-	int ret = push->remote->ops->put(push->remote, &upload, &backoff, err);
+	int ret = push->remote->ops->put(push->remote, &upload, &push->network.policy, err);
 
 	return ret < 0 ? error_context(err, ret, "%s", object->path) : 0;
 }
@@ -284,17 +276,15 @@ static int add_their_signers(struct push *push, const struct inventory *inventor
 			     struct layerfs_error *err)
 {
 	const struct layerfs_id *id = &push->manifest->id;
-	struct backoff backoff = backoff_start(&push->network.policy);
 	CLEANUP(array_freep) byte_list record = { 0 };
 	struct remote_object object;
 	int ret;
 
 	if (!inventory_find(inventory, AREA_SIGNATURES, id, &object))
 		return 0;
-	do
-		ret = remote_get_optional(push->remote, &object, MAX_SIGNATURE_RECORD_BYTES,
-					  &record, &backoff, err);
-	while (backoff_retry(&backoff, &ret, err));
+	ret = RETRY(try, &push->network.policy, err,
+		    remote_get_optional(push->remote, &object, MAX_SIGNATURE_RECORD_BYTES, &record,
+					try, err));
 	if (!backoff_gave_up(ret))
 		ret = signers_parse(&push->signers, record.items, record.count, id, err);
 	return MIN(ret, 0);
@@ -326,8 +316,8 @@ static int push_signatures(struct push *push, struct layerfs_error *err)
 
 static int commit(struct push *push, const char *tag, struct layerfs_error *err)
 {
-	struct backoff backoff = backoff_start(&push->network.policy);
-	int ret = push->remote->ops->commit(push->remote, &push->sent, tag, &backoff, err);
+	int ret = push->remote->ops->commit(push->remote, &push->sent, tag, &push->network.policy,
+					    err);
 
 	if (ret == TAG_UNCHANGED)
 		network_log(
@@ -338,8 +328,9 @@ static int commit(struct push *push, const char *tag, struct layerfs_error *err)
 }
 
 /*
- * Each push deposits its signatures before it writes the record, and looks for others afterwards.
- * So whichever writes the record last sees them all, and writes it again if it has missed one.
+ * Each push puts its signatures under their own names before it writes the record, and looks for
+ * others afterwards. So whichever writes the record last sees them all, and writes it again if it
+ * has missed one.
  */
 static int commit_with_signatures(struct push *push, const char *tag, struct layerfs_error *err)
 {
@@ -371,7 +362,6 @@ static int send_all(struct push *push, const char *tag, struct layerfs_error *er
 	const struct manifest *manifest = push->manifest;
 	struct remote *remote = push->remote;
 	size_t count = 2 * push->layers.count + SNAPSHOT_OBJECTS;
-	struct backoff backoff = backoff_start(&push->network.policy);
 	int ret;
 
 	if (array_reserve(&push->sent.objects, count) < 0)
@@ -379,7 +369,7 @@ static int send_all(struct push *push, const char *tag, struct layerfs_error *er
 	push->sent.objects.count = count;
 	push->sent.snapshot = manifest->id;
 
-	ret = remote->ops->begin_push(remote, manifest, &backoff, err);
+	ret = remote->ops->begin_push(remote, manifest, &push->network.policy, err);
 	if (ret == 0 && is_registry(push))
 		ret = look_up(push, "", &push->same, err);
 	if (ret == 0 && is_registry(push) && *tag)

@@ -6,11 +6,10 @@ int signatures_put(struct remote *remote, const struct layerfs_id *id, const sig
 	for (size_t i = 0; remote->ops->put_signature && i < signers->count; i++) {
 		const signer_list one = { &signers->items[i], .count = 1 };
 		const struct key_name key = key_name(&signers->items[i].key);
-		struct backoff backoff = backoff_start(policy);
 		CLEANUP(freep) char *record = NULL;
 		size_t len;
 		int ret = signers_format(&one, &record, &len, err)
-				  ?: remote->ops->put_signature(remote, id, &key, record, &backoff,
+				  ?: remote->ops->put_signature(remote, id, &key, record, policy,
 								err);
 
 		if (ret < 0)
@@ -32,15 +31,13 @@ static int collect_one(struct remote *remote, const struct layerfs_id *id, struc
 		       signer_list *signers, const struct backoff *policy,
 		       struct layerfs_error *err)
 {
-	struct backoff backoff = backoff_start(policy);
 	CLEANUP(array_freep) byte_list record = { 0 };
 	int ret;
 
 	if (!remote->ops->get_signature || is_among(signers, &key))
 		return 0;
-	do
-		ret = remote->ops->get_signature(remote, id, &key, &record, &backoff, err);
-	while (backoff_retry(&backoff, &ret, err));
+	ret = RETRY(try, policy, err,
+		    remote->ops->get_signature(remote, id, &key, &record, try, err));
 	if (ret < 0)
 		return backoff_gave_up(ret) ? ret : 0;
 	ret = signers_parse(signers, record.items, record.count, id, err);

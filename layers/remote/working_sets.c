@@ -4,7 +4,7 @@
 #include "support/io.h"
 #include "support/parallel.h"
 
-#define COMPARED_BYTES (16 * KIB)
+#define PROGRESS_BYTES (16 * KIB)
 #define PARALLEL_PROBES 16
 #define PARALLEL_DOWNLOADS 4
 
@@ -21,28 +21,12 @@ struct set_fetch {
 	struct remote_set *of_layer;
 };
 
-static int read_start(struct remote *remote, const struct remote_object *object, void *buf,
-		      size_t len, uint64_t *size, const struct backoff *policy,
-		      struct layerfs_error *err)
-{
-	struct backoff backoff = backoff_start(policy);
-	int ret;
-
-	do
-		ret = remote_read_start(remote, object, buf, len, size, &backoff, err);
-	while (backoff_retry(&backoff, &ret, err));
-	return ret;
-}
-
 bool working_sets_match(struct remote *remote, const struct remote_object *object, int fd,
 			uint64_t size, const struct backoff *policy)
 {
-	uint8_t ours[COMPARED_BYTES], theirs[COMPARED_BYTES];
-	size_t len = (size_t)MIN(size, COMPARED_BYTES);
+	const struct http_body ours = { .fd = fd, .size = size };
 
-	return len > 0 && pread_exact(fd, ours, len, 0) == 0 &&
-	       read_start(remote, object, theirs, len, &size, policy, NULL) == 0 &&
-	       memcmp(ours, theirs, len) == 0;
+	return RETRY(try, policy, NULL, remote_compare_start(remote, object, &ours, try)) == 0;
 }
 
 static int probe(void *context, size_t index, struct layerfs_error *err)
@@ -58,7 +42,8 @@ static int probe(void *context, size_t index, struct layerfs_error *err)
 			    object) ||
 	    source->inventory->exhaustive)
 		return 0;
-	ret = read_start(source->remote, object, &first, 1, &size, source->policy, err);
+	ret = RETRY(try, source->policy, err,
+		    remote_read_start(source->remote, object, &first, 1, &size, try, err));
 	object->size = ret == 0 ? size : 0;
 	return backoff_gave_up(ret) ? ret : 0;
 }
@@ -96,7 +81,7 @@ static int download(const struct working_set_source *source, const struct remote
 					   .context = &file };
 
 		ret = source->remote->ops->read(source->remote, object, &read, &backoff, err);
-		if (file.left.offset > wanted.offset + COMPARED_BYTES)
+		if (file.left.offset > wanted.offset + PROGRESS_BYTES)
 			backoff = backoff_start(&backoff);
 	} while (backoff_retry(&backoff, &ret, err));
 	if (ret == 0)

@@ -1,5 +1,6 @@
 """Only the hash decides that bytes are good, and no answer of a remote decides that a VM dies."""
 
+import hashlib
 import os
 import platform
 import re
@@ -72,6 +73,20 @@ class FromARegistry(WatchedMount):
                 with self.subTest(name, where=where.__name__, mode=mode):
                     self.go(where(for_the_first(4, fault)))
                     self.assert_pulls(self.remote, BASE, *mode)
+
+    def test_a_pull_outlasts_them_before_the_layers_too_and_loses_no_record(self):
+        private, public = self.make_key("key")
+        self.layerfs("sign", "base", "--key", private, "--store", self.origin)
+        self.push("base", self.remote)
+        record = hashlib.sha256((self.origin / "signatures" / self.id).read_bytes()).hexdigest()
+        for path, name in (("/manifests/", "a page of HTML"), ("/manifests/", "an empty 200"),
+                           (record, "404"), (record, "501"), (record, "wrong bytes")):
+            with self.subTest(name, path=path):
+                fault = for_the_first(2, WRONG_FOR_A_WHILE[name][0])
+                self.go(lambda request, answer: fault(request, answer) if path in request.path else
+                        refuse(404)(request, answer) if "." in request.path else answer())
+                self.layerfs("pull", "--lazy", self.remote, "x", "--trust", public,
+                             "--store", f"{path[1:5]} {name}")
 
 
 class FromAServer(WatchedMount):

@@ -12,6 +12,7 @@ from pathlib import Path
 import front
 import harness
 import servers
+from bad_answers import html, redirect_to
 from front import Reply
 from harness import KIB
 from registry_client import Repository
@@ -127,6 +128,37 @@ class ImmutableTags(RegistryCase):
         self.push("base", f"{self.remote}:v1")
         self.assert_pulls(f"{self.remote}:v1", SMALL)
         self.assertEqual([r.path for r in self.relay.requests if "/tags/" in r.path], [])
+
+
+class SuccessThatStoresNothing(RegistryCase):
+    """A proxy answers in the server's place."""
+
+    def assert_outlasted(self, relay, remote):
+        def once_each(request, answer):
+            name = request.method, re.sub("uploads/.+", "", request.path)
+            if request.method == "GET" or name in seen:
+                return answer()
+            seen.add(name)
+            return fault(request, answer)
+
+        for number, fault in enumerate([html, front.refuse(200), redirect_to("/sorry")]):
+            data, seen, relay.fault = harness.noise(64 * KIB, 5 + number), set(), once_each
+            self.make(data)
+            self.push("base", remote)
+            self.assert_pulls(remote, data)
+        self.make(SMALL)
+        relay.fault = lambda request, answer: (
+            html(request, answer) if request.method == "PUT" and request.path.endswith("/v1") else answer())
+        self.push("base", remote, "--timeout", "1", status=1, message="answered 200, but")
+
+    def test_in_a_registry(self):
+        self.open_registry()
+        self.assert_outlasted(self.relay, f"{self.remote}:v1")
+
+    def test_in_a_bucket(self):
+        bucket = self.start(StandIn(self.dir / "s3"))
+        self.env.update(servers.S3_ENVIRONMENT, AWS_ENDPOINT_URL=bucket.url)
+        self.assert_outlasted(bucket, f"s3://{servers.S3_BUCKET}:v1")
 
 
 class Pushers:

@@ -65,7 +65,7 @@ class StandIn(front.Front):
         file = self.source / path[1:]
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
-        return Reply(200)
+        return Reply(200, {"ETag": f'"{len(data)}"'})
 
     def answer_in_parts(self, request, path, query):
         if "uploadId" not in query:

@@ -139,7 +139,7 @@ class Trust(RemoteCase):
 
     def test_a_damaged_image_tree(self):
         harness.flip_byte(self.origin / "images" / self.base, -1)
-        self.assert_refused_before_any_layer(":base", "tree")
+        self.assert_refused_before_any_layer(":base", "tree", "--timeout", "1")
 
     def test_an_image_is_served_lazily_but_not_under_the_tree_of_another(self):
         image = self.layerfs("id", self.file("flat", CHILD)).stdout.split()[0].partition(":")[2]

@@ -7,6 +7,7 @@ import socket
 import socketserver
 import threading
 import time
+from email.utils import formatdate
 
 import front
 import harness
@@ -152,6 +153,11 @@ class Transport(waiting_case.WaitingCase):
             self.server.fault = refuse(503, {"Retry-After": str(seconds)})
             self.layerfs("pull", self.remote, "x", "--timeout", "1", status=1,
                          message=f"gave up after 1 s: .* asks to wait {seconds} s")
+
+    def test_retry_after_may_be_a_date(self):
+        for ahead, wish in (3600, r", and asks to wait 3\d\d\d s"), (-60, "\n"):
+            self.server.fault = refuse(503, {"Retry-After": formatdate(time.time() + ahead, usegmt=True)})
+            self.layerfs("pull", self.remote, "x", "--timeout", "1", status=1, message=f"503{wish}")
 
     def test_a_guest_is_not_held_for_a_long_retry_after(self):
         self.mount_lazily(self.remote)

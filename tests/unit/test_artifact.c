@@ -75,11 +75,11 @@ static int copy_out(void *buf, uint64_t offset, const uint8_t *bytes, size_t len
 
 static void every_set_of_ranges_gets_exactly_its_bytes(void **state)
 {
-	CLEANUP(parts_cache_free) struct parts_cache cache = { 0 };
-	struct remote remote = { .ops = &(struct remote_ops){ .get = get_list } };
-	const struct blob_reader reader = { &remote, read_letters, &cache };
+	const struct remote_ops ops = { .get = get_list, .read_blob = read_letters };
+	CLEANUP(remote_closep) struct remote *remote = calloc(1, sizeof(*remote));
 	const struct remote_object layer = { .digest = { "parts+" DIGEST } };
 
+	remote->ops = &ops;
 	for (unsigned wanted = 1; wanted < 1U << strlen(letters); wanted++) {
 		char got[sizeof(letters)] = "........", expected[sizeof(letters)] = "........";
 		struct section ranges[sizeof(letters)];
@@ -94,7 +94,7 @@ static void every_set_of_ranges_gets_exactly_its_bytes(void **state)
 			ranges[read.count - 1].size++;
 			expected[at] = letters[at];
 		}
-		assert_ok(parts_read(reader, &layer, &read, NULL, &err), &err);
+		assert_ok(parts_read(remote, &layer, &read, NULL, &err), &err);
 		assert_string_equal(got, expected);
 		assert_int_equal(read.file_size, strlen(letters));
 	}

@@ -107,14 +107,6 @@ static void content_range_must_be_whole_and_in_order(void **state)
 		assert_false(content_range_parse(TEXT(bad[i]), &range, &total));
 }
 
-static void retry_after_is_seconds_or_a_date(void **state)
-{
-	assert_int_equal(retry_after_parse(TEXT("120"), 0), 120);
-	assert_int_equal(retry_after_parse(TEXT("Thu, 01 Jan 1970 00:01:00 GMT"), 45), 15);
-	assert_int_equal(retry_after_parse(TEXT("Thu, 01 Jan 1970 00:01:00 GMT"), 61), 0);
-	assert_int_equal(retry_after_parse(TEXT("soon"), 0), 0);
-}
-
 static void bearer_is_preferred_and_keeps_its_own_parameters(void **state)
 {
 	struct challenge challenge;
@@ -320,7 +312,6 @@ int main(void)
 		cmocka_unit_test(bad_name_is_refused_without_repeating_a_secret),
 		cmocka_unit_test(origins_differ_in_scheme_host_or_port),
 		cmocka_unit_test(content_range_must_be_whole_and_in_order),
-		cmocka_unit_test(retry_after_is_seconds_or_a_date),
 		cmocka_unit_test(bearer_is_preferred_and_keeps_its_own_parameters),
 		cmocka_unit_test(every_scope_of_a_challenge_is_asked_for),
 		cmocka_unit_test(only_a_link_to_the_next_page_is_followed),

@@ -29,7 +29,9 @@ struct part {
 struct part_list {
 	ARRAY(struct part) parts;
 	uint64_t layer_bytes;
-	uint64_t text_bytes; /* of the blob that it was parsed from */
+	uint64_t text_bytes;	/* of the blob that it was parsed from */
+	struct digest digest;	/* of its layer, and */
+	struct part_list *next; /* in a remote's cache */
 };
 
 /* Returns 0 or -ENOMEM. */

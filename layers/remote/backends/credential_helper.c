@@ -43,8 +43,7 @@ static void run_end(struct run *run)
 	*run = NO_RUN;
 }
 
-/* Returns a positive errno, as posix_spawn() does. Only our own process group may use a terminal.
- */
+/* Returns a positive errno. Only our own process group may use a terminal. */
 static int spawn(const struct helper *helper, struct run *run)
 {
 	CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions;
@@ -117,7 +116,6 @@ static char *output_of(const struct run *run, int fd)
 static void quote(const struct run *run, int fd, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *text = output_of(run, fd);
-	struct layerfs_error cause;
 	size_t len = 0;
 
 	if (!err || !text || strcasestr(text, "\"Secret") || strcasestr(text, "\"SessionToken"))
@@ -129,9 +127,8 @@ static void quote(const struct run *run, int fd, struct layerfs_error *err)
 			text[len++] = ' ';
 	len -= len && text[len - 1] == ' ';
 	text[len] = '\0';
-	cause = *err;
 	if (len)
-		error_format(err, cause.code, 0, "%s: %s", cause.message,
+		error_format(err, err->code, 0, "%s: %s", err->message,
 			     text + len - MIN(len, MAX_QUOTED_BYTES));
 }
 

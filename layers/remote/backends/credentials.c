@@ -280,10 +280,7 @@ bool credentials_are_recent(struct credential_cache *cache)
 
 int blame_problem(int code, const char *problem, struct layerfs_error *err)
 {
-	if (problem && err) {
-		const struct layerfs_error cause = *err;
-
-		error_format(err, code, 0, "%s; %s", cause.message, problem);
-	}
+	if (problem && err)
+		error_format(err, code, 0, "%s; %s", err->message, problem);
 	return code;
 }

@@ -126,12 +126,12 @@ static int directory_read(struct remote *remote, const struct remote_object *obj
 
 /* The leases keep that store's gc from what the push has put, or has found there. */
 static int directory_begin_push(struct remote *remote, const struct manifest *manifest,
-				struct backoff *backoff, struct layerfs_error *err)
+				const struct backoff *policy, struct layerfs_error *err)
 {
 	struct directory *directory = CONTAINER_OF(remote, struct directory, remote);
 	int ret = layerfs_store_open(remote->location, &directory->store, err);
 
-	(void)backoff;
+	(void)policy;
 	if (ret < 0)
 		return ret;
 	directory->leases = lease_holder_open(directory->store, err);
@@ -189,14 +189,14 @@ static int add_signatures(struct layerfs_store *store, const struct upload *uplo
 }
 
 static int directory_put(struct remote *remote, const struct upload *upload,
-			 struct backoff *backoff, struct layerfs_error *err)
+			 const struct backoff *policy, struct layerfs_error *err)
 {
 	struct directory *directory = CONTAINER_OF(remote, struct directory, remote);
 	CLEANUP(staging_freep) struct staging *staging = NULL;
 	CLEANUP(staged_file_close) struct staged_file file = { .fd = -1 };
 	int ret;
 
-	(void)backoff;
+	(void)policy;
 	if (area_of(upload->object) == AREA_SIGNATURES)
 		return add_signatures(directory->store, upload, err);
 	ret = staging_begin(directory->store, &staging, err);
@@ -213,8 +213,8 @@ static int directory_put(struct remote *remote, const struct upload *upload,
 }
 
 /* What the tag names now may have got there by an import, and so lack the tag of its ID. */
-static int keep_displaced(struct directory *directory, const char *tag, struct backoff *backoff,
-			  struct layerfs_error *err)
+static int keep_displaced(struct directory *directory, const char *tag,
+			  const struct backoff *policy, struct layerfs_error *err)
 {
 	struct layerfs_id id;
 	int ret;
@@ -224,19 +224,20 @@ static int keep_displaced(struct directory *directory, const char *tag, struct b
 	ret = lease_take(directory->leases, &id, err);
 	if (ret < 0 || !store_has(directory->store, AREA_SNAPSHOTS, &id))
 		return ret;
-	return store_layout_put_tag(&directory->remote, tag_of_id(&id).text, &id, backoff, err);
+	return store_layout_put_tag(&directory->remote, tag_of_id(&id).text, &id, policy, err);
 }
 
 /* A layer that was found there may be from a push that died between its rename and its sync. */
 static int directory_commit(struct remote *remote, const struct inventory *inventory,
-			    const char *tag, struct backoff *backoff, struct layerfs_error *err)
+			    const char *tag, const struct backoff *policy,
+			    struct layerfs_error *err)
 {
 	struct directory *directory = CONTAINER_OF(remote, struct directory, remote);
 	int ret = store_sync(directory->store, AREA_LAYERS, err);
 
 	if (ret == 0)
-		ret = keep_displaced(directory, tag, backoff, err);
-	return ret < 0 ? ret : store_layout_commit(remote, inventory, tag, backoff, err);
+		ret = keep_displaced(directory, tag, policy, err);
+	return ret < 0 ? ret : store_layout_commit(remote, inventory, tag, policy, err);
 }
 
 const struct remote_ops directory_ops = {

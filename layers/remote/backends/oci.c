@@ -18,8 +18,8 @@ static int oci_open(struct remote *remote, struct layerfs_error *err)
 	const char *host;
 
 	pthread_mutex_init(&oci->lock, NULL);
-	oci->parts = location_split(remote->location);
-	host = strcmp(oci->parts.host, "docker.io") == 0 ? "registry-1.docker.io" : oci->parts.host;
+	oci->name = location_split(remote->location);
+	host = strcmp(oci->name.host, "docker.io") == 0 ? "registry-1.docker.io" : oci->name.host;
 	oci->tls_root = string_format("https://%s/v2/", host);
 	oci->plain_root = string_format("http://%s/v2/", host);
 	oci->credentials = credential_cache_new(remote, oci_log_in);
@@ -36,7 +36,6 @@ static void oci_close(struct remote *remote)
 	for (size_t i = 0; i < OCI_LINKS; i++)
 		free(oci->links[i].url);
 	credential_cache_free(oci->credentials);
-	parts_cache_free(&oci->parts_cache);
 	free(oci->tls_root);
 	free(oci->plain_root);
 }
@@ -52,10 +51,9 @@ int oci_get_manifest(struct remote *remote, const char *reference, struct http_r
 			     ", application/vnd.docker.distribution.manifest.v2+json" },
 		.limit = MAX_ARTIFACT_BYTES,
 	};
-	int ret = oci_send(oci_of(remote), &request, response, backoff, err);
+	int ret = oci_send(oci_of(remote), &request, response, backoff, err)
+			  ?: http_check(response, err);
 
-	if (ret == 0)
-		ret = http_check(response, err);
 	if (ret == -ENOENT)
 		return error_context(err, ret, "there is no %s '%s'",
 				     is_digest_reference(reference) ? "manifest" : "tag",
@@ -258,20 +256,8 @@ static int oci_request(struct remote *remote, const struct remote_object *object
 	return ret;
 }
 
-static int oci_read(struct remote *remote, const struct remote_object *object,
-		    struct range_read *read, struct backoff *backoff, struct layerfs_error *err)
-{
-	return parts_read(oci_blob_reader(remote), object, read, backoff, err);
-}
-
-static int oci_check_parts(struct remote *remote, const struct remote_object *object,
-			   struct backoff *backoff, struct layerfs_error *err)
-{
-	return parts_check(oci_blob_reader(remote), object, backoff, err);
-}
-
 static int oci_begin_push(struct remote *remote, const struct manifest *manifest,
-			  struct backoff *backoff, struct layerfs_error *err)
+			  const struct backoff *policy, struct layerfs_error *err)
 {
 	struct remote_object config = { .path = "config" };
 	const struct upload upload = { &config, .body = { ARTIFACT_CONFIG,
@@ -281,7 +267,7 @@ static int oci_begin_push(struct remote *remote, const struct manifest *manifest
 	(void)manifest;
 	oci_of(remote)->pushing = true;
 	ret = oci_choose_part_size(oci_of(remote), err)
-		      ?: oci_put_blob(remote, &upload, backoff, err);
+		      ?: oci_put_blob(remote, &upload, policy, err);
 	return MIN(ret, 0);
 }
 
@@ -294,8 +280,9 @@ const struct remote_ops oci_ops = {
 	.forget = oci_forget,
 	.ping = oci_ping,
 	.get = web_get,
-	.read = oci_read,
-	.check_parts = oci_check_parts,
+	.read = parts_read,
+	.read_blob = web_read,
+	.check_parts = parts_check,
 	.request = oci_request,
 	.begin_push = oci_begin_push,
 	.put = oci_put,

@@ -15,14 +15,13 @@ struct oci_link {
 
 struct oci {
 	struct remote remote;
-	struct location_parts parts; /* the host and the repository */
+	struct location_parts name;  /* the host and the repository */
 	char *tls_root, *plain_root; /* "https://HOST/v2/" */
 	atomic_bool scheme_known;
 	bool pushing;
 	struct credential_cache *credentials;
 	atomic_bool lacks_challenge; /* the last refusal did */
 	_Atomic uint64_t part_bytes; /* the most that a push puts into one blob of a layer */
-	struct parts_cache parts_cache;
 
 	pthread_mutex_t lock;	    /* for all below */
 	struct challenge challenge; /* the last */
@@ -48,8 +47,8 @@ const char *oci_root(const struct oci *oci);
 
 int oci_ping(struct remote *remote, struct backoff *backoff, struct layerfs_error *err);
 
-/* Keeps what oci_log_in() must know of it. */
-void oci_note_refusal(struct oci *oci, const struct http_response *response);
+/* Keeps what oci_log_in() must know of a refusal. */
+void oci_save_challenge(struct oci *oci, const struct http_response *response);
 /* Anonymous until the registry has refused a request. */
 obtain_credentials oci_log_in;
 
@@ -59,8 +58,8 @@ int oci_token_parse(const char *text, size_t len, struct credentials *credential
 /* The scopes that a challenge has @asked for and, since Quay names too few, those of a push. */
 char *oci_scopes(const char *asked, const char *repository, bool pushing);
 
-/* The session in the @note of an upload, as a new string, if it is of these and on @root. */
-char *oci_session_unpack(const char *note, const char *location, const struct digest *digest,
+/* The session that a push has @saved, as a new string, if it is of these and on @root. */
+char *oci_session_unpack(const char *saved, const char *location, const struct digest *digest,
 			 const char *root);
 
 /* By tag or by digest, in one try. */
@@ -77,23 +76,22 @@ int oci_put_tag(struct oci *oci, const char *tag, const char *text, const struct
 #define BLOB_TOO_LARGE (-EMSGSIZE)
 
 /* put() and mount_blob(), for one blob. */
-int oci_put_blob(struct remote *remote, const struct upload *upload, struct backoff *backoff,
+int oci_put_blob(struct remote *remote, const struct upload *upload, const struct backoff *policy,
 		 struct layerfs_error *err);
 bool oci_mount_blob(struct remote *remote, const char *from, const struct digest *digest,
-		    struct backoff *backoff);
+		    const struct backoff *policy);
 
 int oci_choose_part_size(struct oci *oci, struct layerfs_error *err);
-struct blob_reader oci_blob_reader(struct remote *remote);
 
 /* Those of its remote_ops that have files of their own. */
 bool oci_mount(struct remote *remote, const char *from, const struct digest *digest,
-	       struct backoff *backoff);
-int oci_put(struct remote *remote, const struct upload *upload, struct backoff *backoff,
+	       const struct backoff *policy);
+int oci_put(struct remote *remote, const struct upload *upload, const struct backoff *policy,
 	    struct layerfs_error *err);
 int oci_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
-	       struct backoff *backoff, struct layerfs_error *err);
+	       const struct backoff *policy, struct layerfs_error *err);
 int oci_put_signature(struct remote *remote, const struct layerfs_id *id,
-		      const struct key_name *key, const char *record, struct backoff *backoff,
+		      const struct key_name *key, const char *record, const struct backoff *policy,
 		      struct layerfs_error *err);
 int oci_get_signature(struct remote *remote, const struct layerfs_id *id,
 		      const struct key_name *key, byte_list *record, struct backoff *backoff,

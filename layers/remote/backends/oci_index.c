@@ -1,7 +1,5 @@
 #include "layers/remote/backends/oci_index.h"
 
-#include "layers/remote/backends/artifact.h"
-
 #define MAX_INDEX_DEPTH 8
 #define MAX_VISITED_ENTRIES 10000
 

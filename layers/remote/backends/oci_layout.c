@@ -1,15 +1,9 @@
 /* The back end for an OCI image layout: the directory that `skopeo copy ... oci:DIR` writes. */
-#include "layers/remote/backends/artifact.h"
 #include "layers/remote/backends/oci_index.h"
 #include "layers/remote/backends/parts.h"
 
 #define INDEX_FILE "index.json"
 #define MARKER_FILE "oci-layout"
-
-struct oci_layout {
-	struct remote remote;
-	struct parts_cache parts;
-};
 
 bool is_oci_layout(const char *location)
 {
@@ -29,11 +23,6 @@ static int oci_layout_open(struct remote *remote, struct layerfs_error *err)
 	remote->location = string_format(OCI_LAYOUT_PREFIX "/%s", absolute + strspn(absolute, "/"));
 	remote->kind = REMOTE_OCI;
 	return remote->location ? 0 : error_no_memory(err);
-}
-
-static void oci_layout_close(struct remote *remote)
-{
-	parts_cache_free(&CONTAINER_OF(remote, struct oci_layout, remote)->parts);
 }
 
 static struct remote_object blob_file(const struct digest *digest)
@@ -123,34 +112,15 @@ static int read_blob(struct remote *remote, const struct remote_object *object,
 	return directory_ops.read(remote, &file, read, backoff, err);
 }
 
-static struct blob_reader reader_of(struct remote *remote)
-{
-	return (struct blob_reader){ remote, read_blob,
-				     &CONTAINER_OF(remote, struct oci_layout, remote)->parts };
-}
-
-static int oci_layout_read(struct remote *remote, const struct remote_object *object,
-			   struct range_read *read, struct backoff *backoff,
-			   struct layerfs_error *err)
-{
-	return parts_read(reader_of(remote), object, read, backoff, err);
-}
-
-static int oci_layout_check_parts(struct remote *remote, const struct remote_object *object,
-				  struct backoff *backoff, struct layerfs_error *err)
-{
-	return parts_check(reader_of(remote), object, backoff, err);
-}
-
 const struct remote_ops oci_layout_ops = {
-	.size = sizeof(struct oci_layout),
+	.size = sizeof(struct remote),
 	.open = oci_layout_open,
-	.close = oci_layout_close,
 	.resolve = oci_layout_resolve,
 	.resolve_sole = oci_layout_resolve_sole,
 	.search = oci_layout_search,
 	.ping = oci_layout_ping,
 	.get = oci_layout_get,
-	.read = oci_layout_read,
-	.check_parts = oci_layout_check_parts,
+	.read = parts_read,
+	.read_blob = read_blob,
+	.check_parts = parts_check,
 };

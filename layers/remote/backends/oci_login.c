@@ -70,7 +70,7 @@ char *oci_scopes(const char *asked, const char *repository, bool pushing)
 static char *token_form(const struct oci *oci, const struct challenge *challenge,
 			const struct login *login)
 {
-	CLEANUP(freep) char *scopes = oci_scopes(challenge->scope, oci->parts.path, oci->pushing);
+	CLEANUP(freep) char *scopes = oci_scopes(challenge->scope, oci->name.path, oci->pushing);
 	char *form = scopes ? strdup("") : NULL, *rest = scopes;
 
 	if (challenge->service[0])
@@ -105,7 +105,6 @@ static int fetch_token(struct oci *oci, const struct challenge *challenge,
 	CLEANUP(freep) char *basic = string_format("Authorization: Basic %s", login->basic ?: "");
 	CLEANUP(freep) char *url = NULL;
 	struct http_request request = { .limit = MAX_TOKEN_ANSWER_BYTES };
-	int ret;
 
 	if (!form || !basic)
 		return error_no_memory(err);
@@ -120,12 +119,7 @@ static int fetch_token(struct oci *oci, const struct challenge *challenge,
 		request.credentials =
 			(struct http_credentials){ realm, .header = login->basic ? basic : NULL };
 	}
-	ret = http_send(oci->remote.http, &request, &response, backoff, err);
-	if (ret == 0)
-		ret = http_check(&response, err);
-	if (ret < 0)
-		return ret;
-	return oci_token_parse(response.body.items, response.body.count, credentials, err);
+	return http_send(oci->remote.http, &request, &response, backoff, err) ?: http_check(&response, err) ?: oci_token_parse(response.body.items, response.body.count, credentials, err);
 }
 
 static int answer(struct renewal *renewal, const struct challenge *challenge, struct login *login,
@@ -165,7 +159,7 @@ static struct challenge challenge_in(const struct http_response *response)
 	return challenge;
 }
 
-void oci_note_refusal(struct oci *oci, const struct http_response *response)
+void oci_save_challenge(struct oci *oci, const struct http_response *response)
 {
 	const struct challenge challenge = challenge_in(response);
 	LOCK_SCOPE(&oci->lock);
@@ -202,7 +196,7 @@ static struct challenge current_challenge(struct renewal *renewal)
 int oci_log_in(struct renewal *renewal, struct credentials *credentials, struct layerfs_error *err)
 {
 	const struct challenge challenge = current_challenge(renewal);
-	const struct location_parts *parts = &oci_of(renewal->remote)->parts;
+	const struct location_parts *parts = &oci_of(renewal->remote)->name;
 	CLEANUP(login_free) struct login login = { 0 };
 	int ret;
 

@@ -1,4 +1,4 @@
-/* Puts an object into a registry, or borrows it there: as one blob or, if it is large, in parts. */
+/* Puts an object into a registry, or mounts it there: as one blob or, if it is large, in parts. */
 #include "layers/remote/backends/oci.h"
 
 #define PART_SIZE_VARIABLE "LAYERFS_PART_SIZE"
@@ -21,13 +21,8 @@ int oci_choose_part_size(struct oci *oci, struct layerfs_error *err)
 	return 0;
 }
 
-struct blob_reader oci_blob_reader(struct remote *remote)
-{
-	return (struct blob_reader){ remote, web_read, &oci_of(remote)->parts_cache };
-}
-
 static int put_list(struct remote *remote, const struct upload *layer, const struct part_list *list,
-		    struct backoff *policy, struct layerfs_error *err)
+		    const struct backoff *policy, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *text = part_list_encode(list);
 	struct remote_object object = { 0 };
@@ -45,7 +40,7 @@ static int put_list(struct remote *remote, const struct upload *layer, const str
 
 /* One after another, so that each has the whole line and ends within the registry's time. */
 static int put_in_parts(struct remote *remote, const struct upload *layer, uint64_t part_bytes,
-			struct backoff *policy, struct layerfs_error *err)
+			const struct backoff *policy, struct layerfs_error *err)
 {
 	CLEANUP(part_list_free) struct part_list list = { 0 };
 	int result = ALREADY_THERE;
@@ -78,7 +73,7 @@ static uint64_t power_of_two_below(uint64_t bytes)
 	return (uint64_t)1 << (63 - __builtin_clzll(bytes - 1));
 }
 
-int oci_put(struct remote *remote, const struct upload *upload, struct backoff *policy,
+int oci_put(struct remote *remote, const struct upload *upload, const struct backoff *policy,
 	    struct layerfs_error *err)
 {
 	struct oci *oci = oci_of(remote);
@@ -99,22 +94,18 @@ int oci_put(struct remote *remote, const struct upload *upload, struct backoff *
 }
 
 bool oci_mount(struct remote *remote, const char *from, const struct digest *digest,
-	       struct backoff *backoff)
+	       const struct backoff *policy)
 {
 	const struct remote_object layer = { .digest = *digest };
+	const struct digest first = digest_is_of_parts(digest) ? digest_of_list(digest) : *digest;
+	bool is_mounted = oci_mount_blob(remote, from, &first, policy);
+	struct backoff backoff = backoff_start(policy);
 	const struct part_list *list;
-	struct digest of_list;
 
-	if (!digest_is_of_parts(digest))
-		return oci_mount_blob(remote, from, digest, backoff);
-	of_list = digest_of_list(digest);
-	if (!oci_mount_blob(remote, from, &of_list, backoff) ||
-	    parts_find(oci_blob_reader(remote), &layer, &list, backoff, NULL) < 0)
-		return false;
-	for (size_t i = 0; i < list->parts.count; i++) {
-		*backoff = backoff_start(backoff);
-		if (!oci_mount_blob(remote, from, &list->parts.items[i].digest, backoff))
-			return false;
-	}
-	return true;
+	if (!is_mounted || !digest_is_of_parts(digest))
+		return is_mounted;
+	is_mounted = parts_find(remote, &layer, &list, &backoff, NULL) == 0;
+	for (size_t i = 0; is_mounted && i < list->parts.count; i++)
+		is_mounted = oci_mount_blob(remote, from, &list->parts.items[i].digest, policy);
+	return is_mounted;
 }

@@ -89,7 +89,7 @@ static bool is_about_content(const struct http_response *response)
 {
 	static const char *const topics[] = { "BLOB_", "DIGEST_", "MANIFEST_",
 					      "NAME_", "SIZE_",	  "TAG_" };
-	const struct error_code code = error_code_parse(response->body.items, response->body.count);
+	const struct error_code code = http_error_code(response);
 
 	for (size_t i = 0; i < ARRAY_SIZE(topics); i++)
 		if (string_starts(code.text, topics[i]))
@@ -139,7 +139,7 @@ static int send_logged_in(struct oci *oci, struct http_request request,
 			credentials_accepted(oci->credentials);
 			break;
 		}
-		oci_note_refusal(oci, response);
+		oci_save_challenge(oci, response);
 		if (logins >= (response->status == 401 ? MAX_LOGINS : MAX_DOUBTFUL_LOGINS))
 			return final_refusal(response, credentials, err);
 		ret = credentials_replace(oci->credentials, backoff, &credentials, err);
@@ -159,15 +159,12 @@ int oci_send(struct oci *oci, const struct http_request *request, struct http_re
 	if (ret < 0)
 		return ret;
 	if (request->url && !strstr(request->url, "://")) {
-		url = string_format("%s%s/%s", oci_root(oci), oci->parts.path, request->url);
+		url = string_format("%s%s/%s", oci_root(oci), oci->name.path, request->url);
 		addressed.url = url;
 	}
 	ret = send_logged_in(oci, addressed, response, backoff, err);
-	if (ret == -EACCES && err) {
-		const struct layerfs_error cause = *err;
-
-		error_format(err, ret, 0, "%s; see 'docker login %s'", cause.message,
-			     oci->parts.host);
-	}
+	if (ret == -EACCES && err)
+		error_format(err, ret, 0, "%s; see 'docker login %s'", err->message,
+			     oci->name.host);
 	return ret;
 }

@@ -24,11 +24,11 @@ static int put_beside(struct remote *remote, const struct layerfs_id *id, const 
 }
 
 int oci_put_signature(struct remote *remote, const struct layerfs_id *id,
-		      const struct key_name *key, const char *record, struct backoff *backoff,
+		      const struct key_name *key, const char *record, const struct backoff *policy,
 		      struct layerfs_error *err)
 {
-	return put_beside(remote, id, key->text, record, backoff, err)
-		       ?: put_beside(remote, id, MARKER, NULL, backoff, err);
+	return put_beside(remote, id, key->text, record, policy, err)
+		       ?: put_beside(remote, id, MARKER, NULL, policy, err);
 }
 
 int oci_get_signature(struct remote *remote, const struct layerfs_id *id,

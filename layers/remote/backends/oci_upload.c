@@ -17,21 +17,21 @@ struct session {
 	char *url;	   /* as the registry last gave it; NULL if no session is open */
 	uint64_t received; /* by the registry */
 	unsigned opened;
-	bool keeps_note;   /* so that a later push can go on with it */
-	bool is_noted;	   /* the note is of this blob, and not of another part of the layer */
+	bool is_resumable; /* so that a later push can go on with it */
+	bool is_saved;	   /* the sidecar is of this blob, and not of another part of the layer */
 	bool is_inherited; /* from an earlier push */
-	bool is_picked_up; /* @received is the registry's word */
+	bool is_resumed;   /* @received is the registry's word */
 	bool in_one_put;   /* since the registry has refused a PATCH */
 	struct http_response response;
 };
 
 static const struct http_body no_body = { .bytes = "" };
 
-char *oci_session_unpack(const char *note, const char *location, const struct digest *digest,
+char *oci_session_unpack(const char *saved, const char *location, const struct digest *digest,
 			 const char *root)
 {
 	CLEANUP(freep) char *start = string_format("%s %s ", location, digest->text);
-	const char *url = start && string_starts(note, start) ? note + strlen(start) : "";
+	const char *url = start && string_starts(saved, start) ? saved + strlen(start) : "";
 
 	return is_header_token(url) && strstr(url, "://") && url_same_origin(url, root)
 		       ? strdup(url)
@@ -39,36 +39,36 @@ char *oci_session_unpack(const char *note, const char *location, const struct di
 }
 
 /* An address elsewhere takes no credentials, so it is one itself, and is never stored. */
-static void remember(struct session *session)
+static void save(struct session *session)
 {
 	const struct upload *upload = session->upload;
-	CLEANUP(freep) char *note = NULL;
+	CLEANUP(freep) char *saved = NULL;
 
-	if (!session->keeps_note)
+	if (!session->is_resumable)
 		return;
 	if (session->url && url_same_origin(session->url, oci_root(session->oci)))
-		note = string_format("%s %s %s", session->oci->remote.location,
-				     upload->object->digest.text, session->url);
-	if (note)
-		sidecar_write_private(upload->sidecar, SIDECAR_SUFFIX, note);
-	else if (session->is_noted)
+		saved = string_format("%s %s %s", session->oci->remote.location,
+				      upload->object->digest.text, session->url);
+	if (saved)
+		sidecar_write_private(upload->sidecar, SIDECAR_SUFFIX, saved);
+	else if (session->is_saved)
 		sidecar_remove(upload->sidecar, SIDECAR_SUFFIX);
-	session->is_noted = note;
+	session->is_saved = saved;
 }
 
 /* The lock on the layer's file keeps one push from taking over the session of a living other. */
 static void inherit(struct session *session)
 {
 	const struct upload *upload = session->upload;
-	CLEANUP(freep) char *note = NULL;
+	CLEANUP(freep) char *saved = NULL;
 
-	session->keeps_note = upload->sidecar && flock(upload->body.fd, LOCK_EX | LOCK_NB) == 0;
-	if (session->keeps_note)
-		note = sidecar_read(upload->sidecar, SIDECAR_SUFFIX);
-	if (note)
-		session->url = oci_session_unpack(note, session->oci->remote.location,
+	session->is_resumable = upload->sidecar && flock(upload->body.fd, LOCK_EX | LOCK_NB) == 0;
+	if (session->is_resumable)
+		saved = sidecar_read(upload->sidecar, SIDECAR_SUFFIX);
+	if (saved)
+		session->url = oci_session_unpack(saved, session->oci->remote.location,
 						  &upload->object->digest, oci_root(session->oci));
-	session->is_noted = session->is_inherited = session->url;
+	session->is_saved = session->is_inherited = session->url;
 }
 
 /* Every answer in a session says where the next request goes. */
@@ -76,11 +76,10 @@ static int step(struct session *session, const struct http_request *request,
 		struct layerfs_error *err)
 {
 	struct http_response *response = &session->response;
-	int ret = oci_send(session->oci, request, response, session->backoff, err);
+	int ret = oci_send(session->oci, request, response, session->backoff, err)
+			  ?: http_check(response, err);
 	char *next;
 
-	if (ret == 0)
-		ret = http_check(response, err);
 	if (ret < 0 || response->status == 201 || !response->fields[HTTP_LOCATION])
 		return ret;
 	next = url_resolve(response->url, response->fields[HTTP_LOCATION]);
@@ -96,7 +95,7 @@ static int step(struct session *session, const struct http_request *request,
 	}
 	free(session->url);
 	session->url = next;
-	remember(session);
+	save(session);
 	return 0;
 }
 
@@ -111,9 +110,9 @@ static void set_received(struct session *session, uint64_t received)
 static void forget(struct session *session)
 {
 	free(TAKE_PTR(session->url));
-	session->is_inherited = session->is_picked_up = false;
+	session->is_inherited = session->is_resumed = false;
 	set_received(session, 0);
-	remember(session);
+	save(session);
 }
 
 /* Frees the registry of what it has received, if it listens. */
@@ -134,17 +133,18 @@ static int has_blob(struct session *session, struct layerfs_error *err)
 	CLEANUP(freep) char *path = string_format("blobs/%s", session->upload->object->digest.text);
 	struct http_response *response = &session->response;
 	int ret = oci_send(session->oci, &(struct http_request){ "HEAD", .url = path }, response,
-			   session->backoff, err);
+			   session->backoff, err)
+			  ?: http_check(response, err);
 
-	if (ret == 0)
-		ret = http_check(response, err);
 	if (ret < 0)
 		return ret == -ENOENT ? 0 : ret;
-	return response->length == UNKNOWN_SIZE || response->length == session->upload->body.size;
+	if (response->length == UNKNOWN_SIZE)
+		return !http_is_web_page(response);
+	return response->length == session->upload->body.size;
 }
 
 /* Asks how far a broken upload got. Many registries have dropped it by then. */
-static int pick_up(struct session *session, struct layerfs_error *err)
+static int resume(struct session *session, struct layerfs_error *err)
 {
 	int ret = step(session, &(struct http_request){ .url = session->url }, err);
 	const char *range = session->response.fields[HTTP_RANGE];
@@ -157,7 +157,7 @@ static int pick_up(struct session *session, struct layerfs_error *err)
 		forget(session);
 		return 0;
 	}
-	session->is_picked_up = true;
+	session->is_resumed = true;
 	set_received(session, received);
 	return 0;
 }
@@ -168,7 +168,7 @@ static int open_session(struct session *session, struct layerfs_error *err)
 		       &(struct http_request){ "POST", "blobs/uploads/", .body = &no_body }, err);
 
 	if (ret == 0 && !session->url)
-		return error_set(err, -EPROTO, "the registry gave the upload no address");
+		return error_set(err, REMOTE_AWAY, "the registry gave the upload no address");
 	session->opened += ret == 0;
 	return ret;
 }
@@ -207,7 +207,8 @@ static int close_session(struct session *session, struct layerfs_error *err)
 	int ret = step(session, &request, err);
 
 	if (ret == 0 && session->response.status != 201)
-		return error_set(err, -EPROTO, "the registry answered %ld to the end of the upload",
+		return error_set(err, REMOTE_AWAY,
+				 "the registry answered %ld to the end of the upload",
 				 session->response.status);
 	return ret;
 }
@@ -217,7 +218,7 @@ static bool refuses_patch(const struct session *session)
 {
 	long status = session->response.status;
 
-	return !session->is_picked_up && (status == 405 || status == 413 || status == 416);
+	return !session->is_resumed && (status == 405 || status == 413 || status == 416);
 }
 
 static int send_and_close(struct session *session, struct layerfs_error *err)
@@ -238,13 +239,12 @@ static int send_and_close(struct session *session, struct layerfs_error *err)
 static bool refuses_size(const struct http_response *response)
 {
 	return response->status == 413 ||
-	       strcmp(error_code_parse(response->body.items, response->body.count).text,
-		      "SIZE_INVALID") == 0;
+	       strcmp(http_error_code(response).text, "SIZE_INVALID") == 0;
 }
 
 static int try_upload(struct session *session, struct layerfs_error *err)
 {
-	int ret = session->url ? pick_up(session, err) : 0;
+	int ret = session->url ? resume(session, err) : 0;
 
 	if (ret == 0 && !session->url && !session->upload->force)
 		ret = has_blob(session, err);
@@ -271,11 +271,12 @@ static int try_upload(struct session *session, struct layerfs_error *err)
 
 /* A registry that does not mount the blob opens an upload instead. */
 bool oci_mount_blob(struct remote *remote, const char *from, const struct digest *digest,
-		    struct backoff *backoff)
+		    const struct backoff *policy)
 {
+	struct backoff backoff = backoff_start(policy);
 	const struct upload nothing = { 0 };
-	struct session session = { oci_of(remote), &nothing, .backoff = backoff };
-	CLEANUP(freep) char *start = string_format("oci://%s/", session.oci->parts.host);
+	struct session session = { oci_of(remote), &nothing, .backoff = &backoff };
+	CLEANUP(freep) char *start = string_format("oci://%s/", session.oci->name.host);
 	CLEANUP(freep) char *repository = NULL;
 	CLEANUP(freep) char *blob = url_escape(digest->text, ":");
 	CLEANUP(freep) char *path = NULL;
@@ -295,7 +296,7 @@ bool oci_mount_blob(struct remote *remote, const char *from, const struct digest
 	return is_mounted;
 }
 
-int oci_put_blob(struct remote *remote, const struct upload *upload, struct backoff *policy,
+int oci_put_blob(struct remote *remote, const struct upload *upload, const struct backoff *policy,
 		 struct layerfs_error *err)
 {
 	struct backoff backoff;
@@ -312,9 +313,9 @@ int oci_put_blob(struct remote *remote, const struct upload *upload, struct back
 	while (backoff_retry(&backoff, &ret, err));
 	if (ret >= 0)
 		free(TAKE_PTR(session.url));
-	if (session.url && ret != -ETIMEDOUT && !(ret == -ECANCELED && session.keeps_note))
+	if (session.url && ret != -ETIMEDOUT && !(ret == -ECANCELED && session.is_resumable))
 		abandon(&session);
-	remember(&session);
+	save(&session);
 	http_response_free(&session.response);
 	free(session.url);
 	return ret;

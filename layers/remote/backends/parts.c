@@ -4,21 +4,6 @@
 
 #define PARALLEL_PROBES 8
 
-struct cached_parts {
-	struct cached_parts *next;
-	struct digest digest;
-	struct part_list list;
-};
-
-void parts_cache_free(struct parts_cache *cache)
-{
-	for (struct cached_parts *cached = cache->first, *next; cached; cached = next) {
-		next = cached->next;
-		part_list_free(&cached->list);
-		free(cached);
-	}
-}
-
 static int fetch_list(struct remote *remote, const struct remote_object *layer,
 		      struct part_list *list, struct backoff *backoff, struct layerfs_error *err)
 {
@@ -32,29 +17,27 @@ static int fetch_list(struct remote *remote, const struct remote_object *layer,
 	return part_list_parse(text.items, text.count, list, err);
 }
 
-int parts_find(struct blob_reader reader, const struct remote_object *layer,
+int parts_find(struct remote *remote, const struct remote_object *layer,
 	       const struct part_list **out, struct backoff *backoff, struct layerfs_error *err)
 {
-	CLEANUP(part_list_free) struct part_list list = { 0 };
-	struct cached_parts *cached = reader.cache->first;
+	CLEANUP(part_list_free) struct part_list fetched = { .digest = layer->digest };
+	struct part_list *list = remote->part_lists;
 
-	while (cached && strcmp(cached->digest.text, layer->digest.text) != 0)
-		cached = cached->next;
-	if (!cached) {
-		int ret = fetch_list(reader.remote, layer, &list, backoff, err);
+	while (list && strcmp(list->digest.text, layer->digest.text) != 0)
+		list = list->next;
+	if (!list) {
+		int ret = fetch_list(remote, layer, &fetched, backoff, err);
 
 		if (ret < 0)
 			return ret;
-		cached = malloc(sizeof(*cached));
-		if (!cached)
+		list = malloc(sizeof(*list));
+		if (!list)
 			return error_no_memory(err);
-		cached->digest = layer->digest;
-		cached->list = TAKE_VALUE(list, (struct part_list){ 0 });
-		cached->next = reader.cache->first;
-		while (!atomic_compare_exchange_weak(&reader.cache->first, &cached->next, cached))
+		*list = TAKE_VALUE(fetched, (struct part_list){ 0 });
+		while (!atomic_compare_exchange_weak(&remote->part_lists, &list->next, list))
 			continue;
 	}
-	*out = &cached->list;
+	*out = list;
 	return 0;
 }
 
@@ -72,9 +55,8 @@ static int take_from_part(void *context, uint64_t offset, const uint8_t *bytes, 
 				 err);
 }
 
-static int read_part(struct blob_reader reader, struct remote_object object,
-		     const struct part *part, struct range_read *whole, struct backoff *backoff,
-		     struct layerfs_error *err)
+static int read_part(struct remote *remote, struct remote_object object, const struct part *part,
+		     struct range_read *whole, struct backoff *backoff, struct layerfs_error *err)
 {
 	struct section ranges[MAX_REQUEST_RANGES];
 	struct range_read read = { ranges, 0, part->span.size, take_from_part,
@@ -92,29 +74,29 @@ static int read_part(struct blob_reader reader, struct remote_object object,
 	if (read.count == 0)
 		return 0;
 	object.digest = part->digest;
-	ret = reader.read(reader.remote, &object, &read, backoff, err);
+	ret = remote->ops->read_blob(remote, &object, &read, backoff, err);
 	whole->ranges_ignored |= read.ranges_ignored;
 	return ret;
 }
 
-int parts_read(struct blob_reader reader, const struct remote_object *object,
-	       struct range_read *read, struct backoff *backoff, struct layerfs_error *err)
+int parts_read(struct remote *remote, const struct remote_object *object, struct range_read *read,
+	       struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct part_list *list;
 	int ret;
 
 	if (!digest_is_of_parts(&object->digest))
-		return reader.read(reader.remote, object, read, backoff, err);
-	ret = parts_find(reader, object, &list, backoff, err);
+		return remote->ops->read_blob(remote, object, read, backoff, err);
+	ret = parts_find(remote, object, &list, backoff, err);
 	if (ret == 0)
 		ret = range_read_check_size(read, list->layer_bytes, err);
 	for (size_t i = 0; ret == 0 && i < list->parts.count; i++)
-		ret = read_part(reader, *object, &list->parts.items[i], read, backoff, err);
+		ret = read_part(remote, *object, &list->parts.items[i], read, backoff, err);
 	return ret;
 }
 
 struct probes {
-	struct blob_reader reader;
+	struct remote *remote;
 	const struct remote_object *object;
 	const struct part_list *list;
 	const struct backoff *backoff;
@@ -134,20 +116,20 @@ static int probe_part(void *context, size_t index, struct layerfs_error *err)
 	const struct section first = { part->span.offset, 1 };
 	struct range_read read = { &first, 1, .take = take_nothing };
 	struct backoff backoff = *probes->backoff;
-	int ret = read_part(probes->reader, *probes->object, part, &read, &backoff, err);
+	int ret = read_part(probes->remote, *probes->object, part, &read, &backoff, err);
 
 	return ret < 0 ? error_context(err, ret, "part %zu", index + 1) : 0;
 }
 
-int parts_check(struct blob_reader reader, const struct remote_object *object,
-		struct backoff *backoff, struct layerfs_error *err)
+int parts_check(struct remote *remote, const struct remote_object *object, struct backoff *backoff,
+		struct layerfs_error *err)
 {
-	struct probes probes = { reader, object, .backoff = backoff };
+	struct probes probes = { remote, object, .backoff = backoff };
 	int ret;
 
 	if (!digest_is_of_parts(&object->digest))
 		return 0;
-	ret = parts_find(reader, object, &probes.list, backoff, err);
+	ret = parts_find(remote, object, &probes.list, backoff, err);
 	if (ret < 0)
 		return ret;
 	return parallel_for(probes.list->parts.count, PARALLEL_PROBES, probe_part, &probes, err);

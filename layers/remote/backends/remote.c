@@ -1,6 +1,6 @@
 #include "layers/remote/backends/remote.h"
 
-#define DIGEST_BUFFER_BYTES (256 * KIB)
+#define COMPARED_BYTES (16 * KIB)
 #define MAX_LINKS_AT_ONCE 3
 
 static bool copy_text(char **copy, const char *text)
@@ -51,6 +51,8 @@ void remote_close(struct remote *remote)
 		return;
 	if (remote->ops->close)
 		remote->ops->close(remote);
+	for (struct part_list *list = remote->part_lists; list; free(TAKE_VALUE(list, list->next)))
+		part_list_free(list);
 	http_client_free(remote->http);
 	free(remote->location);
 	free(remote->endpoint);
@@ -76,6 +78,18 @@ int remote_read_start(struct remote *remote, const struct remote_object *object,
 
 	*size = read.file_size;
 	return ret;
+}
+
+int remote_compare_start(struct remote *remote, const struct remote_object *object,
+			 const struct http_body *body, struct backoff *backoff)
+{
+	uint8_t ours[COMPARED_BYTES], theirs[COMPARED_BYTES];
+	size_t len = (size_t)MIN(body->size, COMPARED_BYTES);
+	uint64_t size = body->size;
+
+	if (len == 0)
+		return -EBADMSG;
+	return http_body_read(body, ours, len, 0, NULL) ?: remote_read_start(remote, object, theirs, len, &size, backoff, NULL) ?: memcmp(ours, theirs, len) == 0 ? 0 : -EBADMSG;
 }
 
 int remote_read_header(struct remote *remote, struct remote_object *object,
@@ -117,9 +131,7 @@ int remote_get_optional(struct remote *remote, const struct remote_object *objec
 	int ret = remote->ops->get(remote, object, limit, bytes, backoff, err);
 
 	/* S3, also behind a web server, says 403 for a missing key to those who may not list. */
-	if (ret == -ENOENT || (ret == -EACCES && remote->kind != REMOTE_OCI))
-		return 0;
-	return ret;
+	return (ret == -ENOENT || ret == -EACCES) && remote->kind != REMOTE_OCI ? 0 : ret;
 }
 
 /*
@@ -148,14 +160,13 @@ int web_get(struct remote *remote, const struct remote_object *object, size_t li
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	struct http_request request = { .limit = limit };
-	int ret = ask_for_object(remote, object, &request, &response, backoff, err);
+	int ret = ask_for_object(remote, object, &request, &response, backoff, err) ?: http_check(&response, err) ?: remote_object_check(object, response.body.items, response.body.count, err);
 
-	if (ret == 0)
-		ret = http_check(&response, err);
-	if (ret == 0)
-		ret = remote_object_check(object, response.body.items, response.body.count, err);
 	if (ret < 0)
 		return ret;
+	if (response.body.count == 0)
+		return error_set(err, -EBADMSG, "the server answered %ld with an empty body",
+				 response.status);
 	*bytes = TAKE_VALUE(response.body, (byte_list){ 0 });
 	return 0;
 }
@@ -181,25 +192,10 @@ int web_read(struct remote *remote, const struct remote_object *object, struct r
 
 int body_digest(const struct http_body *body, struct digest *digest, struct layerfs_error *err)
 {
-	CLEANUP(freep) uint8_t *buf = malloc(DIGEST_BUFFER_BYTES);
-	struct sha256_stream stream;
 	uint8_t hash[SHA256_BYTES];
+	int ret = http_body_hash(body, EVP_sha256(), hash, err);
 
-	if (!buf)
-		return error_no_memory(err);
-	sha256_begin(&stream);
-	for (uint64_t done = 0; done < body->size; done += DIGEST_BUFFER_BYTES) {
-		size_t len = (size_t)MIN(DIGEST_BUFFER_BYTES, body->size - done);
-		int ret = http_body_read(body, buf, len, done, err);
-
-		if (ret == 0)
-			ret = progress_advance(body->progress, 0, err);
-		if (ret < 0)
-			return ret;
-		sha256_add(&stream, buf, len);
-	}
-	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
-	sha256_end(&stream, hash);
-	*digest = digest_of_hash(hash);
-	return 0;
+	if (ret == 0)
+		*digest = digest_of_hash(hash);
+	return ret;
 }

@@ -1,9 +1,10 @@
 /* Another store, whatever serves it. Nothing that it says is trusted. */
 #pragma once
 
-#include "layers/remote/backends/inventory.h"
+#include "layers/remote/backends/artifact.h"
 #include "layers/remote/backends/name.h"
 #include "layers/remote/backends/sidecar.h"
+#include "layers/remote/http/http.h"
 #include "layers/remote/http/ranges.h"
 #include "layers/store/manifest.h"
 
@@ -55,6 +56,10 @@ struct remote_ops {
 		   byte_list *bytes, struct backoff *backoff, struct layerfs_error *err);
 	int (*read)(struct remote *remote, const struct remote_object *object,
 		    struct range_read *read, struct backoff *backoff, struct layerfs_error *err);
+	/* For parts_read(), where a layer may lie in parts: read() of one blob. */
+	int (*read_blob)(struct remote *remote, const struct remote_object *object,
+			 struct range_read *read, struct backoff *backoff,
+			 struct layerfs_error *err);
 	/* May be NULL. -ENOENT if the layer lies in parts, and one of them is missing. */
 	int (*check_parts)(struct remote *remote, const struct remote_object *object,
 			   struct backoff *backoff, struct layerfs_error *err);
@@ -65,20 +70,20 @@ struct remote_ops {
 
 	/* These are NULL if the remote is read-only. */
 	int (*begin_push)(struct remote *remote, const struct manifest *manifest,
-			  struct backoff *backoff, struct layerfs_error *err);
-	int (*put)(struct remote *remote, const struct upload *upload, struct backoff *backoff,
+			  const struct backoff *policy, struct layerfs_error *err);
+	int (*put)(struct remote *remote, const struct upload *upload, const struct backoff *policy,
 		   struct layerfs_error *err);
 	/* May be NULL. Asks it to take an object from the remote @from itself. True if it has. */
 	bool (*mount_blob)(struct remote *remote, const char *from, const struct digest *digest,
-			   struct backoff *backoff);
+			   const struct backoff *policy);
 	/* Names the snapshot, all of whose objects are there. @tag may be "". */
 	int (*commit)(struct remote *remote, const struct inventory *inventory, const char *tag,
-		      struct backoff *backoff, struct layerfs_error *err);
+		      const struct backoff *policy, struct layerfs_error *err);
 
 	/* Each may be NULL. The record of one signature alone; see layers/remote/signatures.h. */
 	int (*put_signature)(struct remote *remote, const struct layerfs_id *id,
 			     const struct key_name *key, const char *record,
-			     struct backoff *backoff, struct layerfs_error *err);
+			     const struct backoff *policy, struct layerfs_error *err);
 	int (*get_signature)(struct remote *remote, const struct layerfs_id *id,
 			     const struct key_name *key, byte_list *record, struct backoff *backoff,
 			     struct layerfs_error *err);
@@ -111,7 +116,8 @@ struct remote {
 
 	/* What it has shown of itself so far. */
 	atomic_bool plain_http, one_range_only, ignores_ranges;
-	_Atomic uint64_t failed_at_ns; /* 0 while it answers */
+	_Atomic(struct part_list *) part_lists; /* which never change */
+	_Atomic uint64_t failed_at_ns;		/* 0 while it answers */
 	_Atomic uint64_t silent_at_ns;
 	_Atomic uint64_t reported_at_ns, reported_cause;
 	atomic_bool reported_away;
@@ -127,6 +133,9 @@ DEFINE_CLEANUP(struct remote *, remote_close)
 int remote_read_start(struct remote *remote, const struct remote_object *object, void *buf,
 		      size_t len, uint64_t *size, struct backoff *backoff,
 		      struct layerfs_error *err);
+/* 0 if @object has the size and the first bytes of @body, -EBADMSG if not. One try. */
+int remote_compare_start(struct remote *remote, const struct remote_object *object,
+			 const struct http_body *body, struct backoff *backoff);
 /* Reads and decodes the header of layer @id, in one try. Sets object->size. */
 int remote_read_header(struct remote *remote, struct remote_object *object,
 		       const struct layerfs_id *id, uint8_t header[LAYER_HEADER_BYTES],
@@ -135,7 +144,7 @@ int remote_read_header(struct remote *remote, struct remote_object *object,
 int remote_find_layer(struct remote *remote, struct remote_object *object,
 		      const struct layerfs_id *id, struct backoff *backoff,
 		      struct layerfs_error *err);
-/* get(), for an object that need not exist: @bytes then stays empty. */
+/* get(), for an object that need not exist unless an artifact lists it: @bytes stays empty. */
 int remote_get_optional(struct remote *remote, const struct remote_object *object, size_t limit,
 			byte_list *bytes, struct backoff *backoff, struct layerfs_error *err);
 

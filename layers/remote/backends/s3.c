@@ -1,8 +1,6 @@
 /* The back end for an S3 bucket, whose keys are the paths of a store. */
 #include "layers/remote/backends/s3.h"
 
-#include <openssl/evp.h>
-
 #include "layers/remote/backends/aws_keys.h"
 #include "layers/remote/backends/aws_profile.h"
 #include "layers/remote/backends/store_layout.h"
@@ -144,7 +142,7 @@ static bool blames_keys(const struct http_response *response)
 					     "InvalidSecurity",	     "InvalidToken",
 					     "InvalidTokenId",	     "SignatureDoesNotMatch",
 					     "TokenRefreshRequired", NULL };
-	struct error_code code = error_code_parse(response->body.items, response->body.count);
+	struct error_code code = http_error_code(response);
 
 	return is_among(&code, codes);
 }
@@ -155,7 +153,7 @@ static int check_refusal(const struct s3 *s3, const struct credentials *keys,
 {
 	static const char *const passing[] = { "IncompleteBody", "OperationAborted",
 					       "RequestTimeout", NULL };
-	struct error_code code = error_code_parse(response->body.items, response->body.count);
+	struct error_code code = http_error_code(response);
 
 	if (response->status == 301 || strcmp(code.text, "AuthorizationHeaderMalformed") == 0)
 		return error_set(err, -EPROTO, "the bucket is not in the region %s; set AWS_REGION",
@@ -181,34 +179,6 @@ static int check_refusal(const struct s3 *s3, const struct credentials *keys,
 	return 0;
 }
 
-DEFINE_CLEANUP(EVP_MD_CTX *, EVP_MD_CTX_free)
-
-struct md5_header {
-	char text[sizeof(MD5_FIELD) + 2 * (size_t)MD5_BYTES];
-};
-
-static int md5_header(const struct http_body *body, struct md5_header *header,
-		      struct layerfs_error *err)
-{
-	CLEANUP(EVP_MD_CTX_freep) EVP_MD_CTX *md5 = EVP_MD_CTX_new();
-	bool works = md5 && EVP_DigestInit_ex(md5, EVP_md5(), NULL);
-	uint8_t buf[64 * KIB];
-
-	for (uint64_t done = 0; works && done < body->size; done += sizeof(buf)) {
-		size_t len = (size_t)MIN(sizeof(buf), body->size - done);
-		int ret = http_body_read(body, buf, len, done, err);
-
-		if (ret < 0)
-			return ret;
-		works = EVP_DigestUpdate(md5, buf, len);
-	}
-	if (!works || !EVP_DigestFinal_ex(md5, buf, NULL))
-		return error_set(err, -ELIBACC, "OpenSSL offers no MD5, which the bucket needs");
-	*header = (struct md5_header){ MD5_FIELD };
-	EVP_EncodeBlock((uint8_t *)header->text + strlen(MD5_FIELD), buf, MD5_BYTES);
-	return 0;
-}
-
 static int send_signed(struct s3 *s3, const struct credentials *keys, struct http_request request,
 		       bool with_md5, struct http_response *response, struct backoff *backoff,
 		       struct layerfs_error *err)
@@ -216,11 +186,12 @@ static int send_signed(struct s3 *s3, const struct credentials *keys, struct htt
 	struct digest payload = digest_of("", 0);
 	size_t headers = request.headers[0] != NULL;
 	char payload_header[sizeof(payload.text) + 32];
-	struct md5_header md5;
+	char md5_header[sizeof(MD5_FIELD) + 2 * (size_t)MD5_BYTES] = MD5_FIELD;
+	uint8_t md5[MD5_BYTES];
 	int ret = request.body && keys->access_key ? body_digest(request.body, &payload, err) : 0;
 
 	if (ret == 0 && with_md5)
-		ret = md5_header(request.body, &md5, err);
+		ret = http_body_hash(request.body, EVP_md5(), md5, err);
 	if (ret < 0)
 		return ret;
 	snprintf(payload_header, sizeof(payload_header), "x-amz-content-sha256: %s",
@@ -231,8 +202,10 @@ static int send_signed(struct s3 *s3, const struct credentials *keys, struct htt
 			(struct http_credentials){ s3->base, keys->header, s3->sigv4,
 						   keys->access_key, keys->secret_key };
 	}
-	if (with_md5)
-		request.headers[headers] = md5.text;
+	if (with_md5) {
+		EVP_EncodeBlock((uint8_t *)md5_header + strlen(MD5_FIELD), md5, MD5_BYTES);
+		request.headers[headers] = md5_header;
+	}
 	return http_send(s3->remote.http, &request, response, backoff, err);
 }
 

@@ -17,10 +17,10 @@ int s3_send(struct remote *remote, const struct remote_object *object, const cha
 /* The URL of the remote's prefix, without a final slash, as a new string. No I/O. */
 char *s3_base_url(const struct remote *remote);
 
-/* False unless @state is the sound note of an upload to @location. It owns @id and @parts. */
+/* False unless @state is the sound sidecar of an upload to @location. It owns @id and @parts. */
 bool s3_upload_unpack(json_t *state, const char *location, const char **id, json_t **parts);
 
-int s3_put(struct remote *remote, const struct upload *upload, struct backoff *backoff,
+int s3_put(struct remote *remote, const struct upload *upload, const struct backoff *policy,
 	   struct layerfs_error *err);
 int s3_list_signatures(struct remote *remote, const struct layerfs_id *id, key_name_list *keys,
 		       struct backoff *backoff, struct layerfs_error *err);

@@ -23,7 +23,8 @@ struct multipart {
 	size_t part_count;
 
 	pthread_mutex_t lock;
-	/* The note: {"remote": ..., "id": the upload's, escaped, "parts": {"1": its ETag, ...}} */
+	/* The sidecar: {"remote": ..., "id": the upload's, escaped, "parts": {"1": its ETag, ...}}
+	 */
 	json_t *state;
 	const char *id;
 	json_t *parts;
@@ -33,7 +34,7 @@ struct multipart {
 static int check_answer(const struct http_request *request, const struct http_response *response,
 			struct layerfs_error *err)
 {
-	struct error_code code = error_code_parse(response->body.items, response->body.count);
+	struct error_code code = http_error_code(response);
 	int ret = http_check(response, err);
 
 	if (strcmp(code.text, "NoSuchUpload") == 0 || strcmp(code.text, "InvalidPart") == 0)
@@ -46,23 +47,32 @@ static int check_answer(const struct http_request *request, const struct http_re
 	return ret;
 }
 
+static int send_once(struct remote *remote, const struct remote_object *object, const char *query,
+		     const struct http_request *request, struct http_response *response,
+		     struct backoff *backoff, struct layerfs_error *err)
+{
+	int ret = s3_send(remote, object, query, request, response, backoff, err)
+			  ?: check_answer(request, response, err);
+
+	if (ret < 0 || strcmp(request->method, "PUT") != 0 || response->fields[HTTP_ETAG])
+		return ret;
+	/* A proxy or a maintenance page says 200 too. */
+	if (*query || remote_compare_start(remote, object, request->body, backoff) < 0)
+		return error_set(err, REMOTE_AWAY, "the server answered %ld, but gave no ETag",
+				 response->status);
+	return 0;
+}
+
 static int send_with_retries(struct remote *remote, const struct remote_object *object,
 			     const char *query, struct http_request request,
 			     struct http_response *response, const struct backoff *policy,
 			     struct layerfs_error *err)
 {
-	struct backoff backoff = backoff_start(policy);
-	int ret;
-
 	if (!query)
 		return error_no_memory(err);
 	request.limit = MAX_ANSWER_BYTES;
-	do {
-		ret = s3_send(remote, object, query, &request, response, &backoff, err);
-		if (ret == 0)
-			ret = check_answer(&request, response, err);
-	} while (backoff_retry(&backoff, &ret, err));
-	return ret;
+	return RETRY(try, policy, err,
+		     send_once(remote, object, query, &request, response, try, err));
 }
 
 static bool is_etag(const char *text)
@@ -72,10 +82,10 @@ static bool is_etag(const char *text)
 
 bool s3_upload_unpack(json_t *state, const char *location, const char **id, json_t **parts)
 {
-	const char *noted;
+	const char *own;
 
-	if (json_unpack(state, "{s:s, s:s, s:o}", "remote", &noted, "id", id, "parts", parts) < 0 ||
-	    strcmp(noted, location) != 0 || !is_header_token(*id) || strpbrk(*id, " &#"))
+	if (json_unpack(state, "{s:s, s:s, s:o}", "remote", &own, "id", id, "parts", parts) < 0 ||
+	    strcmp(own, location) != 0 || !is_header_token(*id) || strpbrk(*id, " &#"))
 		return false;
 	for (void *at = json_object_iter(*parts); at; at = json_object_iter_next(*parts, at))
 		if (!is_etag(json_string_value(json_object_iter_value(at))))
@@ -92,7 +102,7 @@ static bool adopt(struct multipart *multipart, json_t *state)
 				&multipart->parts);
 }
 
-static void remember(const struct multipart *multipart)
+static void save(const struct multipart *multipart)
 {
 	CLEANUP(freep) char *text = json_dumps(multipart->state, JSON_COMPACT);
 
@@ -117,7 +127,7 @@ static int create(struct multipart *multipart, struct layerfs_error *err)
 	if (!adopt(multipart, json_pack("{s:s, s:s, s:{}}", "remote", multipart->remote->location,
 					"id", escaped, "parts")))
 		return error_set(err, -EPROTO, "the upload's ID cannot be used");
-	remember(multipart);
+	save(multipart);
 	return 0;
 }
 
@@ -129,7 +139,7 @@ static const char *part_etag(struct multipart *multipart, size_t index, const ch
 
 	snprintf(number, sizeof(number), "%zu", index + 1);
 	if (is_etag(etag) && json_object_set_new(multipart->parts, number, json_string(etag)) == 0)
-		remember(multipart);
+		save(multipart);
 	return json_string_value(json_object_get(multipart->parts, number));
 }
 
@@ -226,10 +236,10 @@ static int put_in_parts(struct remote *remote, const struct upload *upload,
 		div_round_up(upload->body.size, part_bytes),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
-	CLEANUP(freep) char *note = sidecar_read(upload->sidecar, SIDECAR_SUFFIX);
+	CLEANUP(freep) char *saved = sidecar_read(upload->sidecar, SIDECAR_SUFFIX);
 	int ret = -ESTALE;
 
-	if (note && adopt(&multipart, json_loads(note, 0, NULL)))
+	if (saved && adopt(&multipart, json_loads(saved, 0, NULL)))
 		ret = send_parts(&multipart, err);
 	for (int fresh = 0; fresh < 2 && (ret == -ESTALE || ret == -ENOENT); fresh++) {
 		ret = create(&multipart, err);
@@ -242,7 +252,7 @@ static int put_in_parts(struct remote *remote, const struct upload *upload,
 	return ret;
 }
 
-int s3_put(struct remote *remote, const struct upload *upload, struct backoff *backoff,
+int s3_put(struct remote *remote, const struct upload *upload, const struct backoff *policy,
 	   struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
@@ -251,6 +261,6 @@ int s3_put(struct remote *remote, const struct upload *upload, struct backoff *b
 
 	upload->object->size = upload->body.size;
 	if (upload->sidecar && upload->body.size > PART_BYTES)
-		return put_in_parts(remote, upload, backoff, err);
-	return send_with_retries(remote, upload->object, "", request, &response, backoff, err);
+		return put_in_parts(remote, upload, policy, err);
+	return send_with_retries(remote, upload->object, "", request, &response, policy, err);
 }

@@ -68,26 +68,23 @@ int store_layout_ping(struct remote *remote, struct backoff *backoff, struct lay
 }
 
 static int put_text(struct remote *remote, struct remote_object object, const char *text,
-		    struct backoff *backoff, struct layerfs_error *err)
+		    const struct backoff *policy, struct layerfs_error *err)
 {
 	const struct upload upload = { &object, .body = { text, .size = strlen(text) } };
 
-	return remote->ops->put(remote, &upload, backoff, err);
+	return remote->ops->put(remote, &upload, policy, err);
 }
 
 int store_layout_begin_push(struct remote *remote, const struct manifest *manifest,
-			    struct backoff *backoff, struct layerfs_error *err)
+			    const struct backoff *policy, struct layerfs_error *err)
 {
 	bool present;
-	int ret;
+	int ret = RETRY(try, policy, err, check_format(remote, &present, try, err));
 
 	(void)manifest;
-	do
-		ret = check_format(remote, &present, backoff, err);
-	while (backoff_retry(backoff, &ret, err));
 	if (ret < 0 || present)
 		return ret;
-	return put_text(remote, format_file, FORMAT_TEXT, backoff, err);
+	return put_text(remote, format_file, FORMAT_TEXT, policy, err);
 }
 
 static struct remote_object signature_file(const struct layerfs_id *id, const struct key_name *key)
@@ -100,9 +97,9 @@ static struct remote_object signature_file(const struct layerfs_id *id, const st
 
 int store_layout_put_signature(struct remote *remote, const struct layerfs_id *id,
 			       const struct key_name *key, const char *record,
-			       struct backoff *backoff, struct layerfs_error *err)
+			       const struct backoff *policy, struct layerfs_error *err)
 {
-	return put_text(remote, signature_file(id, key), record, backoff, err);
+	return put_text(remote, signature_file(id, key), record, policy, err);
 }
 
 int store_layout_get_signature(struct remote *remote, const struct layerfs_id *id,
@@ -115,19 +112,19 @@ int store_layout_get_signature(struct remote *remote, const struct layerfs_id *i
 }
 
 int store_layout_put_tag(struct remote *remote, const char *tag, const struct layerfs_id *id,
-			 struct backoff *backoff, struct layerfs_error *err)
+			 const struct backoff *policy, struct layerfs_error *err)
 {
 	char text[sizeof(ID_PREFIX) + ID_HEX_DIGITS + 1];
 
 	snprintf(text, sizeof(text), ID_PREFIX "%s\n", id_hex(id).text);
-	return put_text(remote, remote_object(AREA_TAGS, tag), text, backoff, err);
+	return put_text(remote, remote_object(AREA_TAGS, tag), text, policy, err);
 }
 
 int store_layout_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
-			struct backoff *backoff, struct layerfs_error *err)
+			const struct backoff *policy, struct layerfs_error *err)
 {
 	const struct layerfs_id *id = &inventory->snapshot;
-	int ret = store_layout_put_tag(remote, tag_of_id(id).text, id, backoff, err);
+	int ret = store_layout_put_tag(remote, tag_of_id(id).text, id, policy, err);
 
-	return ret < 0 || !*tag ? ret : store_layout_put_tag(remote, tag, id, backoff, err);
+	return ret < 0 || !*tag ? ret : store_layout_put_tag(remote, tag, id, policy, err);
 }

@@ -9,14 +9,14 @@ int store_layout_resolve(struct remote *remote, const char *tag, const struct la
 int store_layout_ping(struct remote *remote, struct backoff *backoff, struct layerfs_error *err);
 /* Refuses a store of another format, and marks a new one. */
 int store_layout_begin_push(struct remote *remote, const struct manifest *manifest,
-			    struct backoff *backoff, struct layerfs_error *err);
+			    const struct backoff *policy, struct layerfs_error *err);
 int store_layout_put_signature(struct remote *remote, const struct layerfs_id *id,
 			       const struct key_name *key, const char *record,
-			       struct backoff *backoff, struct layerfs_error *err);
+			       const struct backoff *policy, struct layerfs_error *err);
 int store_layout_get_signature(struct remote *remote, const struct layerfs_id *id,
 			       const struct key_name *key, byte_list *record,
 			       struct backoff *backoff, struct layerfs_error *err);
 int store_layout_put_tag(struct remote *remote, const char *tag, const struct layerfs_id *id,
-			 struct backoff *backoff, struct layerfs_error *err);
+			 const struct backoff *policy, struct layerfs_error *err);
 int store_layout_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
-			struct backoff *backoff, struct layerfs_error *err);
+			const struct backoff *policy, struct layerfs_error *err);

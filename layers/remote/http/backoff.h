@@ -59,6 +59,17 @@ void backoff_retry_after(struct backoff *backoff, uint64_t seconds);
  */
 bool backoff_retry(struct backoff *backoff, int *ret, struct layerfs_error *err);
 
+/* That loop around @call, in which @name points to a backoff started from @policy. */
+#define RETRY(name, policy, err, call)                                                             \
+	({                                                                                         \
+		struct backoff state_ = backoff_start(policy), *(name) = &state_;                  \
+		int ret_;                                                                          \
+		do                                                                                 \
+			ret_ = (call);                                                             \
+		while (backoff_retry(name, &ret_, err));                                           \
+		ret_;                                                                              \
+	})
+
 /* For a question whose other failures are answers. */
 static inline bool backoff_gave_up(int code)
 {

@@ -1,10 +1,7 @@
 #include "layers/remote/http/http.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "layers/remote/http/pool.h"
 #include "layers/remote/http/url.h"
 #include "support/cleanup.h"
 #include "support/io.h"
@@ -32,11 +29,6 @@ struct attempt {
 	size_t leader;			      /* the one that last moved, or has ended */
 	uint64_t silent_since_ns;
 };
-
-static bool status_is_busy(long status)
-{
-	return status == 408 || status == 429 || (status >= 500 && status != 501 && status != 507);
-}
 
 /* Only 307 and 308 ask for a body to be sent again. */
 static bool is_redirect(const struct http_request *request, const struct http_response *response)
@@ -68,7 +60,7 @@ static int start(struct attempt *attempt, struct connection *connection, struct 
 {
 	attempt->backoff->traffic->requests++;
 	attempt->silent_since_ns = now_ns();
-	return connection_start(connection, pool_ca_file(attempt->client), attempt->request, err);
+	return connection_start(connection, attempt->request, err);
 }
 
 static int start_newest(struct attempt *attempt, struct layerfs_error *err)
@@ -190,13 +182,6 @@ static void keep_pending(struct attempt *attempt)
 	}
 }
 
-static uint64_t retry_after_seconds(const struct http_response *response)
-{
-	const char *text = response->fields[HTTP_RETRY_AFTER];
-
-	return text ? retry_after_parse(text, strlen(text), time(NULL)) : 0;
-}
-
 /* The leader has ended with @ret. */
 static int finish(struct attempt *attempt, int ret, struct http_response *response,
 		  struct layerfs_error *err)
@@ -215,7 +200,7 @@ static int finish(struct attempt *attempt, int ret, struct http_response *respon
 		keep_pending(attempt);
 	if (is_final && took_ns / NS_PER_MS > backoff_stall_ms(attempt->backoff))
 		backoff_extend(attempt->backoff, took_ns);
-	backoff_retry_after(attempt->backoff, retry_after_seconds(response));
+	backoff_retry_after(attempt->backoff, response->retry_after);
 	return taken < 0 ? taken : ret;
 }
 
@@ -250,41 +235,4 @@ int http_send(struct http_client *client, const struct http_request *request,
 	if (ret == REMOTE_AWAY || ret == -ETIMEDOUT)
 		pool_distrust(client);
 	return ret;
-}
-
-static int code_of_status(const struct http_response *response)
-{
-	long status = response->status;
-
-	if (status_is_busy(status))
-		return REMOTE_AWAY;
-	if (status == 404 || status == 410)
-		return -ENOENT;
-	if (status == 401 || status == 403)
-		return -EACCES;
-	return -EPROTO;
-}
-
-int http_check(const struct http_response *response, struct layerfs_error *err)
-{
-	uint64_t seconds = retry_after_seconds(response);
-	struct error_code code;
-	char wish[64] = "";
-
-	if (status_is_success(response->status))
-		return 0;
-	code = error_code_parse(response->body.items, response->body.count);
-	if (seconds)
-		snprintf(wish, sizeof(wish), ", and asks to wait %" PRIu64 " s", seconds);
-	return error_set(err, code_of_status(response), "the server answered %ld%s%s%s%s",
-			 response->status, code.text[0] ? " " : "", code.text,
-			 response->redirected ? " after a redirect" : "", wish);
-}
-
-bool http_link_expired(const struct http_response *response)
-{
-	long status = response->status;
-
-	return response->redirected &&
-	       (status == 400 || status == 401 || status == 403 || status == 410);
 }

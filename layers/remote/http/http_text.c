@@ -73,23 +73,6 @@ bool upload_range_parse(const char *text, size_t len, uint64_t *received)
 	return true;
 }
 
-uint64_t retry_after_parse(const char *text, size_t len, time_t now)
-{
-	struct cursor cursor = { text, text + len };
-	struct tm parts = { 0 };
-	char date[64] = "";
-	uint64_t seconds;
-	time_t when;
-
-	if (take_number(&cursor, &seconds) && at_end(&cursor))
-		return seconds;
-	if (len >= sizeof(date))
-		return 0;
-	memcpy(date, text, len);
-	when = strptime(date, "%a, %d %b %Y %H:%M:%S GMT", &parts) ? timegm(&parts) : now;
-	return when > now ? (uint64_t)(when - now) : 0;
-}
-
 /* A token or a quoted string. One that does not fit becomes "". */
 static void take_value(struct cursor *cursor, char *value, size_t size)
 {

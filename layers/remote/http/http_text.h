@@ -1,8 +1,6 @@
 /* Parsers for what servers say. Each takes untrusted bytes with their length. No I/O. */
 #pragma once
 
-#include <time.h>
-
 #include "layers/read/format.h"
 
 #define UNKNOWN_SIZE UINT64_MAX
@@ -11,8 +9,6 @@
 bool content_range_parse(const char *text, size_t len, struct section *range, uint64_t *total);
 /* A registry's "0-LAST": how many bytes of an upload it has. */
 bool upload_range_parse(const char *text, size_t len, uint64_t *received);
-/* The seconds that a Retry-After asks for, as a number or a date; 0 if it cannot be read. */
-uint64_t retry_after_parse(const char *text, size_t len, time_t now);
 
 struct challenge {
 	enum {

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "layers/remote/http/libcurl.h"
 #include "support/cleanup.h"
 #include "support/io.h"
 #include "support/text.h"
@@ -34,10 +33,11 @@ struct http_client {
 int http_client_new(const char *ca_file, struct http_client **out, struct layerfs_error *err)
 {
 	struct http_client *client;
-	int ret = libcurl_load(err);
+	CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT);
 
-	if (ret < 0)
-		return ret;
+	if (code != CURLE_OK)
+		return error_set(err, -ELIBACC, "cannot start libcurl: %s",
+				 curl_easy_strerror(code));
 	client = malloc(sizeof(*client));
 	if (!client)
 		return error_no_memory(err);
@@ -71,11 +71,6 @@ void http_client_free(struct http_client *client)
 	free(client);
 }
 
-const char *pool_ca_file(const struct http_client *client)
-{
-	return client->ca_file;
-}
-
 struct connection *pool_borrow(struct http_client *client, uint64_t failed_ns)
 {
 	LOCK_SCOPE(&client->lock);
@@ -87,7 +82,7 @@ struct connection *pool_borrow(struct http_client *client, uint64_t failed_ns)
 			return connection;
 		connection_free(connection);
 	}
-	return connection_new();
+	return connection_new(client->ca_file);
 }
 
 void pool_give_back(struct http_client *client, struct connection *connection)

@@ -1,10 +1,14 @@
 /* A client's connections between requests: idle ones, and those that still await an answer. */
 #pragma once
 
-#include "layers/remote/http/exchange.h"
+#include "layers/remote/http/http_connection.h"
 
-/* NULL for the system's. */
-const char *pool_ca_file(const struct http_client *client);
+/* Thread-safe. */
+struct http_client;
+
+/* @ca_file, else $SSL_CERT_FILE, replaces the system's file; $SSL_CERT_DIR its folder. */
+int http_client_new(const char *ca_file, struct http_client **client, struct layerfs_error *err);
+void http_client_free(struct http_client *client);
 
 /* An idle one that was opened after @failed_ns, or a new one. NULL without memory. */
 struct connection *pool_borrow(struct http_client *client, uint64_t failed_ns);

@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "support/text.h"
-
 #define MULTIPART_TYPE "multipart/byteranges"
 #define RANGE_FIELD "Content-Range:"
 #define MAX_PART_HEADER_BYTES KIB
@@ -40,8 +38,7 @@ static int read_part_range(struct range_decoder *decoder, const char *text, size
 	return range_read_check_size(decoder->read, total, err);
 }
 
-/* Some proxies send a part with the status of a whole file. Others add the field to a whole file.
- */
+/* Some proxies send a part with the status 200. Others add the field to a whole file. */
 static bool is_part(const struct http_response *response, const char *range)
 {
 	struct section part;
@@ -75,7 +72,7 @@ static int start_answer(struct range_decoder *decoder, const struct http_respons
 	return range_read_check_size(read, response->length, err);
 }
 
-/* Notes that the bytes from @start to @end have arrived. */
+/* Records that the bytes from @start to @end have arrived. */
 static void cover(struct range_decoder *decoder, uint64_t start, uint64_t end)
 {
 	const struct range_read *read = decoder->read;
@@ -176,8 +173,7 @@ int range_decoder_finish(const struct range_decoder *decoder, int sent,
 
 	if (decoder->next_range == decoder->read->count)
 		return 0;
-	if (sent == -EBADMSG &&
-	    string_starts(response->fields[HTTP_CONTENT_TYPE] ?: "", "text/html"))
+	if (sent == -EBADMSG && http_is_web_page(response))
 		return error_context(err, sent, "the server sent a web page");
 	if (sent < 0)
 		return sent;

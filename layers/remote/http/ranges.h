@@ -1,7 +1,7 @@
 /* Asking for ranges of a file, and making sense of whatever the server sends instead. No I/O. */
 #pragma once
 
-#include "layers/remote/http/http.h"
+#include "layers/remote/http/message.h"
 
 /* As many as fit into the header line that common servers accept. */
 #define MAX_REQUEST_RANGES 128

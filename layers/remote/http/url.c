@@ -1,29 +1,15 @@
 #include "layers/remote/http/url.h"
 
 #include <arpa/inet.h>
+#include <curl/curl.h>
 #include <string.h>
 
-#include "layers/remote/http/libcurl.h"
 #include "support/cleanup.h"
 
 #define UNRESERVED "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~"
 
-static CURLU *parsed_new(void)
-{
-	return libcurl_load(NULL) < 0 ? NULL : libcurl.url();
-}
-
-static void parsed_free(CURLU *url)
-{
-	libcurl.url_cleanup(url);
-}
-DEFINE_CLEANUP(CURLU *, parsed_free)
-
-static void part_free(char *part)
-{
-	libcurl.free(part);
-}
-DEFINE_CLEANUP(char *, part_free)
+DEFINE_CLEANUP(CURLU *, curl_url_cleanup)
+DEFINE_CLEANUP(char *, curl_free)
 
 char *url_escape(const char *text, const char *keep)
 {
@@ -43,12 +29,12 @@ char *url_escape(const char *text, const char *keep)
 
 char *url_resolve(const char *base, const char *reference)
 {
-	CLEANUP(parsed_freep) CURLU *url = parsed_new();
-	CLEANUP(part_freep) char *text = NULL;
+	CLEANUP(curl_url_cleanupp) CURLU *url = curl_url();
+	CLEANUP(curl_freep) char *text = NULL;
 
-	if (!url || libcurl.url_set(url, CURLUPART_URL, base, 0) != CURLUE_OK ||
-	    libcurl.url_set(url, CURLUPART_URL, reference, 0) != CURLUE_OK ||
-	    libcurl.url_get(url, CURLUPART_URL, &text, 0) != CURLUE_OK)
+	if (!url || curl_url_set(url, CURLUPART_URL, base, 0) != CURLUE_OK ||
+	    curl_url_set(url, CURLUPART_URL, reference, 0) != CURLUE_OK ||
+	    curl_url_get(url, CURLUPART_URL, &text, 0) != CURLUE_OK)
 		return NULL;
 	return url_is_tls(text) || string_starts(text, "http://") ? strdup(text) : NULL;
 }
@@ -56,11 +42,11 @@ char *url_resolve(const char *base, const char *reference)
 /* libcurl's own reading of the URL, since that is where it will connect. */
 static char *part_of(const char *text, CURLUPart which)
 {
-	CLEANUP(parsed_freep) CURLU *url = parsed_new();
+	CLEANUP(curl_url_cleanupp) CURLU *url = curl_url();
 	char *part = NULL;
 
-	if (url && libcurl.url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK)
-		libcurl.url_get(url, which, &part, CURLU_DEFAULT_PORT);
+	if (url && curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK)
+		curl_url_get(url, which, &part, CURLU_DEFAULT_PORT);
 	return part;
 }
 
@@ -69,8 +55,8 @@ bool url_same_origin(const char *a, const char *b)
 	static const CURLUPart parts[] = { CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT };
 
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
-		CLEANUP(part_freep) char *of_a = part_of(a, parts[i]);
-		CLEANUP(part_freep) char *of_b = part_of(b, parts[i]);
+		CLEANUP(curl_freep) char *of_a = part_of(a, parts[i]);
+		CLEANUP(curl_freep) char *of_b = part_of(b, parts[i]);
 
 		if (!of_a || !of_b || strcasecmp(of_a, of_b) != 0)
 			return false;
@@ -85,7 +71,7 @@ bool url_is_tls(const char *url)
 
 bool url_is_loopback(const char *url)
 {
-	CLEANUP(part_freep) char *host = part_of(url, CURLUPART_HOST);
+	CLEANUP(curl_freep) char *host = part_of(url, CURLUPART_HOST);
 	struct in_addr address;
 
 	if (!host)

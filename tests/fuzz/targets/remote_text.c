@@ -22,7 +22,6 @@ static void make_seeds(void)
 		       "\"SessionToken\":\"t\",\"Expiration\":\"2030-01-01T00:00:00.5+01:00\"}");
 	fuzz_seed_text(
 		"{\"auths\":{\"h/v2/a/\":{\"auth\":\"x\"}},\"token\":\"t\",\"expires_in\":9}");
-	fuzz_seed_text("Fri, 31 Dec 2027 23:59:59 GMT");
 	fuzz_seed_text("Basic realm=x, Bearer realm=\"https://a/t\",service=\"a\\\"b\",scope=s");
 	fuzz_seed_text("<a>; rel=prev, </v2/a/tags/list?last=b>; title=\"x\"; rel=\"up next\"");
 	fuzz_seed_text("299 - \"one\", 299 - \"t\\\"wo\"");
@@ -64,8 +63,7 @@ static bool as_header(const char *text, size_t len)
 	challenge_parse(text, len, &challenge);
 	require(strlen(challenge.realm) < sizeof(challenge.realm));
 	return is_range + upload_range_parse(text, len, &number) +
-	       (retry_after_parse(text, len, 0) > 0) + (challenge.scheme != CHALLENGE_NONE) +
-	       (error_code_parse(text, len).text[0] != '\0');
+	       (challenge.scheme != CHALLENGE_NONE) + (error_code_parse(text, len).text[0] != '\0');
 }
 
 static bool as_link_warning_or_digest(const char *text, size_t len)

@@ -1,4 +1,4 @@
-/* The format wants all samples of one metric together, so each function here walks all mounts. */
+/* The format wants all samples of one metric together, so each metric goes through all mounts. */
 #include "cli/metrics.h"
 
 #include <inttypes.h>
@@ -7,9 +7,21 @@
 
 #define LATENCY_METRIC "read_latency_seconds"
 
-struct mounts {
-	const struct census *first, *end;
-};
+uint64_t counter_value(const struct layerfs_mount_info *mount, const char *key)
+{
+	for (size_t i = 0; i < mount->counter_count; i++)
+		if (strcmp(mount->counters[i].key, key) == 0)
+			return mount->counters[i].value;
+	return 0;
+}
+
+double sharing_factor(const struct layerfs_usage *usage)
+{
+	if (usage->proportional_bytes == 0)
+		return 1;
+	return (double)(usage->shared_bytes + usage->private_bytes) /
+	       (double)usage->proportional_bytes;
+}
 
 static void declare(const char *name, const char *type, const char *help)
 {
@@ -17,7 +29,7 @@ static void declare(const char *name, const char *type, const char *help)
 }
 
 /* Leaves the list of labels open. */
-static void begin_sample(const char *name, const struct census *mount)
+static void begin_sample(const char *name, const struct layerfs_mount_info *mount)
 {
 	json_t *path = json_text(mount->path);
 
@@ -27,46 +39,47 @@ static void begin_sample(const char *name, const struct census *mount)
 	json_decref(path);
 }
 
-static void print_count(const char *name, const struct census *mount, uint64_t value)
+static void print_count(const char *name, const struct layerfs_mount_info *mount, uint64_t value)
 {
 	begin_sample(name, mount);
 	printf("} %" PRIu64 "\n", value);
 }
 
-/* Number @number of the gauges, or of the counters. */
-static void print_number(struct mounts mounts, bool is_gauge, size_t number)
+/* Of the mounts from @mount on. All that answer have the same counters. */
+static void print_counter(const struct layerfs_mount_info *mount,
+			  const struct layerfs_mount_info *end,
+			  const struct layerfs_counter *counter)
 {
-	const char *key = is_gauge ? gauge_names[number] : counter_names[number];
+	const bool is_gauge = counter->kind == LAYERFS_COUNTER_GAUGE;
 	char name[128], help[128];
-	bool is_declared = false;
 
-	snprintf(name, sizeof(name), "%s%s", key, is_gauge ? "" : "_total");
-	snprintf(help, sizeof(help), "The line %s of the mount's status file.", key);
-	for (const struct census *mount = mounts.first; mount < mounts.end; mount++) {
-		if (!mount->answers)
-			continue;
-		if (!TAKE_VALUE(is_declared, true))
-			declare(name, is_gauge ? "gauge" : "counter", help);
-		print_count(name, mount,
-			    (is_gauge ? mount->status.gauges : mount->status.counters)[number]);
-	}
+	if (!is_gauge && counter->kind != LAYERFS_COUNTER_TOTAL)
+		return;
+	snprintf(name, sizeof(name), "%s%s", counter->key, is_gauge ? "" : "_total");
+	snprintf(help, sizeof(help), "The line %s of the mount's status file.", counter->key);
+	declare(name, is_gauge ? "gauge" : "counter", help);
+	for (; mount < end; mount++)
+		if (!mount->failure.code)
+			print_count(name, mount, counter_value(mount, counter->key));
 }
 
-static void print_latency(const struct census *mount)
+static void print_latency(const struct layerfs_mount_info *mount)
 {
-	const uint64_t *within = mount->status.reads_within, count = within[LATENCY_BUCKETS - 1];
-
-	if (!mount->answers)
+	if (mount->failure.code)
 		return;
-	for (size_t i = 0; i < ARRAY_SIZE(latency_bounds); i++) {
+	for (size_t i = 0; i < mount->counter_count; i++) {
+		const struct layerfs_counter *bucket = &mount->counters[i];
+
+		if (bucket->kind != LAYERFS_COUNTER_LATENCY)
+			continue;
 		begin_sample(LATENCY_METRIC "_bucket", mount);
-		printf(",le=\"%g\"} %" PRIu64 "\n", (double)latency_bounds[i] / 1e6, within[i]);
+		printf(",le=\"%g\"} %" PRIu64 "\n", (double)bucket->bound_us / 1e6, bucket->value);
 	}
 	begin_sample(LATENCY_METRIC "_bucket", mount);
-	printf(",le=\"+Inf\"} %" PRIu64 "\n", count);
+	printf(",le=\"+Inf\"} %" PRIu64 "\n", counter_value(mount, LATENCY_COUNT));
 	begin_sample(LATENCY_METRIC "_sum", mount);
-	printf("} %.6f\n", (double)mount->status.latency_total_us / 1e6);
-	print_count(LATENCY_METRIC "_count", mount, count);
+	printf("} %.6f\n", (double)counter_value(mount, LATENCY_SUM) / 1e6);
+	print_count(LATENCY_METRIC "_count", mount, counter_value(mount, LATENCY_COUNT));
 }
 
 enum gauge {
@@ -95,8 +108,8 @@ static const struct {
 	[GAUGE_TAG] = { "snapshot_tag_info", "The tags of a mapped snapshot." },
 };
 
-static void print_gauge(enum gauge gauge, const struct census *mount,
-			const struct mapped_snapshot *snapshot)
+static void print_gauge(enum gauge gauge, const struct layerfs_mount_info *mount,
+			const struct layerfs_mapped_snapshot *snapshot)
 {
 	const double values[GAUGE_COUNT] = {
 		[GAUGE_PROCESSES] = (double)snapshot->mapper_count,
@@ -108,40 +121,39 @@ static void print_gauge(enum gauge gauge, const struct census *mount,
 		[GAUGE_TAG] = 1,
 	};
 
-	for (size_t i = 0; i < (gauge == GAUGE_TAG ? snapshot->tags.count : 1); i++) {
+	for (size_t i = 0; i < (gauge == GAUGE_TAG ? snapshot->tag_count : 1); i++) {
 		begin_sample(gauges[gauge].name, mount);
 		printf(",snapshot=\"%s\"", snapshot->id ? id_digits(snapshot->id).text : "unknown");
 		if (gauge == GAUGE_TAG)
-			printf(",tag=\"%s\"", snapshot->tags.items[i]);
+			printf(",tag=\"%s\"", snapshot->tags[i]);
 		printf("} %.*f\n", gauge == GAUGE_SHARING ? 3 : 0, values[gauge]);
 	}
 }
 
-void metrics_print(const struct census *first, size_t count)
+void metrics_print(const struct layerfs_mount_info *first, size_t count)
 {
-	const struct mounts mounts = { first, count ? first + count : first };
-	const struct census *mount;
+	const struct layerfs_mount_info *mount, *end = count ? first + count : first;
 
 	declare("up", "gauge", "Whether the mount answers.");
-	for (mount = first; mount < mounts.end; mount++)
-		print_count("up", mount, mount->answers);
-	for (size_t i = GAUGE_RECORDING; i < GAUGES_IN_USE; i++)
-		print_number(mounts, true, i);
-	for (size_t i = 0; i < COUNTERS_IN_USE; i++)
-		print_number(mounts, false, i);
+	for (mount = first; mount < end; mount++)
+		print_count("up", mount, !mount->failure.code);
+	for (mount = first; mount < end && mount->failure.code;)
+		mount++;
+	for (size_t i = 0; mount < end && i < mount->counter_count; i++)
+		print_counter(mount, end, &mount->counters[i]);
 	declare(LATENCY_METRIC, "histogram", "How long the mount took to answer a read.");
-	for (mount = first; mount < mounts.end; mount++)
+	for (mount = first; mount < end; mount++)
 		print_latency(mount);
 
 	declare("sharing_factor", "gauge", "The sharing factor over all snapshots of the mount.");
-	for (mount = first; mount < mounts.end; mount++) {
+	for (mount = first; mount < end; mount++) {
 		begin_sample("sharing_factor", mount);
 		printf("} %.3f\n", sharing_factor(&mount->usage));
 	}
 	for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++) {
 		declare(gauges[gauge].name, "gauge", gauges[gauge].help);
-		for (mount = first; mount < mounts.end; mount++)
-			for (size_t i = 0; i < mount->snapshots.count; i++)
-				print_gauge(gauge, mount, &mount->snapshots.items[i]);
+		for (mount = first; mount < end; mount++)
+			for (size_t i = 0; i < mount->snapshot_count; i++)
+				print_gauge(gauge, mount, &mount->snapshots[i]);
 	}
 }

@@ -1,6 +1,14 @@
-/* Mounts in the text format of Prometheus. */
+/* The numbers of mounts, and their text format for Prometheus. */
 #pragma once
 
-#include "cli/census.h"
+#include <layerfs/mount.h>
 
-void metrics_print(const struct census *first, size_t count);
+#define LATENCY_COUNT "read_latency_us_count"
+#define LATENCY_SUM "read_latency_us_sum"
+
+/* 0 if @mount has no such counter. */
+uint64_t counter_value(const struct layerfs_mount_info *mount, const char *key);
+/* The RAM that the mappers see, over the RAM that they take with each page counted once. */
+double sharing_factor(const struct layerfs_usage *usage);
+
+void metrics_print(const struct layerfs_mount_info *first, size_t count);

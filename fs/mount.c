@@ -1,7 +1,8 @@
 #include "fs/mount.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
-#include <sys/auxv.h>
+#include <libgen.h>
 #include <sys/resource.h>
 #include <sys/statfs.h>
 #include <time.h>
@@ -13,18 +14,47 @@
 #include "fs/tree/access.h"
 #include "layers/store/lease.h"
 #include "support/io.h"
+#include "support/options.h"
 
-/* The path by which this program was started, symlinks and all: an upgrade may move one. */
-static int find_program(char program[PATH_MAX], struct layerfs_error *err)
+int mount_find_program(const char *given, char program[PATH_MAX], struct layerfs_error *err)
 {
-	// NOLINTNEXTLINE(performance-no-int-to-ptr)
-	CLEANUP(freep) char *started = path_absolute((const char *)getauxval(AT_EXECFN));
+	CLEANUP(freep) char *path = NULL;
+	char library[PATH_MAX];
+	Dl_info own;
 
-	if (!started)
-		return error_errno(err, "cannot tell the path of this program");
-	if (snprintf(program, PATH_MAX, "%s", started) >= PATH_MAX)
-		return error_set(err, -ENAMETOOLONG, "the path of this program is too long");
+	if (given)
+		path = path_absolute(given);
+	else if (dladdr(mount_find_program, &own) && realpath(own.dli_fname, library))
+		path = string_format("%s/" PROGRAM_FOLDER "/layerfs", dirname(library));
+	if (!path)
+		return error_errno(err, "cannot tell the path of the layerfs program");
+	if (snprintf(program, PATH_MAX, "%s", path) >= PATH_MAX)
+		return error_set(err, -ENAMETOOLONG, "the path of the layerfs program is too long");
 	return 0;
+}
+
+static int parse_options(const struct layerfs_mount_options *given, struct mount_options *options,
+			 struct layerfs_error *err)
+{
+	int ret = OPTIONS_CHECK(given, LAYERFS_MOUNT_RECORD | LAYERFS_MOUNT_FOREGROUND, err);
+
+	mount_options_init(options);
+	options->foreground = given->flags & LAYERFS_MOUNT_FOREGROUND;
+	options->record = given->flags & LAYERFS_MOUNT_RECORD;
+	for (const char *const *list = given->options; ret == 0 && list && *list; list++)
+		ret = mount_options_parse(options, *list, err);
+	for (const char *const *name = given->only; ret == 0 && name && *name; name++)
+		ret = mount_options_set(options, "only", *name, err);
+	return ret == 0 && given->trust ? mount_options_set(options, "trust", given->trust, err)
+					: ret;
+}
+
+int layerfs_mount_check(const struct layerfs_mount_options *given, struct layerfs_error *err)
+{
+	CLEANUP(freep) struct mount_options *options = malloc(sizeof(*options));
+
+	return options ? parse_options(given, options, err)
+		       : error_no_memory(err); // NOLINT(clang-analyzer-unix.Malloc)
 }
 
 static bool lies_within(const char *path, const char *directory)
@@ -48,7 +78,7 @@ static int detach_stale(const char *path, struct layerfs_error *err)
 	return ret;
 }
 
-static int prepare_mountpoint(const char *path, const char *store, struct layerfs_error *err)
+int mount_make_room(const char *path, const char *store, struct layerfs_error *err)
 {
 	if (lies_within(store, path) || lies_within(path, store))
 		return error_set(err, -EINVAL,
@@ -62,8 +92,6 @@ static int prepare_state(struct mount_state *state, struct layerfs_store *store,
 {
 	int ret = mountpoint_resolve(path, state->mountpoint, err);
 
-	if (ret == 0)
-		ret = find_program(state->program, err);
 	if (ret < 0)
 		return ret;
 	snprintf(state->store, sizeof(state->store), "%s", store->path);
@@ -76,7 +104,7 @@ static int prepare_state(struct mount_state *state, struct layerfs_store *store,
 
 static int attach(struct mount_state *state, struct layerfs_error *err)
 {
-	int ret = prepare_mountpoint(state->mountpoint, state->store, err);
+	int ret = mount_make_room(state->mountpoint, state->store, err);
 
 	if (ret < 0)
 		return ret;
@@ -166,16 +194,19 @@ static int supervise_in_background(const struct served_store *served, struct lay
 	return ret;
 }
 
-int mount_store(struct layerfs_store *store, const char *path, const struct mount_options *options,
-		struct layerfs_error *err)
+int layerfs_mount_serve(struct layerfs_store *store, const char *path,
+			const struct layerfs_mount_options *options, struct layerfs_error *err)
 {
 	CLEANUP(access_freep) struct access *access = NULL;
 	struct served_store served = { .store = store };
 	int ret = state_create(&served.state, err);
 
+	if (ret == 0)
+		ret = parse_options(options, &served.state->options, err)
+			      ?: mount_find_program(options ? options->program : NULL,
+						    served.state->program, err);
 	if (ret < 0)
 		return ret;
-	served.state->options = *options;
 	log_start(served.state);
 	raise_descriptor_limit();
 	avoid_oom_killer();
@@ -189,6 +220,6 @@ int mount_store(struct layerfs_store *store, const char *path, const struct moun
 	if (ret < 0)
 		return ret;
 	served.access = access;
-	return options->foreground ? supervisor_run(&served, err)
-				   : supervise_in_background(&served, err);
+	return served.state->options.foreground ? supervisor_run(&served, err)
+						: supervise_in_background(&served, err);
 }

@@ -1,18 +1,12 @@
-/* Starting and ending a mount. */
+/* What both ways of starting a mount do first. */
 #pragma once
 
-#include "fs/daemon/options.h"
-#include "layers/store/store.h"
+#include <layerfs/mount.h>
 
-/*
- * Mounts @store at @path, over a stale mount too. Returns once the mount answers, or with
- * options->foreground once it has ended. The process must have no other thread.
- */
-int mount_store(struct layerfs_store *store, const char *path, const struct mount_options *options,
-		struct layerfs_error *err);
+#include "support/mount_table.h"
 
-/*
- * Ends the mount at @path and waits for its daemon to finish. Fails with -EBUSY, naming the
- * processes that use it, unless @lazy lets them go on.
+/* The absolute path of @given, or of the installed program. Symlinks stay: an upgrade may move one.
  */
-int unmount_store(const char *path, bool lazy, struct layerfs_error *err);
+int mount_find_program(const char *given, char program[PATH_MAX], struct layerfs_error *err);
+/* Detaches stale mounts from the resolved @path. -EBUSY if a daemon still serves there. */
+int mount_make_room(const char *path, const char *store, struct layerfs_error *err);

@@ -3,6 +3,8 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include <layerfs/mount.h>
+
 #include "fs/daemon/connection.h"
 #include "fs/daemon/log.h"
 #include "fs/daemon/mountpoint.h"
@@ -157,7 +159,8 @@ static int reopen_store(const struct mount_state *state, struct layerfs_store **
 	return layerfs_store_open(state->store, store, err);
 }
 
-int supervisor_resume(int state_fd, bool check_only, struct layerfs_error *err)
+/* The second half of upgrade_program(), in the new program. */
+int layerfs_mount_resume(int state_fd, bool check_only, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	CLEANUP(access_freep) struct access *access = NULL;
@@ -172,7 +175,7 @@ int supervisor_resume(int state_fd, bool check_only, struct layerfs_error *err)
 	if (ret == 0)
 		ret = access_new(store, &state->options, true, &access, err);
 	if (ret < 0) {
-		log_line(LOG_ERR, "%s", err->message);
+		log_line(LOG_ERR, "%s", err ? err->message : strerror(-ret));
 		return ret;
 	}
 	if (check_only) {

@@ -8,9 +8,3 @@
 
 /* Returns when the file system has been unmounted. */
 int supervisor_run(const struct served_store *served, struct layerfs_error *err);
-
-/*
- * The second half of upgrade_program(), in the new program. With @check_only it only shows that it
- * could take over.
- */
-int supervisor_resume(int state_fd, bool check_only, struct layerfs_error *err);

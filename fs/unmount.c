@@ -1,11 +1,14 @@
 #include <fcntl.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
+#include <layerfs/mount.h>
+
 #include "fs/daemon/mountpoint.h"
-#include "fs/mount.h"
 #include "layers/control.h"
+#include "support/cleanup.h"
 #include "support/io.h"
 #include "support/proc.h"
 #include "support/vmas.h"
@@ -140,17 +143,19 @@ static int unmount_unused(const char *path, dev_t device, struct layerfs_error *
 	return ret;
 }
 
-int unmount_store(const char *path, bool lazy, struct layerfs_error *err)
+int layerfs_unmount(const char *path, uint64_t flags, struct layerfs_error *err)
 {
 	char resolved[PATH_MAX];
 	dev_t device = 0;
 	int ret = mountpoint_resolve(path, resolved, err);
 
+	if (flags & ~(uint64_t)LAYERFS_UNMOUNT_LAZY)
+		return error_set(err, -EINVAL, "a flag of layerfs_unmount needs a newer layerfs");
 	if (ret == 0)
 		ret = mountpoint_device(resolved, &device, err);
 	if (ret < 0)
 		return ret;
-	if (lazy || mountpoint_is_stale(resolved))
+	if (flags & LAYERFS_UNMOUNT_LAZY || mountpoint_is_stale(resolved))
 		return mountpoint_detach(resolved, true, err);
 	return unmount_unused(resolved, device, err);
 }

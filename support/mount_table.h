@@ -1,6 +1,7 @@
 /* The kernel's table of mounts. Reading it touches none of them. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
@@ -32,3 +33,8 @@ void mount_table_free(struct mount_table *table);
 
 /* The store that the layerfs mount @device serves, which the caller frees. -ENOENT if none does. */
 int mount_table_store(dev_t device, char **store);
+
+/* The absolute path of a directory, without symlinks. Works on a mount whose daemon is gone. */
+int mountpoint_resolve(const char *path, char resolved[PATH_MAX], struct layerfs_error *err);
+/* The device of the layerfs mount on top at the resolved @path. -ENOENT if there is none. */
+int mountpoint_device(const char *path, dev_t *device, struct layerfs_error *err);

@@ -1,44 +1,40 @@
-#include "fs/mount.h"
+#include <sys/auxv.h>
+
+#include <layerfs/mount.h>
+
 #include "cli/output.h"
 #include "cli/store.h"
 
-/* These are mount options too, for fstab. */
-static const char *const valued_aliases[] = { "only", "trust" };
-
-static int gather_options(const struct invocation *call, struct mount_options *options,
-			  struct layerfs_error *err)
+static bool names_snapshots(const struct layerfs_mount_options *options)
 {
-	const char *value;
-	int ret = 0;
-
-	mount_options_init(options);
-	options->foreground = option_given(call, "foreground");
-	options->record = option_given(call, "record");
-	for (size_t i = 0; ret == 0 && (value = option_value_at(call, "options", i)); i++)
-		ret = mount_options_parse(options, value, err);
-	for (size_t alias = 0; alias < ARRAY_SIZE(valued_aliases); alias++) {
-		const char *name = valued_aliases[alias];
-
-		for (size_t i = 0; ret == 0 && (value = option_value_at(call, name, i)); i++)
-			ret = mount_options_set(options, name, value, err);
-	}
-	return ret == -EINVAL ? BAD_USAGE : ret;
+	for (const char *const *list = options->options; list && *list; list++)
+		if (strstr(*list, "only="))
+			return true;
+	return options->only;
 }
 
 static int run_mount(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	static struct mount_options options;
-	int ret = gather_options(call, &options, err);
+	const struct layerfs_mount_options options = {
+		.options = option_values(call, "options"),
+		.only = option_values(call, "only"),
+		.trust = option_value(call, "trust"),
+		.program = (const char *)getauxval(AT_EXECFN), // NOLINT(performance-no-int-to-ptr)
+		.flags = (option_given(call, "foreground") ? LAYERFS_MOUNT_FOREGROUND : 0) |
+			 (option_given(call, "record") ? LAYERFS_MOUNT_RECORD : 0),
+	};
+	int ret = layerfs_mount_check(&options, err);
 
-	if (ret == 0)
-		ret = find_store(call->store,
-				 options.only_count ? MISSING_STORE_FAILS
-						    : MISSING_STORE_IS_CREATED,
-				 NULL, &store, err);
-	if (ret == 0 && store->is_new)
-		print_note(call, "there was no store at %s; made an empty one", store->path);
-	return ret < 0 ? ret : mount_store(store, call->operands[0], &options, err);
+	if (ret < 0)
+		return ret == -EINVAL ? BAD_USAGE : ret;
+	ret = find_store(call->store,
+			 names_snapshots(&options) ? MISSING_STORE_FAILS : MISSING_STORE_IS_CREATED,
+			 NULL, &store, err);
+	if (ret == 0 && layerfs_store_is_new(store))
+		print_note(call, "there was no store at %s; made an empty one",
+			   layerfs_store_path(store));
+	return ret < 0 ? ret : layerfs_mount_serve(store, call->operands[0], &options, err);
 }
 
 const struct command mount_command = {

@@ -1,62 +1,12 @@
 #include <inttypes.h>
 
-#include "cli/census.h"
 #include "cli/listing.h"
 #include "cli/metrics.h"
-#include "cli/output.h"
 #include "cli/values.h"
-#include "fs/daemon/mountpoint.h"
-#include "support/mount_table.h"
 
 #define LABEL_WIDTH 36
-#define DEFAULT_TIMEOUT_MS 10000
 
-struct survey {
-	/* What the paths of the mounts point into. */
-	struct mount_table table;
-	char path[PATH_MAX];
-	ARRAY(struct census) mounts;
-};
-
-static void survey_free(struct survey *survey)
-{
-	for (size_t i = 0; i < survey->mounts.count; i++)
-		census_free(&survey->mounts.items[i]);
-	free(survey->mounts.items);
-	mount_table_free(&survey->table);
-}
-
-/* A mount that is bound to several places counts once. */
-static int add_mount(struct survey *survey, const char *path, dev_t device,
-		     struct layerfs_error *err)
-{
-	for (size_t i = 0; i < survey->mounts.count; i++)
-		if (survey->mounts.items[i].device == device)
-			return 0;
-	if (array_push(&survey->mounts, (struct census){ .path = path, .device = device }) < 0)
-		return error_no_memory(err);
-	return 0;
-}
-
-static int find_mount(struct survey *survey, const char *path, struct layerfs_error *err)
-{
-	int ret = mountpoint_resolve(path, survey->path, err);
-	dev_t device = 0;
-
-	if (ret == 0)
-		ret = mountpoint_device(survey->path, &device, err);
-	return ret < 0 ? ret : add_mount(survey, survey->path, device, err);
-}
-
-static int find_all_mounts(struct survey *survey, struct layerfs_error *err)
-{
-	int ret = mount_table_read(0, &survey->table, err);
-
-	FOR_EACH_MOUNT (mount, &survey->table)
-		if (ret == 0 && mount->is_layerfs && strcmp(mount->root, "/") == 0)
-			ret = add_mount(survey, mount->path, mount->device, err);
-	return ret;
-}
+DEFINE_CLEANUP(struct layerfs_status *, layerfs_status_free)
 
 /* Adds the members of @usage to @json, and returns that. */
 static json_t *with_usage(json_t *json, const struct layerfs_usage *usage)
@@ -70,14 +20,12 @@ static json_t *with_usage(json_t *json, const struct layerfs_usage *usage)
 	return json;
 }
 
-static json_t *json_mapped(const struct mapped_snapshot *snapshot)
+static json_t *json_mapped(const struct layerfs_mapped_snapshot *snapshot)
 {
-	json_t *tags = json_array(), *processes = json_array();
+	json_t *tags = json_texts(snapshot->tags, snapshot->tag_count), *processes = json_array();
 
-	for (size_t i = 0; i < snapshot->tags.count; i++)
-		json_append(&tags, json_text(snapshot->tags.items[i]));
 	for (size_t i = 0; i < snapshot->mapper_count; i++) {
-		const struct mapper *mapper = &snapshot->mappers[i];
+		const struct layerfs_mapper *mapper = &snapshot->mappers[i];
 		json_t *json = json_pack("{si so sb}", "pid", mapper->pid, "program",
 					 json_text(mapper->program), "composed", mapper->composed);
 
@@ -88,33 +36,28 @@ static json_t *json_mapped(const struct mapped_snapshot *snapshot)
 			  &snapshot->usage);
 }
 
-static void put_counter(void *counters, const char *key, uint64_t value)
-{
-	json_put(counters, key, json_integer((json_int_t)MIN(value, INT64_MAX)));
-}
-
-static json_t *json_mount(const struct census *mount)
+static json_t *json_mount(const struct layerfs_mount_info *mount)
 {
 	json_t *counters = json_object(), *snapshots = json_array();
 
-	if (mount->answers)
-		control_status_each(&mount->status, put_counter, &counters);
-	for (size_t i = 0; i < mount->snapshots.count; i++)
-		json_append(&snapshots, json_mapped(&mount->snapshots.items[i]));
-	return with_usage(
-		json_pack("{so sb so so so so}", "path", json_text(mount->path), "up",
-			  mount->answers, "store", json_text(mount->store), "outage",
-			  json_text(mount->status.outage[0] ? mount->status.outage : NULL),
-			  "counters", counters, "snapshots", snapshots),
-		&mount->usage);
+	for (size_t i = 0; i < mount->counter_count; i++)
+		json_put(&counters, mount->counters[i].key,
+			 json_integer((json_int_t)MIN(mount->counters[i].value, INT64_MAX)));
+	for (size_t i = 0; i < mount->snapshot_count; i++)
+		json_append(&snapshots, json_mapped(&mount->snapshots[i]));
+	return with_usage(json_pack("{so sb so so so so}", "path", json_text(mount->path), "up",
+				    !mount->failure.code, "store", json_text(mount->store),
+				    "outage", json_text(mount->outage), "counters", counters,
+				    "snapshots", snapshots),
+			  &mount->usage);
 }
 
-static json_t *json_mounts(const struct survey *survey)
+static json_t *json_mounts(const struct layerfs_status *status)
 {
 	json_t *mounts = json_array();
 
-	for (size_t i = 0; i < survey->mounts.count; i++)
-		json_append(&mounts, json_mount(&survey->mounts.items[i]));
+	for (size_t i = 0; i < status->mount_count; i++)
+		json_append(&mounts, json_mount(&status->mounts[i]));
 	return json_pack("{so}", "mounts", mounts);
 }
 
@@ -126,46 +69,50 @@ static void print_duration(uint64_t us)
 		printf("%.3g %s", (double)us / (us < 999500 ? 1e3 : 1e6), us < 999500 ? "ms" : "s");
 }
 
-static void print_percentile(const struct control_status *status, unsigned percent)
+static void print_percentile(const struct layerfs_mount_info *mount, unsigned percent)
 {
-	uint64_t wanted = div_round_up(status->reads_within[LATENCY_BUCKETS - 1] * percent, 100);
+	uint64_t wanted = div_round_up(counter_value(mount, LATENCY_COUNT) * percent, 100);
 
-	for (size_t i = 0; i < ARRAY_SIZE(latency_bounds); i++) {
-		if (status->reads_within[i] >= wanted) {
+	for (size_t i = 0; i < mount->counter_count; i++) {
+		if (mount->counters[i].kind == LAYERFS_COUNTER_LATENCY &&
+		    mount->counters[i].value >= wanted) {
 			printf(", %u%% within ", percent);
-			print_duration(latency_bounds[i]);
+			print_duration(mount->counters[i].bound_us);
 			return;
 		}
 	}
 }
 
-static void print_counters(const struct census *mount)
+static void print_counters(const struct layerfs_mount_info *mount)
 {
-	const struct control_status *status = &mount->status;
-	const uint64_t *counts = status->counters,
-		       timed = status->reads_within[LATENCY_BUCKETS - 1];
+	const uint64_t timed = counter_value(mount, LATENCY_COUNT),
+		       failures = counter_value(mount, "failures");
 
 	printf("store:    %s\nworker:   pid %" PRIu64 ", %s\n", printable(mount->store ?: "?").text,
-	       status->gauges[GAUGE_WORKER_PID], counted(counts[COUNT_RESTARTS], "restart").text);
+	       counter_value(mount, "worker_pid"),
+	       counted(counter_value(mount, "restarts"), "restart").text);
 	printf("faults:   %s for %s, %s verified, %" PRIu64 " prefetched\n",
-	       counted(counts[COUNT_READS], "read").text, size_text(counts[COUNT_BYTES_READ]).text,
-	       counted(counts[COUNT_PAGES_VERIFIED], "page").text, counts[COUNT_PAGES_PREFETCHED]);
+	       counted(counter_value(mount, "reads"), "read").text,
+	       size_text(counter_value(mount, "bytes_read")).text,
+	       counted(counter_value(mount, "pages_verified"), "page").text,
+	       counter_value(mount, "pages_prefetched"));
 	if (timed > 0) {
 		printf("latency:  mean ");
-		print_duration(status->latency_total_us / timed);
-		print_percentile(status, 50);
-		print_percentile(status, 99);
+		print_duration(counter_value(mount, LATENCY_SUM) / timed);
+		print_percentile(mount, 50);
+		print_percentile(mount, 99);
 		putchar('\n');
 	}
-	if (counts[COUNT_FETCH_REQUESTS] > 0)
+	if (counter_value(mount, "fetch_requests") > 0)
 		printf("remote:   %s for %s, %" PRIu64 " retried, %s in an outage now\n",
-		       counted(counts[COUNT_FETCH_REQUESTS], "request").text,
-		       size_text(counts[COUNT_FETCH_BYTES]).text, counts[COUNT_FETCH_RETRIES],
-		       counted(status->gauges[GAUGE_READS_IN_OUTAGE], "read").text);
-	if (status->outage[0])
-		printf("outage:   %s\n", printable(status->outage).text);
-	printf("failures: %" PRIu64 "%s\n", counts[COUNT_FAILURES],
-	       counts[COUNT_FAILURES] ? " (the log names them; try 'layerfs verify')" : "");
+		       counted(counter_value(mount, "fetch_requests"), "request").text,
+		       size_text(counter_value(mount, "fetch_bytes")).text,
+		       counter_value(mount, "fetch_retries"),
+		       counted(counter_value(mount, "reads_in_outage"), "read").text);
+	if (mount->outage)
+		printf("outage:   %s\n", printable(mount->outage).text);
+	printf("failures: %" PRIu64 "%s\n", failures,
+	       failures ? " (the log names them; try 'layerfs verify')" : "");
 }
 
 /* Ends a row of which @used columns are printed. A long label gets a line of its own. */
@@ -180,15 +127,15 @@ static void print_usage(int used, const struct layerfs_usage *usage)
 	       size_text(usage->proportional_bytes).text, sharing_factor(usage));
 }
 
-static void print_snapshot(const struct mapped_snapshot *snapshot)
+static void print_snapshot(const struct layerfs_mapped_snapshot *snapshot)
 {
 	int used = printf("%s", snapshot->id ? shown_id(snapshot->id).text : "(unknown)");
 
-	for (size_t i = 0; i < snapshot->tags.count; i++)
-		used += printf("%s%s", i ? ", " : " ", snapshot->tags.items[i]);
+	for (size_t i = 0; i < snapshot->tag_count; i++)
+		used += printf("%s%s", i ? ", " : " ", snapshot->tags[i]);
 	print_usage(used, &snapshot->usage);
 	for (size_t i = 0; i < snapshot->mapper_count; i++) {
-		const struct mapper *mapper = &snapshot->mappers[i];
+		const struct layerfs_mapper *mapper = &snapshot->mappers[i];
 
 		used = printf("  %7d %-15s %s", mapper->pid, printable(mapper->program).text,
 			      mapper->composed ? "composed" : "flat");
@@ -196,102 +143,73 @@ static void print_snapshot(const struct mapped_snapshot *snapshot)
 	}
 }
 
-static void print_mount(const struct census *mount)
+static void print_mount(const struct layerfs_mount_info *mount)
 {
 	printf("mount:    %s%s\n", printable(mount->path).text,
-	       mount->answers ? "" : " (no answer)");
-	if (mount->answers)
+	       !mount->failure.code ? "" : " (no answer)");
+	if (!mount->failure.code)
 		print_counters(mount);
-	if (mount->snapshots.count == 0) {
-		if (mount->answers)
+	if (mount->snapshot_count == 0) {
+		if (!mount->failure.code)
 			puts("mapped:   nothing");
 		return;
 	}
 	printf("\n%-*s  %8s  %8s  %8s  %7s\n", LABEL_WIDTH, "SNAPSHOT, PROCESSES", "SHARED",
 	       "PRIVATE", "RAM", "SHARING");
-	for (size_t i = 0; i < mount->snapshots.count; i++)
-		print_snapshot(&mount->snapshots.items[i]);
+	for (size_t i = 0; i < mount->snapshot_count; i++)
+		print_snapshot(&mount->snapshots[i]);
 	print_usage(printf("total"), &mount->usage);
 }
 
-static void print_text(const struct invocation *call, const struct survey *survey)
+static void print_text(const struct invocation *call, const struct layerfs_status *status)
 {
-	if (survey->mounts.count == 0)
+	if (status->mount_count == 0)
 		print_note(call,
 			   "nothing is mounted for this user; 'layerfs mount MNT' serves a store");
-	for (size_t i = 0; i < survey->mounts.count; i++) {
+	for (size_t i = 0; i < status->mount_count; i++) {
 		if (i > 0)
 			putchar('\n');
-		print_mount(&survey->mounts.items[i]);
+		print_mount(&status->mounts[i]);
 	}
-}
-
-/*
- * One dead mount must not hide the others. With @reachable_only, those are dropped that are
- * covered, just unmounted, or another user's, which FUSE keeps even root out of.
- */
-static int take_all(struct survey *survey, bool reachable_only, uint64_t timeout_ms)
-{
-	size_t kept = 0;
-	int failure = 0;
-
-	for (size_t i = 0; i < survey->mounts.count; i++) {
-		struct census *mount = &survey->mounts.items[i];
-		struct layerfs_error cause;
-		int ret = census_take(mount, timeout_ms, &cause);
-
-		if (reachable_only && (ret == -ENOENT || ret == -EACCES)) {
-			census_free(mount);
-			continue;
-		}
-		if (ret == -ENOTCONN)
-			error_format(&cause, ret, 0,
-				     "the daemon of %s is gone; 'layerfs mount' there recovers it",
-				     mount->path);
-		if (ret < 0) {
-			print_error(cause.message);
-			failure = ret;
-		}
-		survey->mounts.items[kept++] = *mount;
-	}
-	survey->mounts.count = kept;
-	return failure;
 }
 
 static int run_status(const struct invocation *call, struct layerfs_error *err)
 {
-	CLEANUP(survey_free) struct survey survey = { 0 };
-	bool prometheus = option_given(call, "prometheus");
-	uint64_t timeout_ms = DEFAULT_TIMEOUT_MS;
+	CLEANUP(layerfs_status_freep) struct layerfs_status *status = NULL;
+	const bool prometheus = option_given(call, "prometheus");
+	const char *named = call->operands[0];
+	char path[PATH_MAX];
+	uint64_t timeout_ms = 0;
 	int ret = parse_timeout(call, &timeout_ms, err);
 
 	if (ret < 0)
 		return ret;
 	if (prometheus && call->json)
 		return usage_error(err, "--prometheus and --json exclude each other");
-	ret = call->operands[0] ? find_mount(&survey, call->operands[0], err)
-				: find_all_mounts(&survey, err);
-	if (ret < 0 && prometheus && call->operands[0]) {
-		const char *path = survey.path[0] ? survey.path : call->operands[0];
-
+	ret = layerfs_status_read(named, timeout_ms, &status, err);
+	/* A collector must get to see layerfs_up at 0. */
+	if (ret < 0 && prometheus && named) {
 		print_error(err->message);
-		metrics_print(&(struct census){ .path = path }, 1);
+		metrics_print(&(struct layerfs_mount_info){ .path = realpath(named, path) ?: named,
+							    .failure = *err },
+			      1);
 		return 0;
 	}
-	if (ret < 0)
+	if (ret != 0)
 		return ret;
-	ret = take_all(&survey, !call->operands[0],
-		       timeout_ms == LAYERFS_NO_TIMEOUT ? 0 : timeout_ms);
-	if (prometheus) {
-		/* A collector must get to see layerfs_up at 0. */
-		metrics_print(survey.mounts.items, survey.mounts.count);
-		return 0;
+	for (size_t i = 0; i < status->mount_count; i++) {
+		if (status->mounts[i].failure.code) {
+			print_error(status->mounts[i].failure.message);
+			ret = status->mounts[i].failure.code;
+		}
 	}
-	if (call->json)
-		print_json(json_mounts(&survey));
+	if (prometheus)
+		metrics_print(status->mounts, status->mount_count);
+	else if (call->json)
+		print_json(json_mounts(status));
 	else
-		print_text(call, &survey);
-	return ret;
+		print_text(call, status);
+	return prometheus ? 0 : ret;
 }
 
 static const struct command_option status_options[] = {

@@ -1,5 +1,8 @@
+#include <string.h>
+
+#include <layerfs/mount.h>
+
 #include "cli/command.h"
-#include "fs/supervisor.h"
 #include "support/text.h"
 
 static int run_supervise(const struct invocation *call, struct layerfs_error *err)
@@ -9,7 +12,7 @@ static int run_supervise(const struct invocation *call, struct layerfs_error *er
 
 	if (!decimal_parse(text, strlen(text), &fd) || fd > INT_MAX)
 		return usage_error(err, "'%s' is not a descriptor", text);
-	return supervisor_resume((int)fd, option_given(call, "check"), err);
+	return layerfs_mount_resume((int)fd, option_given(call, "check"), err);
 }
 
 /* Running daemons of earlier releases call this, so its form must never change. */

@@ -1,9 +1,11 @@
+#include <layerfs/mount.h>
+
 #include "cli/command.h"
-#include "fs/mount.h"
 
 static int run_umount(const struct invocation *call, struct layerfs_error *err)
 {
-	return unmount_store(call->operands[0], option_given(call, "lazy"), err);
+	return layerfs_unmount(call->operands[0],
+			       option_given(call, "lazy") ? LAYERFS_UNMOUNT_LAZY : 0, err);
 }
 
 const struct command umount_command = {

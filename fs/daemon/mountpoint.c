@@ -9,40 +9,6 @@
 
 #include "fs/daemon/libfuse.h"
 #include "support/cleanup.h"
-#include "support/mount_table.h"
-#include "support/proc.h"
-
-int mountpoint_resolve(const char *path, char resolved[PATH_MAX], struct layerfs_error *err)
-{
-	CLEANUP(closep) int fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	const struct proc_path link = descriptor_link(fd);
-	ssize_t len;
-
-	if (fd < 0)
-		return error_errno(err, "mount point '%s'", path);
-	len = readlink(link.text, resolved, PATH_MAX - 1);
-	if (len < 0)
-		return error_errno(err, "mount point '%s': cannot read %s", path, link.text);
-	resolved[len] = '\0';
-	return 0;
-}
-
-int mountpoint_device(const char *path, dev_t *device, struct layerfs_error *err)
-{
-	CLEANUP(mount_table_free) struct mount_table table = { 0 };
-	struct mount_entry top = { 0 };
-	int ret = mount_table_read(0, &table, err);
-
-	if (ret < 0)
-		return ret;
-	FOR_EACH_MOUNT (mount, &table)
-		if (strcmp(mount->path, path) == 0)
-			top = *mount;
-	if (!top.is_layerfs)
-		return error_set(err, -ENOENT, "'%s' is not a layerfs mount point", path);
-	*device = top.device;
-	return 0;
-}
 
 bool mountpoint_shows(dev_t device)
 {

@@ -1,15 +1,11 @@
-/* A layerfs mount in the kernel's table: find it, attach it, detach it. */
+/* A layerfs mount in the kernel's table: attach it, detach it. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "fs/daemon/options.h"
+#include "support/mount_table.h"
 
-/* The absolute path of a directory, without symlinks. Works on a mount whose daemon is gone. */
-int mountpoint_resolve(const char *path, char resolved[PATH_MAX], struct layerfs_error *err);
-
-/* The device of the layerfs mount on top at the resolved @path. -ENOENT if there is none. */
-int mountpoint_device(const char *path, dev_t *device, struct layerfs_error *err);
 /* Whether @device shows anywhere in this namespace, as through a bind mount. */
 bool mountpoint_shows(dev_t device);
 /* Whether no process holds the other end. Waits for the daemon if there is one. */

@@ -1,0 +1,1 @@
+layerfs_part(mounts USES layerfs_glue layerfs_layers)

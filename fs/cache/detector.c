@@ -74,10 +74,17 @@ struct pattern detect_pattern(struct open_file *file, const struct mount_options
 {
 	const bool is_prefetched = fills_cache && !options->record;
 	struct pattern pattern = { .is_random = is_prefetched && is_random(file, offset, len) };
+	uint64_t end;
 
-	if (is_prefetched && options->readahead)
-		pattern.window = extend_sequence(file, options->readahead, offset, len);
-	else
+	if (!is_prefetched || !options->readahead) {
 		pattern.ahead = extend_without_window(file, offset, len);
+		return pattern;
+	}
+	pattern.window = extend_sequence(file, options->readahead, offset, len);
+	/* A reader that overtakes the prefetch of its window fetches the rest of that itself. */
+	end = file->sequence_end;
+	if (offset >= file->sequence_start && offset + len < end &&
+	    end - (offset + len) <= MAX_FETCHED_WINDOW_BYTES)
+		pattern.ahead = (end - (offset + len)) / PAGE_BYTES;
 	return pattern;
 }

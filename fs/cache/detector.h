@@ -9,7 +9,7 @@
 struct pattern {
 	bool is_random;		  /* many scattered reads: read the layer's file around them */
 	struct page_range window; /* to prefetch, ahead of a scan; it is mostly empty */
-	uint64_t ahead;		  /* pages to fetch ahead of a scan that gets no window */
+	uint64_t ahead;		  /* pages that a read fetches besides its own, if it must fetch */
 };
 
 struct pattern detect_pattern(struct open_file *file, const struct mount_options *options,

@@ -92,6 +92,18 @@ class Fetching(LazyCase):
             self.assert_same_bytes(data, BASE)
         self.assertLess(self.server.take_bytes_sent(), 1.1 * self.size)
 
+    def test_a_scan_fetches_ahead(self):
+        def read_uncached():
+            with self.mounted(), open(self.memory, "r+b", buffering=0) as uncached:
+                return b"".join(iter(lambda: uncached.read(128 * KIB), b""))
+
+        for read, most in (lambda: self.exported("base"), 4), (read_uncached, 12):
+            self.env["LAYERFS_STORE"] = str(self.dir / f"store-{most}")
+            self.pull()
+            self.assert_same_bytes(read(), BASE)
+            self.assertIn(len(self.server.requests), range(1, most + 1))
+            self.assertLess(self.server.take_bytes_sent(), self.size)
+
     def test_a_working_set_without_a_copy_of_its_pages_takes_a_handful_of_requests(self):
         pages = range(0, len(BASE) // PAGE, 16)
         (self.origin / "working-sets" / self.layer_file().name).write_bytes(working_set(pages))

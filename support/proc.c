@@ -67,6 +67,11 @@ int proc_open(pid_t pid, const char *name, struct layerfs_error *err)
 		return error_errno(
 			err, "cannot open %s (after dropping privileges, set PR_SET_DUMPABLE)",
 			path.text);
+	if (fd < 0 && errno == EACCES)
+		return error_errno(err,
+				   "cannot open %s, which takes the right to trace process %d "
+				   "(CAP_SYS_PTRACE)",
+				   path.text, pid);
 	return fd < 0 ? error_errno(err, "cannot open %s", path.text) : fd;
 }
 

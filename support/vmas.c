@@ -131,8 +131,9 @@ static bool parse_vma(char *line, struct vma *out)
 }
 
 /* One of the lines like "Rss:  12 kB" that follow a mapping in smaps, which has Rss first. */
-static void parse_usage(const char *line, struct layerfs_usage *usage)
+static void parse_detail(const char *line, struct vma *vma)
 {
+	struct layerfs_usage *usage = &vma->usage;
 	const char *colon = strchr(line, ':');
 	uint64_t bytes = colon ? strtoull(colon + 1, NULL, 10) * KIB : 0;
 
@@ -145,6 +146,8 @@ static void parse_usage(const char *line, struct layerfs_usage *usage)
 		usage->proportional_bytes = bytes;
 	} else if (strncmp(line, "Swap:", 5) == 0) {
 		usage->swapped_bytes = bytes;
+	} else if (strncmp(line, "VmFlags:", 8) == 0) {
+		snprintf(vma->flags, sizeof(vma->flags), "%s", colon + 1);
 	}
 }
 
@@ -170,7 +173,7 @@ int process_parse_vmas(int fd, uint64_t start, uint64_t end, vma_visitor visit, 
 		int ret;
 
 		if (!parse_vma(line, &next)) {
-			parse_usage(line, &vma.usage);
+			parse_detail(line, &vma);
 			continue;
 		}
 		ret = visit_vma(&cursor, &vma, err);
@@ -209,4 +212,18 @@ int process_each_usage(pid_t pid, uint64_t start, uint64_t end, vma_visitor visi
 	int fd = proc_open(pid, "smaps", err);
 
 	return fd < 0 ? fd : process_parse_vmas(fd, start, end, visit, context, err);
+}
+
+static int count_vma(void *count, const struct vma *vma, struct layerfs_error *err)
+{
+	(void)vma, (void)err;
+	++*(size_t *)count;
+	return 0;
+}
+
+size_t process_count_vmas(pid_t pid, uint64_t start, uint64_t end)
+{
+	size_t count = 0;
+
+	return process_each_vma(pid, start, end, count_vma, &count, NULL) == 0 ? count : 0;
 }

@@ -15,6 +15,7 @@ struct vma {
 	const char *path; /* valid during the visit; without " (deleted)"; may be empty */
 	/* From process_each_usage() alone. */
 	struct layerfs_usage usage;
+	char flags[128]; /* as VmFlags has them: two letters each, between blanks */
 };
 
 /* Returns 0 to go on. Anything else ends the visits, and is its result. */
@@ -29,3 +30,5 @@ int process_each_usage(pid_t pid, uint64_t start, uint64_t end, vma_visitor visi
 /* The same for the text of maps or smaps in @fd, which it takes. */
 int process_parse_vmas(int fd, uint64_t start, uint64_t end, vma_visitor visit, void *context,
 		       struct layerfs_error *err);
+/* How many overlap [@start, @end); 0 if that cannot be told. */
+size_t process_count_vmas(pid_t pid, uint64_t start, uint64_t end);

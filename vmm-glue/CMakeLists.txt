@@ -1,6 +1,7 @@
 layerfs_part(glue SHARED FOLDERS compose process memory USES layerfs_layers)
 
 add_subdirectory(kvm)
+add_subdirectory(remap)
 add_subdirectory(capture)
 add_subdirectory(mounts)
 add_subdirectory(shim)

@@ -72,6 +72,11 @@ class Calls:
         guarded = self.map_anonymous(length + 2 * mmap.PAGESIZE, 0, PROT_NONE, MAP_NORESERVE)
         return guarded + mmap.PAGESIZE
 
+    def make_mappings(self, count):
+        start = self.reserve(count * mmap.PAGESIZE)
+        for page in range(0, count, 2):
+            self.libc("mprotect", start + page * mmap.PAGESIZE, mmap.PAGESIZE, mmap.PROT_READ)
+
     def read(self, address, length):
         return ctypes.string_at(address, length)
 

@@ -23,12 +23,20 @@ static size_t kernel_limit(void)
 	return known;
 }
 
+size_t budget_pool(void)
+{
+	return kernel_limit() / 4 * 3;
+}
+
+size_t budget_beside(size_t others)
+{
+	/* Half of what is free stays with the ranges to come. */
+	return others + 2 > budget_pool() ? 1 : MIN((budget_pool() - others) / 2, MOST_FOR_A_RANGE);
+}
+
 size_t budget_allowance(size_t held)
 {
-	/* A quarter stays with the program, and half of what is free with the ranges to come. */
-	size_t pool = kernel_limit() / 4 * 3, others = in_use - held;
-
-	return others + 2 > pool ? 1 : MIN((pool - others) / 2, MOST_FOR_A_RANGE);
+	return budget_beside(in_use - held);
 }
 
 void budget_account(size_t *held, size_t mappings)

@@ -3,26 +3,48 @@
 #include "support/error.h"
 #include "vmm-glue/compose/kernel.h"
 
-static void *address_of(const struct composition *composition, uint64_t page)
+static uint64_t address_of(const struct composition *composition, uint64_t page)
 {
-	return pointer_to(composition->origin + page * PAGE_BYTES);
+	return composition->origin + page * PAGE_BYTES;
+}
+
+static int issue(const struct composition *composition, struct system_call call)
+{
+	const uint64_t *with = call.arguments;
+
+	if (composition->calls)
+		return array_push(composition->calls, call);
+	if (syscall((long)call.number, with[0], with[1], with[2], with[3], with[4], with[5]) == -1)
+		return negative_errno();
+	return 0;
 }
 
 /* Maps zeros if @fd is -1. */
 static int map_piece(const struct composition *composition, const struct segment *piece, int fd,
 		     int placement)
 {
-	int flags = composition->flags | MAP_PRIVATE | placement | (fd < 0 ? MAP_ANONYMOUS : 0);
-	void *address = address_of(composition, piece->page);
-	size_t len = piece->count * PAGE_BYTES;
+	const int flags =
+		composition->flags | MAP_PRIVATE | placement | (fd < 0 ? MAP_ANONYMOUS : 0);
+	const uint64_t address = address_of(composition, piece->page),
+		       len = piece->count * PAGE_BYTES;
+	unsigned advice = composition->advice;
+	int ret = issue(composition,
+			(struct system_call){ SYS_mmap,
+					      { address, len, (uint64_t)composition->prot,
+						(uint64_t)flags, (uint64_t)fd,
+						fd < 0 ? 0 : piece->source_page * PAGE_BYTES } });
 
-	if (kernel_mmap(address, len, composition->prot, flags, fd,
-			fd < 0 ? 0 : piece->source_page * PAGE_BYTES) == MAP_FAILED)
-		return negative_errno();
-	/* Else one write makes 512 pages private. It fails only where there are no huge pages. */
+	/* Else one write makes 512 pages private. */
 	if (fd < 0)
-		kernel_madvise(address, len, MADV_NOHUGEPAGE);
-	return 0;
+		advice = (advice & ~(1U << MADV_HUGEPAGE)) | 1U << MADV_NOHUGEPAGE;
+	else if (composition->under_kvm && !(advice & 1U << MADV_SEQUENTIAL))
+		advice |= 1U << MADV_RANDOM;
+	/* It fails only where the kernel lacks the feature. */
+	for (; ret == 0 && advice; advice &= advice - 1)
+		issue(composition,
+		      (struct system_call){ SYS_madvise,
+					    { address, len, (uint64_t)__builtin_ctz(advice) } });
+	return ret;
 }
 
 int compose_zeros(const struct composition *composition, struct page_range range)
@@ -52,7 +74,9 @@ static int map_pieces(const struct composition *composition, const segment_list 
 		int fd = piece->source == SOURCE_FLAT ? composition->file->fd : -1;
 		int ret;
 
-		if (piece->source >= SOURCE_FIRST_LAYER && piece->source != open_source) {
+		if (composition->fds && piece->source != SOURCE_ZERO) {
+			fd = composition->fds[piece->source];
+		} else if (piece->source >= SOURCE_FIRST_LAYER && piece->source != open_source) {
 			const char *path = composition->plan->sources.items[piece->source].path;
 
 			closep(&layer_fd);
@@ -62,7 +86,7 @@ static int map_pieces(const struct composition *composition, const segment_list 
 						   composition->file->mount, path);
 			open_source = piece->source;
 		}
-		if (piece->source >= SOURCE_FIRST_LAYER)
+		if (piece->source >= SOURCE_FIRST_LAYER && !composition->fds)
 			fd = layer_fd;
 		ret = map_piece(composition, piece, fd, MAP_FIXED);
 		if (ret < 0)
@@ -132,8 +156,8 @@ int compose_flat(const struct composition *composition, struct page_range range,
 	int ret = map_piece(composition, &all, fd, MAP_FIXED);
 
 	/* Out of mappings, the kernel refuses even one that would replace thousands. */
-	if (ret == -ENOMEM &&
-	    kernel_munmap(address_of(composition, range.page), range.count * PAGE_BYTES) == 0)
+	if (ret == -ENOMEM && kernel_munmap(pointer_to(address_of(composition, range.page)),
+					    range.count * PAGE_BYTES) == 0)
 		ret = map_piece(composition, &all, fd, MAP_FIXED_NOREPLACE);
 	return ret < 0 ? mapping_failed(composition, ret, err) : 0;
 }

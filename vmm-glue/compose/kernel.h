@@ -9,7 +9,16 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "support/array.h"
 #include "support/macros.h"
+
+/* One that another process is to make. */
+struct system_call {
+	uint64_t number;
+	uint64_t arguments[6];
+};
+
+typedef ARRAY(struct system_call) call_list;
 
 static inline void *pointer_to(uint64_t address)
 {

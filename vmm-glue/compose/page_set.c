@@ -44,7 +44,7 @@ int page_set_add(page_set *set, uint64_t page, uint64_t count)
 	return 0;
 }
 
-/* Walks a set in ascending order. */
+/* Goes through a set in ascending order. */
 struct cursor {
 	const page_set *set;
 	size_t next;
@@ -104,6 +104,37 @@ int page_set_intersect(page_set *set, const page_set *other)
 	static const bool both[2][2] = { [true][true] = true };
 
 	return combine(set, other, both);
+}
+
+int page_set_add_part(page_set *set, const page_set *other, struct page_range range)
+{
+	for (size_t i = page_set_find(other, range.page);
+	     i < other->count && other->items[i].page < range_end(&range); i++) {
+		const uint64_t page = MAX(range.page, other->items[i].page);
+		const uint64_t end = MIN(range_end(&range), range_end(&other->items[i]));
+
+		if (page_set_add(set, page, end - page) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+void page_set_drop_shorter(page_set *set, uint64_t pages)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < set->count; i++)
+		if (set->items[i].count >= pages)
+			set->items[kept++] = set->items[i];
+	set->count = kept;
+}
+
+bool page_set_covers(const page_set *set, struct page_range range)
+{
+	const size_t at = page_set_find(set, range.page);
+
+	return at < set->count && set->items[at].page <= range.page &&
+	       range_end(&set->items[at]) >= range_end(&range);
 }
 
 uint64_t page_set_pages(const page_set *set)

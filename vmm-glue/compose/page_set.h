@@ -21,7 +21,12 @@ int page_set_add(page_set *set, uint64_t page, uint64_t count);
 int page_set_unite(page_set *set, const page_set *other);
 int page_set_subtract(page_set *set, const page_set *other);
 int page_set_intersect(page_set *set, const page_set *other);
+/* Adds the pages of @other that lie in @range. */
+int page_set_add_part(page_set *set, const page_set *other, struct page_range range);
+/* Keeps the runs of at least @pages. */
+void page_set_drop_shorter(page_set *set, uint64_t pages);
 
+bool page_set_covers(const page_set *set, struct page_range range);
 uint64_t page_set_pages(const page_set *set);
 /* The position of the first run that ends after @page; the count of runs if there is none. */
 size_t page_set_find(const page_set *set, uint64_t page);

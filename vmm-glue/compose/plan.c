@@ -157,3 +157,35 @@ int plan_diff(const struct plan *a, const struct plan *b, bool same_flat, page_s
 	}
 	return 0;
 }
+
+size_t plan_count_mappings(const struct plan *plan, const page_set *pages)
+{
+	/* Each run may also split a mapping in two. */
+	size_t count = pages->count;
+
+	for (size_t i = 0; i < pages->count; i++) {
+		FOR_EACH_PIECE (piece, plan, &pages->items[i]) {
+			count++;
+		}
+	}
+	return count;
+}
+
+void plan_evict(const struct plan *plan, const struct snapshot_file *file, bool with_bottom)
+{
+	bool uses_flat = false;
+
+	for (size_t i = 0; i < plan->segments.count; i++)
+		uses_flat |= plan->segments.items[i].source == SOURCE_FLAT;
+	if (uses_flat)
+		posix_fadvise(file->fd, 0, 0, POSIX_FADV_DONTNEED);
+
+	for (uint32_t i = SOURCE_FIRST_LAYER; i < plan->sources.count; i++) {
+		CLEANUP(closep) int fd = -1;
+
+		if (with_bottom || !plan_source_is_bottom(plan, i))
+			fd = mount_open(file->mount, plan->sources.items[i].path, 0);
+		if (fd >= 0)
+			posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+	}
+}

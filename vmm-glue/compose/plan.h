@@ -46,7 +46,7 @@ bool plan_source_is_bottom(const struct plan *plan, uint32_t source);
 /* The segment that holds @page, cut to [@page, @end), which must be in the plan or be empty. */
 struct segment plan_piece(const struct plan *plan, uint64_t page, uint64_t end);
 
-/* Walks the parts of @plan's segments that lie in the struct page_range *@range. */
+/* Visits the parts of @plan's segments that lie in the struct page_range *@range. */
 #define FOR_EACH_PIECE(piece, plan, range)                                                         \
 	for (struct segment piece = plan_piece(plan, (range)->page, range_end(range));             \
 	     (piece).count; (piece) = plan_piece(plan, segment_end(&(piece)), range_end(range)))
@@ -59,3 +59,7 @@ int plan_limit(struct plan *plan, size_t budget);
 int plan_zeros(const struct plan *plan, page_set *zeros);
 /* Adds the pages that two plans of one range map differently. Returns 0 or -ENOMEM. */
 int plan_diff(const struct plan *a, const struct plan *b, bool same_flat, page_set *differing);
+/* How many mappings composing @pages can add. */
+size_t plan_count_mappings(const struct plan *plan, const page_set *pages);
+/* Takes the deltas out of the page cache, but for the pages that some process has mapped. */
+void plan_evict(const struct plan *plan, const struct snapshot_file *file, bool with_bottom);

@@ -9,8 +9,6 @@
 #include "support/mount_table.h"
 #include "support/proc.h"
 
-#define SNAPSHOT_PREFIX_BYTES (strlen(SNAPSHOTS_FOLDER) + ID_HEX_DIGITS + 1)
-
 const char *path_find_id(const char *path, const char *folder, struct layerfs_id *id)
 {
 	for (const char *at = path; (at = strstr(at, folder)); at++) {
@@ -102,6 +100,15 @@ int snapshot_file_open(const char *path, struct snapshot_file **out, struct laye
 		return error_cause(err, ret, "cannot tell which snapshot %s is in", path);
 	*out = TAKE_PTR(file);
 	return 0;
+}
+
+int snapshot_file_open_in(const char *mount, const struct layerfs_id *id, const char *name,
+			  struct snapshot_file **file, struct layerfs_error *err)
+{
+	CLEANUP(freep)
+	char *path = string_format("%s" SNAPSHOTS_FOLDER "%s/%s", mount, id_hex(id).text, name);
+
+	return path ? snapshot_file_open(path, file, err) : error_no_memory(err);
 }
 
 void snapshot_file_free(struct snapshot_file *file)

@@ -23,6 +23,8 @@ struct snapshot_file {
 
 /* Resolves a tag in @path once. -EINVAL if it is not a snapshot's file under a mount. */
 int snapshot_file_open(const char *path, struct snapshot_file **file, struct layerfs_error *err);
+int snapshot_file_open_in(const char *mount, const struct layerfs_id *id, const char *name,
+			  struct snapshot_file **file, struct layerfs_error *err);
 void snapshot_file_free(struct snapshot_file *file);
 DEFINE_CLEANUP(struct snapshot_file *, snapshot_file_free)
 
@@ -31,6 +33,7 @@ int snapshot_file_open_beside(const struct snapshot_file *file, const char *name
 			      struct layerfs_error *err);
 
 #define SNAPSHOTS_FOLDER "/snapshots/"
+#define SNAPSHOT_PREFIX_BYTES (strlen(SNAPSHOTS_FOLDER) + ID_HEX_DIGITS + 1)
 
 /* The first place in @path where @folder, an ID and a slash follow each other; or NULL. */
 const char *path_find_id(const char *path, const char *folder, struct layerfs_id *id);

@@ -85,7 +85,7 @@ int memory_copy_changes(struct layerfs_memory *memory, const struct changes *cha
 	    page_set_subtract(&stale, &captured) < 0)
 		return error_no_memory(err);
 	more = 2 * (changes->written.count + merged.count) +
-	       mappings_needed(&memory->current->plan, &stale);
+	       plan_count_mappings(&memory->current->plan, &stale);
 	if (!memory_has_room(memory, more, budget))
 		return 0;
 

@@ -29,37 +29,14 @@ void memory_advise(const struct layerfs_memory *memory, struct page_range range)
 			       MADV_MERGEABLE);
 }
 
-static int count_vma(void *count, const struct vma *vma, struct layerfs_error *err)
-{
-	(void)vma;
-	(void)err;
-	++*(size_t *)count;
-	return 0;
-}
-
 bool memory_has_room(struct layerfs_memory *memory, size_t more, size_t budget)
 {
-	size_t count = 0;
-
-	if (memory->mappings + more > budget && more <= budget &&
-	    process_each_vma(0, (uintptr_t)memory->address,
-			     (uintptr_t)memory_page(memory, memory->pages), count_vma, &count,
-			     NULL) == 0)
-		budget_account(&memory->mappings, count);
+	if (memory->mappings + more > budget && more <= budget)
+		budget_account(&memory->mappings,
+			       process_count_vmas(0, (uintptr_t)memory->address,
+						  (uintptr_t)memory_page(memory, memory->pages))
+				       ?: memory->mappings);
 	return memory->mappings + more <= budget;
-}
-
-size_t mappings_needed(const struct plan *plan, const page_set *pages)
-{
-	/* Each run may also split a mapping in two. */
-	size_t count = pages->count;
-
-	for (size_t i = 0; i < pages->count; i++) {
-		FOR_EACH_PIECE (piece, plan, &pages->items[i]) {
-			count++;
-		}
-	}
-	return count;
 }
 
 int memory_diff(const struct layerfs_memory *memory, const struct backing *target, page_set *pages)
@@ -102,7 +79,7 @@ int memory_remap(struct layerfs_memory *memory, const page_set *pages, struct la
 	composition.piecewise = true;
 	ret = compose_pages(&composition, pages, err);
 	budget_account(&memory->mappings,
-		       memory->mappings + mappings_needed(&memory->current->plan, pages));
+		       memory->mappings + plan_count_mappings(&memory->current->plan, pages));
 	for (size_t i = 0; i < pages->count; i++)
 		memory_advise(memory, pages->items[i]);
 	return ret;

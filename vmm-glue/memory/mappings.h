@@ -13,8 +13,6 @@ void memory_advise(const struct layerfs_memory *memory, struct page_range range)
 bool memory_has_room(struct layerfs_memory *memory, size_t more, size_t budget);
 /* Adds the pages that @mapped and @target map differently. Returns 0 or -ENOMEM. */
 int memory_diff(const struct layerfs_memory *memory, const struct backing *target, page_set *pages);
-/* How many mappings composing @pages from @plan can add. */
-size_t mappings_needed(const struct plan *plan, const page_set *pages);
 /* Makes @target both mapped and current, and takes it. */
 void memory_adopt(struct layerfs_memory *memory, struct backing *target);
 

@@ -10,30 +10,11 @@
 #include "vmm-glue/memory/reset.h"
 #include "vmm-glue/process/pages.h"
 
-/*
- * Takes the deltas out of the page cache, but for the pages that some process has mapped. The base
- * stays for the next clone, unless it is this VM's own.
- */
+/* The base stays for the next clone, unless it is this VM's own. */
 static void evict(const struct layerfs_memory *memory)
 {
-	const struct snapshot_file *file = memory->current->file;
-	const struct plan *plan = &memory->current->plan;
-	bool uses_flat = false;
-
-	control_idle(file->fd);
-	for (size_t i = 0; i < plan->segments.count; i++)
-		uses_flat |= plan->segments.items[i].source == SOURCE_FLAT;
-	if (uses_flat)
-		posix_fadvise(file->fd, 0, 0, POSIX_FADV_DONTNEED);
-
-	for (uint32_t i = SOURCE_FIRST_LAYER; i < plan->sources.count; i++) {
-		CLEANUP(closep) int fd = -1;
-
-		if (memory->made_base || !plan_source_is_bottom(plan, i))
-			fd = mount_open(file->mount, plan->sources.items[i].path, 0);
-		if (fd >= 0)
-			posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-	}
+	control_idle(memory->current->file->fd);
+	plan_evict(&memory->current->plan, memory->current->file, memory->made_base);
 }
 
 int memory_release(struct layerfs_memory *memory, struct layerfs_error *err)
@@ -71,17 +52,11 @@ static void fit_into_budget(const struct layerfs_memory *memory, page_set *pages
 	/* The runs that a capture has mapped are replaced, not added to. */
 	size_t budget = budget_allowance(memory->mappings) + 2 * memory->unsettled.count;
 
-	for (uint64_t shortest = 2;; shortest *= 2) {
-		size_t kept = 0;
-
-		if (pages->count == 0 ||
-		    memory->mappings + mappings_needed(&memory->current->plan, pages) <= budget)
-			break;
-		for (size_t i = 0; i < pages->count; i++)
-			if (pages->items[i].count >= shortest)
-				pages->items[kept++] = pages->items[i];
-		pages->count = kept;
-	}
+	for (uint64_t shortest = 2;
+	     pages->count &&
+	     memory->mappings + plan_count_mappings(&memory->current->plan, pages) > budget;
+	     shortest *= 2)
+		page_set_drop_shorter(pages, shortest);
 }
 
 /* Adds those of @pages that the current snapshot can serve now. */

@@ -43,7 +43,7 @@ static bool remap(struct layerfs_memory *memory, const struct backing *target,
 {
 	const struct composition composition = memory_composition(memory, target);
 	/* The budget may have shrunk since the plan was made to fit it. */
-	size_t budget = memory_budget(memory), more = mappings_needed(&target->plan, pages);
+	size_t budget = memory_budget(memory), more = plan_count_mappings(&target->plan, pages);
 
 	if (!memory_has_room(memory, more, MAX(budget, target->plan.segments.count)) ||
 	    compose_pages(&composition, pages, NULL) < 0)

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/user.h>
 
 #include "support/cleanup.h"
 #include "support/error.h"
@@ -57,7 +59,8 @@ static int seize(struct frozen *process, pid_t thread, const struct thread_statu
 					 "and try again",
 					 process->pid, process_name(now.tracer).text, now.tracer);
 		return error_cause(err, cause,
-				   "cannot stop process %d, which takes the right to trace it",
+				   "cannot stop process %d, which takes the right to trace it "
+				   "(CAP_SYS_PTRACE)",
 				   process->pid);
 	}
 	ptrace(PTRACE_INTERRUPT, thread, NULL, NULL);
@@ -97,6 +100,26 @@ static int stop_threads(struct frozen *process, struct layerfs_error *err)
 			 late, process->pid);
 }
 
+/* A mere stop ends these calls with EINTR. They now start again, unless a handler runs. */
+static void keep_waiting(pid_t thread)
+{
+#ifdef __x86_64__
+	static const uint64_t calls[] = { SYS_epoll_wait,  SYS_epoll_pwait, SYS_epoll_pwait2,
+					  SYS_semop,	   SYS_semtimedop,  SYS_rt_sigtimedwait,
+					  SYS_io_getevents };
+	struct user_regs_struct regs;
+
+	if (ptrace(PTRACE_GETREGS, thread, NULL, &regs) < 0 || (long)regs.rax != -EINTR)
+		return;
+	regs.rax = (uint64_t)-ERESTARTNOHAND;
+	for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
+		if (regs.orig_rax == calls[i])
+			ptrace(PTRACE_SETREGS, thread, NULL, &regs);
+#else
+	(void)thread;
+#endif
+}
+
 struct tracer {
 	pid_t pid;
 	frozen_work work;
@@ -117,6 +140,8 @@ static void *trace(void *argument)
 	     (ret = stop_threads(&process, tracer->err)) == -EBUSY && now_ns() < deadline;
 	     pause_us = MIN(2 * pause_us, LONGEST_PAUSE_US))
 		usleep(pause_us);
+	for (size_t i = 0; i < process.threads.count; i++)
+		keep_waiting(process.threads.items[i]);
 	tracer->result = ret < 0 ? ret : tracer->work(tracer->context, &process, tracer->err);
 	free(process.threads.items);
 	return NULL;

@@ -10,6 +10,12 @@
 
 #include "support/array.h"
 
+/* The kernel's own results of an interrupted call. */
+#define ERESTARTSYS 512
+#define ERESTARTNOINTR 513
+#define ERESTARTNOHAND 514
+#define ERESTART_RESTARTBLOCK 516
+
 struct frozen {
 	pid_t pid;
 	ARRAY(pid_t) threads;

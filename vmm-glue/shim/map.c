@@ -10,6 +10,7 @@
 #include "vmm-glue/compose/compose.h"
 
 #define TOUCHING_FLAGS (MAP_POPULATE | MAP_LOCKED)
+#define EARLY_FDS 128
 
 /* Any thread may map any file, so this makes only calls that all of a VMM's filters allow. */
 static bool may_be_on_layerfs(int fd)
@@ -55,6 +56,19 @@ struct snapshot_file *shim_reopen(int fd)
 	return file->device == st.st_dev && file->inode == st.st_ino ? TAKE_PTR(file) : NULL;
 }
 
+/* VMMs make their VM early, and before they map a guest's memory. */
+static bool uses_kvm(void)
+{
+	for (int fd = 0; fd < EARLY_FDS; fd++) {
+		char target[32] = "";
+
+		if (readlink(descriptor_link(fd).text, target, sizeof(target) - 1) > 0 &&
+		    strcmp(target, "anon_inode:kvm-vm") == 0)
+			return true;
+	}
+	return false;
+}
+
 /* Pages past the end of the file stay as they are, and raise SIGBUS as they would have. */
 static int compose(const struct snapshot_file *file, const struct map_request *request,
 		   void *address)
@@ -65,6 +79,7 @@ static int compose(const struct snapshot_file *file, const struct map_request *r
 		.origin = (uintptr_t)address - request->offset,
 		.prot = request->prot,
 		.flags = request->flags & (MAP_NORESERVE | TOUCHING_FLAGS),
+		.under_kvm = uses_kvm(),
 		.plan = &plan,
 		.file = file,
 		.piecewise = request->flags & TOUCHING_FLAGS,

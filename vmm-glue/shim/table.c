@@ -147,20 +147,13 @@ void table_remove(struct page_range range)
 	cut(range, true);
 }
 
-static int composed_part(const struct record *record, struct page_range range, page_set *part)
-{
-	if (page_set_add(part, range.page, range.count) < 0)
-		return -ENOMEM;
-	return page_set_intersect(part, &record->composed);
-}
-
 static void copy_record(const struct record *record, struct page_range range, uint64_t shift)
 {
 	CLEANUP(array_freep) page_set part = { 0 };
 	uint64_t page = MAX(range.page, record->page), end = MIN(range_end(&range), record->end);
 	struct record *copy;
 
-	if (composed_part(record, range, &part) < 0 || part.count == 0)
+	if (page_set_add_part(&part, &record->composed, range) < 0 || part.count == 0)
 		return;
 	copy = record_new(record->path, (struct page_range){ page + shift, end - page },
 			  record->origin + shift);
@@ -187,12 +180,9 @@ int table_find(struct page_range range, page_set *composed)
 		return 0;
 
 	LOCK_SCOPE(&lock);
-	for (struct record *record = NULL; (record = next_overlap(record, range));) {
-		CLEANUP(array_freep) page_set part = { 0 };
-
-		if (composed_part(record, range, &part) < 0 || page_set_unite(composed, &part) < 0)
+	for (struct record *record = NULL; (record = next_overlap(record, range));)
+		if (page_set_add_part(composed, &record->composed, range) < 0)
 			return -ENOMEM;
-	}
 	return 0;
 }
 
@@ -202,9 +192,7 @@ int table_source(uint64_t page, char **path, uint64_t *file_page)
 	LOCK_SCOPE(&lock);
 
 	for (struct record *record = NULL; (record = next_overlap(record, range));) {
-		size_t at = page_set_find(&record->composed, page);
-
-		if (at < record->composed.count && record->composed.items[at].page <= page) {
+		if (page_set_covers(&record->composed, range)) {
 			*file_page = page - record->origin;
 			*path = strdup(record->path);
 			return *path ? 0 : -ENOMEM;

@@ -1,0 +1,1 @@
+layerfs_part(remap USES layerfs_glue)

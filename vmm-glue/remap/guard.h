@@ -1,0 +1,11 @@
+/* Work that must not be cut short while it holds another process, however this one ends. */
+#pragma once
+
+#include <layerfs/common.h>
+
+/*
+ * Calls @work in a child, out of reach of what kills our process group and of the OOM killer. If we
+ * die, the child gets SIGTERM, which process_while_frozen() puts off until its work is done.
+ */
+int guard_run(int (*work)(const void *context, struct layerfs_error *err), const void *context,
+	      struct layerfs_error *err);

@@ -1,0 +1,25 @@
+/*
+ * Makes system calls on the memory of a frozen process, whatever its jail and its seccomp filter.
+ *
+ * One of its threads is made to clone a helper that shares nothing with it but the memory. The
+ * helper takes the descriptors and makes the calls, with its filter suspended, and then it is
+ * killed and reaped. No thread of the process runs meanwhile, so none can tamper with those calls.
+ *
+ * Call it under guard_run(), so that it gets to its end. Should it be killed even so, the kernel
+ * kills the helper, the process waits until that is dead, and the thread restores its own
+ * registers.
+ */
+#pragma once
+
+#include "vmm-glue/compose/kernel.h"
+#include "vmm-glue/process/freeze.h"
+
+#define INJECT_MAX_FDS 253
+/* The calls know the descriptors by the numbers from this one on. */
+#define INJECT_FIRST_FD 2
+
+typedef ARRAY(int) fd_list;
+
+/* Makes @calls in order, up to the first that fails with anything but EINVAL. */
+int inject_calls(const struct frozen *process, const call_list *calls, const fd_list *fds,
+		 struct layerfs_error *err);

@@ -16,7 +16,7 @@ void help_usage(FILE *out, const struct command *command);
 /* Fills lines from @indent on with the words of one paragraph. The cursor is at @indent. */
 void print_wrapped(FILE *out, const char *text, int indent);
 
-/* For walking the lines of a description. */
+/* For going through the lines of a description. */
 static inline int line_length(const char *line)
 {
 	return (int)strcspn(line, "\n");

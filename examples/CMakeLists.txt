@@ -4,6 +4,9 @@ set_property(DIRECTORY PROPERTY INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/includ
 add_executable(edit_memory edit_memory.c)
 target_link_libraries(edit_memory PRIVATE layerfs)
 
+add_executable(pull_and_mount pull_and_mount.c)
+target_link_libraries(pull_and_mount PRIVATE layerfs_admin)
+
 if(NOT LAYERFS_X86_64)
   return()
 endif()

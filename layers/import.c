@@ -6,8 +6,8 @@
 #include "layers/store/tag.h"
 #include "layers/write/draft.h"
 #include "layers/write/input.h"
-#include "support/bytes.h"
 #include "support/io.h"
+#include "support/options.h"
 #include "support/proc.h"
 
 #define KNOWN_FLAGS                                                                                \
@@ -221,9 +221,6 @@ static int check_request(const char *source, const char *tag,
 {
 	int ret = tag ? layerfs_tag_check(tag, err) : 0;
 
-	if (options->flags & ~(uint64_t)KNOWN_FLAGS ||
-	    !bytes_are_zero(options->reserved, sizeof(options->reserved)))
-		return error_set(err, -EINVAL, "an option of the import needs a newer layerfs");
 	if (options->flags & LAYERFS_IMPORT_DIFF && !options->parent)
 		return error_set(
 			err, -EINVAL,
@@ -248,16 +245,14 @@ int layerfs_import(struct layerfs_store *store, const char *source, const char *
 		   const struct layerfs_import_options *options, struct layerfs_id *id,
 		   struct layerfs_error *err)
 {
-	static const struct layerfs_import_options defaults;
+	int ret = OPTIONS_CHECK(options, KNOWN_FLAGS, err)
+			  ?: check_request(source, tag, options, err);
 	CLEANUP(import_destroy)
-	struct import import = { .store = store,
-				 .options = options ? options : &defaults,
-				 .source = source,
-				 .source_fd = -1 };
+	struct import import = {
+		.store = store, .options = options, .source = source, .source_fd = -1
+	};
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
-	int ret = check_request(source, tag, import.options, err);
 
-	options = import.options;
 	if (ret == 0 && options->parent)
 		ret = layerfs_snapshot_open(store, options->parent, &import.parent, err);
 	if (ret < 0)

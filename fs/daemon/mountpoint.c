@@ -74,7 +74,10 @@ static int run_fusermount(const char *path, bool lazy, struct layerfs_error *err
 
 	if (ret < 0)
 		return error_cause(err, ret, "cannot run fusermount3 to unmount '%s'", path);
-	if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 || status != 0)
+	/* A caller of the library that ignores SIGCHLD leaves no status. */
+	if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+		status = mountpoint_device(path, &(dev_t){ 0 }, NULL) == 0;
+	if (status != 0)
 		return error_set(err, -EBUSY,
 				 "cannot unmount '%s'; if it is this user's and nothing holds it, "
 				 "'layerfs doctor' says what this host lacks",

@@ -49,6 +49,22 @@ class Install(harness.Case):
         printed = self.command("./a.out", env={"LD_LIBRARY_PATH": str(self.libdir)}).stdout
         self.assertEqual(printed, HELLO_ID)
 
+    def test_a_control_plane_builds_and_mounts_with_the_installed_program(self):
+        harness.need_device("/dev/fuse")
+        flags = self.command("pkg-config", "--cflags", "--libs", "layerfs-admin",
+                             env={"PKG_CONFIG_LIBDIR": str(self.libdir / "pkgconfig")}).stdout
+        self.command(CACHE["CMAKE_C_COMPILER"], *SANITIZE, SOURCE / "examples/pull_and_mount.c",
+                     *shlex.split(flags))
+        self.import_bytes(b"memory", "base")
+        self.layerfs("push", "base", "./remote")
+        (self.dir / "mnt").mkdir()
+        path = self.command("./a.out", "./remote:base", "vm", "mnt",
+                            env={"LD_LIBRARY_PATH": str(self.libdir), "LAYERFS_STORE": "far"}).stdout
+        self.assertEqual((self.dir / path.strip()).read_bytes(), b"memory")
+        daemon = self.json("status", "mnt")["mounts"][0]["counters"]["supervisor_pid"]
+        self.assertTrue(self.program.samefile(f"/proc/{daemon}/exe"))
+        self.layerfs("umount", "mnt")
+
     def test_a_program_builds_with_cmake(self):
         self.command("cmake", "-S", CONSUMER, "-B", "out", "-G", CACHE["CMAKE_GENERATOR"],
                      f"-DCMAKE_PREFIX_PATH={self.prefix}",

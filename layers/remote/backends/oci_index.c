@@ -17,7 +17,7 @@ enum fit {
 	FIT_PINNED,
 };
 
-struct walk {
+struct search {
 	const struct artifact_query *query;
 	struct backoff *backoff;
 	size_t visited;
@@ -35,7 +35,7 @@ static enum fit fit_of(const struct index_entry *entry, enum fit of_index)
 							      : FIT_OTHER_ARCHITECTURE;
 }
 
-static int consider(struct walk *walk, const struct http_response *manifest, enum fit fit,
+static int consider(struct search *search, const struct http_response *manifest, enum fit fit,
 		    struct layerfs_error *err)
 {
 	const byte_list *text = &manifest->body;
@@ -45,74 +45,74 @@ static int consider(struct walk *walk, const struct http_response *manifest, enu
 
 	if (ret < 0)
 		return ret;
-	if (walk->query->pin && id_equal(&inventory.snapshot, walk->query->pin))
+	if (search->query->pin && id_equal(&inventory.snapshot, search->query->pin))
 		fit = FIT_PINNED;
-	if (fit == walk->fit && !id_equal(&inventory.snapshot, &walk->best->snapshot))
-		walk->rival = digest_of(text->items, text->count);
-	if (fit <= walk->fit)
+	if (fit == search->fit && !id_equal(&inventory.snapshot, &search->best->snapshot))
+		search->rival = digest_of(text->items, text->count);
+	if (fit <= search->fit)
 		return 0;
-	inventory_free(walk->best);
-	*walk->best = TAKE_VALUE(inventory, (struct inventory){ 0 });
-	walk->fit = fit;
-	walk->digest = digest_of(text->items, text->count);
-	walk->rival = (struct digest){ 0 };
+	inventory_free(search->best);
+	*search->best = TAKE_VALUE(inventory, (struct inventory){ 0 });
+	search->fit = fit;
+	search->digest = digest_of(text->items, text->count);
+	search->rival = (struct digest){ 0 };
 	return 0;
 }
 
-static int visit(struct walk *walk, const char *reference, unsigned depth, enum fit fit,
+static int visit(struct search *search, const char *reference, unsigned depth, enum fit fit,
 		 struct layerfs_error *err);
 
 /* An index may list images, and entries that a copy of it has left behind. */
-static int visit_entries(struct walk *walk, const index_entry_list *entries, unsigned depth,
+static int visit_entries(struct search *search, const index_entry_list *entries, unsigned depth,
 			 enum fit fit, struct layerfs_error *err)
 {
 	int result = error_set(err, -EMEDIUMTYPE, "the index holds no layerfs snapshot");
 
-	if (depth == MAX_INDEX_DEPTH || (walk->visited += entries->count) > MAX_VISITED_ENTRIES)
+	if (depth == MAX_INDEX_DEPTH || (search->visited += entries->count) > MAX_VISITED_ENTRIES)
 		return error_set(err, -E2BIG, "the index is nested too deeply, or is too long");
-	for (size_t i = 0; i < entries->count && walk->fit != FIT_PINNED; i++) {
+	for (size_t i = 0; i < entries->count && search->fit != FIT_PINNED; i++) {
 		const struct index_entry *entry = &entries->items[i];
 		struct layerfs_error own = { 0 };
-		int ret = visit(walk, entry->digest.text, depth + 1, fit_of(entry, fit), &own);
+		int ret = visit(search, entry->digest.text, depth + 1, fit_of(entry, fit), &own);
 
 		if (ret < 0 && ret != -EMEDIUMTYPE)
 			result = error_set(err, ret, "%s", own.message);
 		if (ret < 0 && ret != -EMEDIUMTYPE && ret != -ENOENT && ret != -EPROTONOSUPPORT)
 			return ret;
 	}
-	return walk->fit == FIT_NONE ? result : 0;
+	return search->fit == FIT_NONE ? result : 0;
 }
 
-static int visit(struct walk *walk, const char *reference, unsigned depth, enum fit fit,
+static int visit(struct search *search, const char *reference, unsigned depth, enum fit fit,
 		 struct layerfs_error *err)
 {
-	const struct artifact_query *query = walk->query;
+	const struct artifact_query *query = search->query;
 	const char *name = depth == 0 ? query->entry_name : NULL;
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	CLEANUP(array_freep) index_entry_list entries = { 0 };
 	struct remote_object object = { "the manifest", .size = UNKNOWN_SIZE };
-	int ret = query->get(query->remote, reference, &response, walk->backoff, err);
+	int ret = query->get(query->remote, reference, &response, search->backoff, err);
 
 	if (ret == 0 && digest_parse(reference, &object.digest))
 		ret = remote_object_check(&object, response.body.items, response.body.count, err);
 	if (ret == 0)
 		ret = index_parse(response.body.items, response.body.count, name, &entries, err);
 	if (ret == -EMEDIUMTYPE)
-		return consider(walk, &response, fit, err);
+		return consider(search, &response, fit, err);
 	if (ret == 0 && name && entries.count == 0)
 		return error_set(err, -ENOENT, "there is no tag '%s'", name);
-	return ret < 0 ? ret : visit_entries(walk, &entries, depth, fit, err);
+	return ret < 0 ? ret : visit_entries(search, &entries, depth, fit, err);
 }
 
 int artifact_find(const struct artifact_query *query, struct inventory *inventory,
 		  struct backoff *backoff, struct layerfs_error *err)
 {
-	struct walk walk = { query, backoff, .best = inventory };
-	int ret = visit(&walk, query->reference, 0, FIT_ANY_ARCHITECTURE, err);
+	struct search search = { query, backoff, .best = inventory };
+	int ret = visit(&search, query->reference, 0, FIT_ANY_ARCHITECTURE, err);
 
-	if (ret == 0 && walk.rival.text[0])
+	if (ret == 0 && search.rival.text[0])
 		return error_set(err, -ENOTUNIQ,
 				 "the index holds several snapshots; name one, such as @%s or @%s",
-				 walk.digest.text, walk.rival.text);
+				 search.digest.text, search.rival.text);
 	return ret;
 }

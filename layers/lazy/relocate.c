@@ -4,9 +4,9 @@
 #include "support/bytes.h"
 #include "support/io.h"
 
-#define SHORTEST_REST_NS (1000 * NS_PER_MS)
-/* A search of many tags, or of a silent registry, must leave most of the time for retries. */
-#define RESTS_PER_LOOK 4
+#define REST_NS (1000 * NS_PER_MS)
+/* A search of many tags must leave most of the time for retries. */
+#define RESTS_PER_SEARCH 4
 #define MAX_LIKELY_SNAPSHOTS 8
 
 /* Hold the network's lock. */
@@ -37,7 +37,7 @@ void relocate_recall(struct network *network, const struct layerfs_id *layer,
 
 /* False if another thread is looking, or has just looked. */
 static bool begin_look(struct network *network, const struct layerfs_id *layer,
-		       const struct source *source)
+		       const struct source *source, bool *likely_only)
 {
 	LOCK_SCOPE(&network->lock);
 	struct fresh_look *look = find_look(network, layer, source->remote);
@@ -49,17 +49,18 @@ static bool begin_look(struct network *network, const struct layerfs_id *layer,
 	if (now_ns() < look->next_ns)
 		return false;
 	look->next_ns = UINT64_MAX;
+	*likely_only = now_ns() < look->next_of_all_ns;
 	return true;
 }
 
 static void end_look(struct network *network, const struct layerfs_id *layer,
-		     const struct source *source, bool has_moved, uint64_t began_ns)
+		     const struct source *source, bool has_moved, uint64_t searched_ns)
 {
 	LOCK_SCOPE(&network->lock);
 	struct fresh_look *look = find_look(network, layer, source->remote);
-	uint64_t now = now_ns();
 
-	look->next_ns = now + MAX(SHORTEST_REST_NS, RESTS_PER_LOOK * (now - began_ns));
+	look->next_ns = now_ns() + REST_NS;
+	look->next_of_all_ns = MAX(look->next_of_all_ns, now_ns() + RESTS_PER_SEARCH * searched_ns);
 	look->has_moved |= has_moved;
 	if (has_moved)
 		look->source = *source;
@@ -132,8 +133,8 @@ static int take_other_file(void *context, const struct inventory *inventory,
 	return 0;
 }
 
-static bool look_afresh(const struct network *network, const struct layerfs_id *layer,
-			struct source *source, struct backoff *backoff)
+static int look_afresh(const struct network *network, const struct layerfs_id *layer,
+		       struct source *source, bool likely_only, struct backoff *backoff)
 {
 	struct search search = { layer, source, backoff };
 	CLEANUP(array_freep) id_list likely = { 0 };
@@ -144,22 +145,24 @@ static bool look_afresh(const struct network *network, const struct layerfs_id *
 	if (remote->ops->forget)
 		remote->ops->forget(remote);
 	if (!remote->ops->search)
-		return false;
+		return -ENOENT;
 	list_likely(network->store, layer, source, &likely);
-	return remote->ops->search(remote, &likely,
-				   (struct snapshot_visitor){ take_other_file, &search }, backoff,
-				   &err) == 0;
+	return remote->ops->search(
+		remote, &likely, (struct snapshot_visitor){ take_other_file, &search, likely_only },
+		backoff, &err);
 }
 
 bool relocate(struct network *network, const struct layerfs_id *layer, struct source *source,
 	      struct backoff *backoff)
 {
 	uint64_t began_ns = now_ns();
-	bool has_moved;
+	bool likely_only = false;
+	int ret;
 
-	if (!begin_look(network, layer, source))
+	if (!begin_look(network, layer, source, &likely_only))
 		return false;
-	has_moved = look_afresh(network, layer, source, backoff);
-	end_look(network, layer, source, has_moved, began_ns);
-	return has_moved;
+	ret = look_afresh(network, layer, source, likely_only, backoff);
+	end_look(network, layer, source, ret == 0,
+		 ret == -ENOENT && !likely_only ? now_ns() - began_ns : 0);
+	return ret == 0;
 }

@@ -22,7 +22,7 @@ struct fresh_look {
 	struct layerfs_id layer;
 	struct source source;
 	bool has_moved;
-	uint64_t next_ns;
+	uint64_t next_ns, next_of_all_ns; /* in the likely snapshots, and in all */
 };
 
 /* What retry.c remembers of the last read of a layer that failed, and of those that it followed. */

@@ -173,7 +173,7 @@ def flip_at(offset):
     def fault(request, answer):
         reply = answer()
         for first, last in request.ranges[:1]:
-            if first <= offset <= last:
+            if first <= offset <= last and reply.status == 206:
                 body = bytearray(reply.body)
                 body[offset - first] ^= 0xFF
                 reply.body = bytes(body)

@@ -134,6 +134,20 @@ class Registries(Following):
             self.push_again(self.remote, encoding)
             self.assert_gets(reader, offset)
 
+    def test_right_after_a_look_that_met_silence(self):
+        def stall_the_first_look(request, answer):
+            return silence(request, answer) if "/manifests/" in request.path else answer()
+
+        silence = front.for_the_first(1, front.stall_until(self.relay.released))
+        self.serve()
+        self.push_again(self.remote, "none")
+        self.blob.unlink()
+        self.relay.take_requests()
+        self.relay.fault = stall_the_first_look
+        self.assert_reads(MIB)
+        # Each retry asks for the old blob, and they come ever more slowly.
+        self.assertLess(sum(self.blob.parent.name in r.path for r in self.relay.requests), 10)
+
     def damaged_blob(self):
         right = self.blob.read_bytes()
         return right[:PAGE] + bytes(MIB) + right[PAGE + MIB:]

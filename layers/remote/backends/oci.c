@@ -172,7 +172,7 @@ static int oci_search(struct remote *remote, const id_list *likely, struct snaps
 
 	for (size_t i = 0; ret == -ENOENT && i < likely->count; i++)
 		ret = try_tag(&search, tag_of_id(&likely->items[i]).text, err);
-	return ret == -ENOENT ? search_tags(&search, err) : ret;
+	return ret == -ENOENT && !visitor.likely_only ? search_tags(&search, err) : ret;
 }
 
 static int has_id(void *id, const struct inventory *inventory, struct layerfs_error *err)
@@ -186,7 +186,9 @@ static int oci_resolve(struct remote *remote, const char *tag, const struct laye
 		       struct layerfs_error *err)
 {
 	struct oci *oci = oci_of(remote);
-	struct search search = { oci, { has_id, (void *)pin }, inventory, backoff, .pin = pin };
+	struct search search = {
+		oci, { has_id, .context = (void *)pin }, inventory, backoff, .pin = pin
+	};
 	int ret =
 		read_artifact(oci, *tag ? tag : tag_of_id(pin).text, pin, inventory, backoff, err);
 

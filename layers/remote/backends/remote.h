@@ -26,6 +26,7 @@ struct upload {
 struct snapshot_visitor {
 	int (*visit)(void *context, const struct inventory *inventory, struct layerfs_error *err);
 	void *context;
+	bool likely_only;
 };
 
 /*

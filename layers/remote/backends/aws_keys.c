@@ -12,9 +12,9 @@ static int set_keys(struct credentials *credentials, const char *key, const char
 		    const char *token, struct layerfs_error *err)
 {
 	if (!is_header_token(key) || (token && !is_header_token(token)))
-		return error_set(
-			err, -EINVAL,
-			"the access key or the session token holds a blank or a line break");
+		return error_set(err, -EINVAL,
+				 "the access key or the session token holds a blank, a line break "
+				 "or a byte that is not ASCII");
 	credentials->access_key = strdup(key);
 	credentials->secret_key = strdup(secret);
 	credentials->header = token ? string_format("x-amz-security-token: %s", token) : NULL;

@@ -92,8 +92,7 @@ static char *next_line(char **rest)
 int aws_profile_parse(char *text, const char *name, struct aws_profile *profile,
 		      struct layerfs_error *err)
 {
-	size_t group_indent =
-		SIZE_MAX; /* of a key without a value, below which others are nested */
+	size_t group_indent = SIZE_MAX; /* of a key without a value, with others nested below */
 	bool is_ours = false;
 	int ret = 0;
 

@@ -119,15 +119,6 @@ static const char *text_of(json_t *object, const char *name)
 	return text && *text ? text : NULL;
 }
 
-static bool copy_into(char **field, const char *text)
-{
-	if (!text)
-		return true;
-	free(*field);
-	*field = strdup(text);
-	return *field;
-}
-
 static bool set_password(struct login *login, const char *user, const char *password)
 {
 	CLEANUP(freep) char *pair = NULL;
@@ -171,15 +162,17 @@ int login_parse_config(const char *text, size_t len, const char *host, const cha
 	if (entry_fit > MAX(helper_fit, FIT_HOST))
 		helper = NULL;
 	if (!set_password(login, text_of(entry, "username"), text_of(entry, "password")) ||
-	    !copy_into(&login->basic, text_of(entry, "auth")) ||
-	    !copy_into(&login->identity_token, text_of(entry, "identitytoken")) ||
-	    !copy_into(&login->registry_token, text_of(entry, "registrytoken")) ||
-	    !copy_into(&login->helper, helper && *helper ? helper : NULL))
+	    !text_replace(&login->basic, text_of(entry, "auth")) ||
+	    !text_replace(&login->identity_token, text_of(entry, "identitytoken")) ||
+	    !text_replace(&login->registry_token, text_of(entry, "registrytoken")) ||
+	    !text_replace(&login->helper, helper && *helper ? helper : NULL))
 		return error_no_memory(err);
 	if ((login->basic && !is_header_token(login->basic)) ||
 	    (login->registry_token && !is_header_token(login->registry_token)))
-		return error_set(err, -EINVAL, "the entry of %s holds a blank or a line break",
-				 host);
+		return error_set(
+			err, -EINVAL,
+			"the entry of %s holds a blank, a line break or a byte that is not ASCII",
+			host);
 	if (login->helper && strchr(login->helper, '/'))
 		return error_set(err, -EINVAL, "the name of a credential helper holds a slash");
 	return 0;
@@ -193,7 +186,7 @@ int login_parse_helper(const char *text, size_t len, struct login *login, struct
 
 	if (!answer)
 		return error_set(err, -EKEYREJECTED, "its answer is not JSON");
-	if (is_token ? copy_into(&login->identity_token, secret)
+	if (is_token ? text_replace(&login->identity_token, secret)
 		     : set_password(login, user, secret))
 		return 0;
 	return error_no_memory(err);
@@ -235,5 +228,5 @@ int login_find(struct renewal *renewal, const char *host, const char *repository
 		return ret;
 	if (!strstr(err->message, HELPER_HAS_NONE))
 		renewal_warn(renewal, err->message);
-	return copy_into(&login->problem, err->message) ? 0 : error_no_memory(err);
+	return text_replace(&login->problem, err->message) ? 0 : error_no_memory(err);
 }

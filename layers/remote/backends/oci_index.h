@@ -5,8 +5,7 @@
 
 struct artifact_query {
 	struct remote *remote;
-	/* Fetches a manifest or an index, in one try. Sets the body, and a Content-Type if known.
-	 */
+	/* Fetches a manifest or an index, in one try, with its Content-Type if known. */
 	int (*get)(struct remote *remote, const char *reference, struct http_response *response,
 		   struct backoff *backoff, struct layerfs_error *err);
 	const char *reference;	/* for get(). What a digest names must match it. */

@@ -3,12 +3,6 @@
 #define COMPARED_BYTES (16 * KIB)
 #define MAX_LINKS_AT_ONCE 3
 
-static bool copy_text(char **copy, const char *text)
-{
-	*copy = text ? strdup(text) : NULL;
-	return *copy || !text;
-}
-
 int remote_open(const struct remote_settings *settings, struct remote **out,
 		struct layerfs_error *err)
 {
@@ -33,9 +27,9 @@ int remote_open(const struct remote_settings *settings, struct remote **out,
 	remote->ops = ops;
 	remote->kind = kind;
 	remote->plain_http = settings->plain_http;
-	if (!copy_text(&remote->location, settings->location) ||
-	    !copy_text(&remote->endpoint, settings->endpoint) ||
-	    !copy_text(&remote->region, settings->region))
+	if (!text_replace(&remote->location, settings->location) ||
+	    !text_replace(&remote->endpoint, settings->endpoint) ||
+	    !text_replace(&remote->region, settings->region))
 		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return error_no_memory(err);
 	ret = remote->ops->open(remote, err);

@@ -11,6 +11,8 @@
 #define MD5_BYTES 16
 #define MD5_FIELD "Content-MD5: "
 #define MAX_RENEWALS 2
+#define MAX_LISTING_BYTES (4 * MIB)
+#define KEY_END "</Key>"
 
 struct s3 {
 	struct remote remote;
@@ -22,7 +24,7 @@ struct s3 {
 };
 
 /* A profile's keys are for its own endpoint. If it cannot be read, asking for them says why. */
-static int find_place(struct remote *remote, struct layerfs_error *err)
+static int find_endpoint(struct remote *remote, struct layerfs_error *err)
 {
 	CLEANUP(aws_profile_free) struct aws_profile profile = { 0 };
 	const char *endpoint =
@@ -40,10 +42,10 @@ static int find_place(struct remote *remote, struct layerfs_error *err)
 	return !remote->region || (endpoint && !remote->endpoint) ? error_no_memory(err) : 0;
 }
 
-static int settle_place(struct remote *remote, struct layerfs_error *err)
+static int choose_endpoint(struct remote *remote, struct layerfs_error *err)
 {
 	/* A recorded remote has its region, and then its lack of an endpoint counts too. */
-	int ret = remote->region ? 0 : find_place(remote, err);
+	int ret = remote->region ? 0 : find_endpoint(remote, err);
 	const char *endpoint = remote->endpoint;
 
 	if (ret < 0)
@@ -107,7 +109,7 @@ static int obtain_keys(struct renewal *renewal, struct credentials *credentials,
 static int s3_open(struct remote *remote, struct layerfs_error *err)
 {
 	struct s3 *s3 = CONTAINER_OF(remote, struct s3, remote);
-	int ret = settle_place(remote, err);
+	int ret = choose_endpoint(remote, err);
 
 	if (ret < 0)
 		return ret;
@@ -283,6 +285,38 @@ static int s3_request(struct remote *remote, const struct remote_object *object,
 		      struct backoff *backoff, struct layerfs_error *err)
 {
 	return s3_send(remote, object, "", request, response, backoff, err);
+}
+
+/* One page has 1,000 keys, more than a snapshot has signatures. */
+static int s3_list_signatures(struct remote *remote, const struct layerfs_id *id,
+			      key_name_list *keys, struct backoff *backoff,
+			      struct layerfs_error *err)
+{
+	const struct location_parts parts = location_split(remote->location);
+	CLEANUP(http_response_free) struct http_response response = { 0 };
+	CLEANUP(freep) char *prefix = url_escape(parts.path, "");
+	CLEANUP(freep)
+	char *query = string_format("?list-type=2&prefix=%s%s%s%%2F%s.", prefix ?: "",
+				    *parts.path ? "%2F" : "", store_area_name(AREA_SIGNATURES),
+				    id_hex(id).text);
+	const struct http_request request = { .limit = MAX_LISTING_BYTES };
+	const size_t digits = sizeof(struct key_name) - 1;
+	const byte_list *text = &response.body;
+	int ret;
+
+	if (!prefix || !query)
+		return error_no_memory(err);
+	ret = s3_send(remote, NULL, query, &request, &response, backoff, err)
+		      ?: http_check(&response, err);
+	for (size_t at = digits; ret == 0 && at + strlen(KEY_END) <= text->count; at++) {
+		struct key_name key;
+
+		if (memcmp(text->items + at, KEY_END, strlen(KEY_END)) == 0 &&
+		    key_name_parse(text->items + at - digits, digits, &key) &&
+		    array_push(keys, key) < 0)
+			ret = error_no_memory(err);
+	}
+	return ret;
 }
 
 const struct remote_ops s3_ops = {

@@ -22,5 +22,3 @@ bool s3_upload_unpack(json_t *state, const char *location, const char **id, json
 
 int s3_put(struct remote *remote, const struct upload *upload, const struct backoff *policy,
 	   struct layerfs_error *err);
-int s3_list_signatures(struct remote *remote, const struct layerfs_id *id, key_name_list *keys,
-		       struct backoff *backoff, struct layerfs_error *err);

@@ -10,7 +10,7 @@
 #define STALL_MS ((uint64_t)3000)
 #define FIRST_RESTART_MS ((uint64_t)5000)
 #define MAX_RETRY_AFTER_SECONDS 60
-#define EXCUSED_TIMEOUTS 2
+#define MAX_EXTRA_TIMEOUTS 2
 #define STOP_POLL_NS (20 * NS_PER_MS)
 
 struct backoff backoff_start(const struct backoff *policy)
@@ -18,7 +18,7 @@ struct backoff backoff_start(const struct backoff *policy)
 	struct backoff fresh = *policy;
 
 	fresh.since_ns = fresh.tried_ns = now_ns();
-	fresh.not_before_ns = fresh.excused_ns = 0;
+	fresh.not_before_ns = fresh.extended_ns = 0;
 	fresh.failures = fresh.restarts = 0;
 	return fresh;
 }
@@ -63,18 +63,18 @@ uint64_t backoff_restart_ms(const struct backoff *backoff)
 	return within_timeout(backoff, FIRST_RESTART_MS) << 2 * MIN(backoff->restarts, 3);
 }
 
-static uint64_t excusable_ns(const struct backoff *backoff, uint64_t ns)
+static uint64_t extension_ns(const struct backoff *backoff, uint64_t ns)
 {
-	return MIN(ns, EXCUSED_TIMEOUTS * backoff->timeout_ms * NS_PER_MS - backoff->excused_ns);
+	return MIN(ns, MAX_EXTRA_TIMEOUTS * backoff->timeout_ms * NS_PER_MS - backoff->extended_ns);
 }
 
 void backoff_extend(struct backoff *backoff, uint64_t ns)
 {
 	uint64_t counted = now_ns() - backoff->since_ns;
-	uint64_t excused = excusable_ns(backoff, MIN(ns, counted));
+	uint64_t extension = extension_ns(backoff, MIN(ns, counted));
 
-	backoff->since_ns += excused;
-	backoff->excused_ns += excused;
+	backoff->since_ns += extension;
+	backoff->extended_ns += extension;
 }
 
 void backoff_retry_after(struct backoff *backoff, uint64_t seconds)
@@ -115,7 +115,7 @@ bool backoff_retry(struct backoff *backoff, int *ret, struct layerfs_error *err)
 	until = backoff->tried_ns + next_pause_ns(backoff);
 	until = MAX(until, backoff->not_before_ns);
 	if (!backoff->is_hard && backoff->not_before_ns > backoff->failed_ns)
-		asked_ns = excusable_ns(backoff, backoff->not_before_ns - backoff->failed_ns);
+		asked_ns = extension_ns(backoff, backoff->not_before_ns - backoff->failed_ns);
 	backoff->failures++;
 
 	for (uint64_t now = now_ns();; now = now_ns()) {

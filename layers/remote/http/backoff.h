@@ -31,7 +31,7 @@ struct backoff {
 
 	uint64_t since_ns;	/* the timeout counts from here */
 	uint64_t not_before_ns; /* as a server asked with Retry-After */
-	uint64_t excused_ns;	/* of waiting that the timeout has not counted */
+	uint64_t extended_ns;	/* of waiting that the timeout has not counted */
 	uint64_t tried_ns;	/* when this try began */
 	uint64_t failed_ns;	/* when the last one failed. What is older is not used again. */
 	unsigned failures, restarts;

@@ -233,6 +233,6 @@ int http_send(struct http_client *client, const struct http_request *request,
 	for (size_t i = 0; i < ARRAY_SIZE(attempt.open); i++)
 		connection_free(attempt.open[i]);
 	if (ret == REMOTE_AWAY || ret == -ETIMEDOUT)
-		pool_distrust(client);
+		pool_retire_idle(client);
 	return ret;
 }

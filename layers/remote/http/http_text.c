@@ -247,3 +247,12 @@ bool is_header_token(const char *text)
 		next++;
 	return next > text && *next == '\0';
 }
+
+bool text_replace(char **field, const char *text)
+{
+	if (!text)
+		return true;
+	free(*field);
+	*field = strdup(text);
+	return *field;
+}

@@ -41,3 +41,6 @@ struct error_code error_code_parse(const char *text, size_t len);
 
 /* Safe as a header's value, and not empty: visible ASCII without blanks. */
 bool is_header_token(const char *text);
+
+/* Makes *@copy a copy of @text, unless that is NULL. False without memory. */
+bool text_replace(char **copy, const char *text);

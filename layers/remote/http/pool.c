@@ -95,7 +95,7 @@ void pool_give_back(struct http_client *client, struct connection *connection)
 		connection_free(connection);
 }
 
-void pool_distrust(struct http_client *client)
+void pool_retire_idle(struct http_client *client)
 {
 	client->failed_ns = now_ns();
 }

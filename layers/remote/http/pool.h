@@ -14,7 +14,7 @@ void http_client_free(struct http_client *client);
 struct connection *pool_borrow(struct http_client *client, uint64_t failed_ns);
 void pool_give_back(struct http_client *client, struct connection *connection);
 /* Whatever has broken one connection may have broken all. */
-void pool_distrust(struct http_client *client);
+void pool_retire_idle(struct http_client *client);
 
 /* Takes @connection, and keeps it for the next try of @request if there is room. Takes NULL. */
 void pool_keep_pending(struct http_client *client, const struct http_request *request,

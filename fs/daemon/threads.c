@@ -19,6 +19,7 @@
  */
 #define HEAD_START_AT (MAX_REPLAYS / 2)
 #define HEAD_START_SECONDS 2
+#define YOUNG_REQUEST_NS 1000000000ULL
 #define STACK_BYTES MIB
 
 static const int crash_signals[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT };
@@ -258,9 +259,10 @@ size_t threads_blocked(void)
 
 /*
  * The kernel sends an interrupt for any signal, and none for readahead. But to fail the page fault
- * of a process that lives on is to kill it, so only this counts.
+ * of a process that lives on is to kill it, so only this counts. Readahead may outlive its sender,
+ * and a young one is left to finish: else its bytes would be fetched twice.
  */
-static bool is_being_killed(pid_t requester)
+static bool is_being_killed(pid_t requester, bool is_young)
 {
 	static const char key[] = "\nSigPnd:";
 	CLEANUP(freep) char *status = NULL;
@@ -269,11 +271,11 @@ static bool is_being_killed(pid_t requester)
 	if (requester <= 0) /* of another PID namespace */
 		return false;
 	if (kill(requester, 0) < 0 && errno == ESRCH)
-		return true;
+		return !is_young;
 	if (proc_read(requester, "status", &status, NULL) < 0)
 		return false;
 	pending = strstr(status, key);
-	return strstr(status, "\nState:\tZ") ||
+	return (!is_young && strstr(status, "\nState:\tZ")) ||
 	       (pending && strtoull(pending + strlen(key), NULL, 16) & 1U << (SIGKILL - 1));
 }
 
@@ -285,7 +287,7 @@ void threads_find_abandoned(void)
 		struct thread *thread = &pool.threads[i];
 		uint64_t request = thread->blocked_request;
 		pid_t requester = thread->blocked_requester;
-		bool is_killed;
+		bool is_young = now_ns() - thread->blocked_at_ns < YOUNG_REQUEST_NS, is_killed;
 
 		if (!thread->is_blocked)
 			continue;
@@ -299,7 +301,7 @@ void threads_find_abandoned(void)
 				 requester);
 		}
 		pthread_mutex_unlock(&pool.lock);
-		is_killed = is_being_killed(requester);
+		is_killed = is_being_killed(requester, is_young);
 		pthread_mutex_lock(&pool.lock);
 		if (is_killed && thread->is_blocked && thread->blocked_request == request)
 			thread->abandoned = true;

@@ -92,23 +92,15 @@ static int fetch_missing(const struct fetch *fetch, const struct partial *partia
 	return ret;
 }
 
-static int prepare(struct fetch fetch, const struct partial *partial, const section_list *wanted,
-		   struct layerfs_error *err)
-{
-	int ret = 0;
-
-	for (size_t i = 0; ret == 0 && i < wanted->count; i++)
-		ret = fetch_prerequisites(&fetch, partial, wanted->items[i], err);
-	return ret;
-}
-
 int fetch_ranges(const struct fetch *fetch, const struct partial *partial, section_list *wanted,
 		 struct layerfs_error *err)
 {
-	int ret;
+	struct fetch first = *fetch;
+	int ret = 0;
 
 	ranges_join(wanted, SIZE_MAX, 0);
-	ret = prepare(*fetch, partial, wanted, err);
+	for (size_t i = 0; ret == 0 && i < wanted->count; i++)
+		ret = fetch_prerequisites(&first, partial, wanted->items[i], err);
 	if (ret < 0)
 		return ret;
 	ret = fetch_missing(fetch, partial, wanted, true, err);

@@ -8,43 +8,29 @@
 #define PARALLEL_LAYERS 4
 
 struct layer_plan {
-	struct layer *layer;
 	struct encoding *encoding; /* NULL unless the layer is lazy */
 	struct fetch fetch;
 	ARRAY(uint64_t) data_pages;
 };
 
-/* Each of these gives a range that a page needs, or none. */
-typedef struct section (*need)(const struct layer_plan *plan, const struct partial *partial,
-			       uint64_t data_page);
-
-static struct section frame(const struct layer_plan *plan, const struct partial *partial,
-			    uint64_t data_page)
-{
-	struct page_place place;
-
-	(void)partial;
-	if (encoding_locate(plan->encoding, data_page, 1, &place, BLOB_NO_WAIT, NULL) < 0)
-		return (struct section){ 0 };
-	return (struct section){ place.frame.offset, place.frame.size };
-}
-
-static struct section hash(const struct layer_plan *plan, const struct partial *partial,
-			   uint64_t data_page)
-{
-	return partial_chunk_at(partial, partial->header.index.offset +
-						 index_hash_offset(&plan->layer->index, data_page));
-}
-
-static int list_needs(const struct layer_plan *plan, const struct partial *partial, need range_of,
+/* Appends the @frames that the plan's pages lie in, or else the blocks that have their hashes. */
+static int list_needs(const struct layer_plan *plan, const struct partial *partial, bool frames,
 		      section_list *wanted)
 {
 	for (size_t i = 0; i < plan->data_pages.count; i++) {
-		struct section range = range_of(plan, partial, plan->data_pages.items[i]);
-		bool repeated =
-			wanted->count && wanted->items[wanted->count - 1].offset == range.offset;
+		const uint64_t page = plan->data_pages.items[i];
+		struct page_place place;
+		struct section range;
 
-		if (range.size && !repeated && array_push(wanted, range) < 0)
+		if (!frames)
+			range = partial_chunk_at(partial,
+						 layer_hash_offset(&partial->header, page));
+		else if (encoding_locate(plan->encoding, page, 1, &place, BLOB_NO_WAIT, NULL) == 0)
+			range = (struct section){ place.frame.offset, place.frame.size };
+		else
+			continue;
+		if ((!wanted->count || wanted->items[wanted->count - 1].offset != range.offset) &&
+		    array_push(wanted, range) < 0)
 			return -ENOMEM;
 	}
 	return 0;
@@ -66,9 +52,9 @@ static int prefetch_layer(void *plans, size_t index, struct layerfs_error *err)
 	if (!partial_has(&partial, partial.header.page_table) &&
 	    array_push(&wanted, layer_tables(&partial.header)) < 0)
 		return -ENOMEM;
-	ret = list_needs(plan, &partial, hash, &wanted)
+	ret = list_needs(plan, &partial, false, &wanted)
 		       ?: fetch_ranges(&plan->fetch, &partial, &wanted, err)
-		       ?: list_needs(plan, &partial, frame, &wanted)
+		       ?: list_needs(plan, &partial, true, &wanted)
 		       ?: fetch_ranges(&plan->fetch, &partial, &wanted, err);
 	fetch_end_read(&plan->fetch, ret == REMOTE_AWAY || ret == -ETIMEDOUT);
 	return ret;
@@ -86,7 +72,6 @@ static bool begin_plans(const struct stack *stack, struct layer_plan *plans,
 
 		if (!lazy_blob_copy(encoding->blob))
 			continue;
-		plans[i].layer = stack->layers[i];
 		plans[i].fetch = lazy_blob_fetch(encoding->blob, mode);
 		plans[i].encoding = TAKE_PTR(encoding);
 		any = true;

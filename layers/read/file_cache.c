@@ -13,8 +13,7 @@
 #define ADVICE_BYTES (512 * KIB)
 /* This bounds the cache and the descriptors that it takes. */
 #define MAX_WINDOWS 72
-/* Past so many, a new window pushes the oldest out, and so is only for a file that uses them well.
- */
+/* Past so many, a new one pushes the oldest out, and so needs reads that use them well. */
 #define KEPT_WINDOWS 64
 #define READS_FOR_EACH_WINDOW 8
 

@@ -41,6 +41,12 @@ static inline uint32_t pages_in_frame(const struct layer_header *header, uint64_
 			     header->stored_pages - frame * header->frame_pages);
 }
 
+/* Where in the file the hash of a data page is. The hashes end the index. */
+static inline uint64_t layer_hash_offset(const struct layer_header *header, uint64_t data_page)
+{
+	return header->leaves.offset - (header->data_pages - data_page) * SHA256_BYTES;
+}
+
 /* All that follows the frames. */
 static inline struct section layer_metadata(const struct layer_header *header)
 {

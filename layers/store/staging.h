@@ -28,7 +28,7 @@ static inline void staged_file_close(struct staged_file *file)
 /* Words the failure of a write to a staged file. Returns @code. */
 int staging_failure(const struct staging *staging, int code, struct layerfs_error *err);
 
-/* A new, empty file. Unless it is kept, it is scratch. */
+/* A new, empty file. Unless it is kept, it is temporary. */
 int staging_create(struct staging *staging, struct staged_file *file, struct layerfs_error *err);
 /* Moves the store's own file @name out of @area and into the folder. Leaves @file->fd alone. */
 int staging_take(struct staging *staging, enum store_area area, const char *name,

@@ -179,8 +179,8 @@ void packer_seal(struct packer *packer, unsigned number)
 		       PAGE_BYTES);
 }
 
-/* The pages in one piece: where they lie if they follow each other, else in @scratch. */
-static const uint8_t *join_pages(const uint8_t *const *pages, size_t count, uint8_t *scratch)
+/* The pages side by side: where they lie if they follow each other, else in @room. */
+static const uint8_t *join_pages(const uint8_t *const *pages, size_t count, uint8_t *room)
 {
 	size_t adjacent = 1;
 
@@ -189,15 +189,15 @@ static const uint8_t *join_pages(const uint8_t *const *pages, size_t count, uint
 	if (adjacent == count)
 		return pages[0];
 	for (size_t i = 0; i < count; i++)
-		memcpy(scratch + i * PAGE_BYTES, pages[i], PAGE_BYTES);
-	return scratch;
+		memcpy(room + i * PAGE_BYTES, pages[i], PAGE_BYTES);
+	return room;
 }
 
 int packer_compress(struct packer *packer, unsigned number, unsigned thread,
 		    struct layerfs_error *err)
 {
 	struct frame_job *job = packer->jobs[number];
-	uint8_t scratch[FRAME_BYTES];
+	uint8_t room[FRAME_BYTES];
 
 	if (!job)
 		return 0;
@@ -206,7 +206,7 @@ int packer_compress(struct packer *packer, unsigned number, unsigned thread,
 		size_t count = MIN(FRAME_PAGES, job->page_count - first);
 		uint8_t *frame = job->stored + job->stored_size;
 		int size = encoder_encode(&packer->encoders[thread], job->compression,
-					  join_pages(job->pages + first, count, scratch),
+					  join_pages(job->pages + first, count, room),
 					  count * PAGE_BYTES, frame, err);
 
 		if (size < 0)

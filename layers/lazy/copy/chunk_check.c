@@ -31,12 +31,6 @@ static enum verdict verdict_of(bool is_right)
 	return is_right ? VERDICT_RIGHT : VERDICT_WRONG;
 }
 
-/* The hashes end the index. */
-static uint64_t hash_offset(const struct layer_header *header, uint64_t data_page)
-{
-	return header->leaves.offset - (header->data_pages - data_page) * SHA256_BYTES;
-}
-
 static bool frames_leave_no_gap(const struct layer_header *header, const uint8_t *entries)
 {
 	uint64_t at = header->frames.offset;
@@ -150,7 +144,7 @@ static bool read_hashes(struct frame_checker *checker, uint64_t first, uint64_t 
 {
 	const struct partial *partial = checker->partial;
 	int ret = partial_read(partial, checker->hashes, count * SHA256_BYTES,
-			       hash_offset(&partial->header, first), NULL);
+			       layer_hash_offset(&partial->header, first), NULL);
 
 	checker->first_hash = first;
 	checker->hash_count = ret == 0 ? count : 0;
@@ -259,7 +253,7 @@ static struct section next_missing_hashes(const struct reverse_table *reverse,
 
 		if (reverse->data_pages[stored] == NO_DATA_PAGE)
 			continue;
-		hash.offset = hash_offset(header, reverse->data_pages[stored]);
+		hash.offset = layer_hash_offset(header, reverse->data_pages[stored]);
 		if (hash.offset >= seen.offset && section_end(hash) <= section_end(seen))
 			continue;
 		missing = partial_next_missing(partial, hash);

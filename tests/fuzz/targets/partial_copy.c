@@ -2,7 +2,7 @@
  * Any bytes as the header of a partial copy, then as its chunk map, then as the end of the layer's
  * file, where the tables are. Whatever they say, every answer lies within the file and moves on.
  * If the tables are sound, exactly the chunks that the map marks may be read. Nothing that is wrong
- * gets through the writer.
+ * gets through the chunk writer.
  */
 #include <fcntl.h>
 

@@ -136,7 +136,7 @@ static int add_option(struct invocation *call, size_t index, const char *value,
 /* An option's key is its letter, or a number past all letters. */
 struct getopt_tables {
 	struct option longs[MAX_OPTIONS + 1];
-	char letters[2 * MAX_OPTIONS + sizeof("-:")];
+	char letters[sizeof("-:") + sizeof("x:") * MAX_OPTIONS];
 };
 
 static struct getopt_tables getopt_tables(const struct command *command)

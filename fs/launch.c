@@ -96,7 +96,7 @@ int layerfs_mount(struct layerfs_store *store, const char *mountpoint,
 	char program[PATH_MAX], path[PATH_MAX];
 	int ret = output < 0 ? error_errno(err, "cannot mount")
 			     : OPTIONS_CHECK(options, LAYERFS_MOUNT_RECORD, err);
-	pid_t child;
+	pid_t child = 0;
 
 	if (ret == 0)
 		ret = layerfs_mount_check(options, err)

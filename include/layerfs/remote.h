@@ -28,7 +28,7 @@ struct layerfs_push_options {
 	uint64_t reserved[8];
 };
 
-/* Its lists end with NULL, and may be NULL. */
+/* Its lists end with NULL, and may be NULL. An empty @trust accepts nothing. */
 struct layerfs_pull_options {
 	const char *const *trust;   /* PEM files: demand a signature by one of their keys */
 	const char *const *mirrors; /* remotes to ask for layers first, in this order */

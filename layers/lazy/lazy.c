@@ -1,9 +1,12 @@
 #include "layers/lazy/lazy.h"
 
+#include <layerfs/remote.h>
+
 #include "layers/lazy/complete.h"
 #include "layers/lazy/lazy_blob.h"
 #include "layers/store/lease.h"
 #include "support/io.h"
+#include "support/options.h"
 #include "support/parallel.h"
 
 /* A layer in an outage holds up the filling of others for so long. A slow remote gets longer. */
@@ -183,4 +186,26 @@ struct lazy_counts lazy_counts(const struct lazy *lazy)
 struct layerfs_error lazy_outage_cause(struct lazy *lazy)
 {
 	return network_cause(&lazy->network);
+}
+
+static void stop_fetching(void *lazy)
+{
+	lazy_detach(lazy);
+}
+
+int layerfs_store_fetch_on_demand(struct layerfs_store *store, uint64_t timeout_ms,
+				  struct layerfs_error *err)
+{
+	const struct lazy_options options = {
+		.timeout_ms = timeout_or(timeout_ms, REMOTE_DEFAULT_TIMEOUT_MS), .has_user = true
+	};
+	struct lazy *lazy;
+	int ret = store->fetcher ? error_set(err, -EALREADY, "the store fetches on demand already")
+				 : lazy_attach(store, &options, &lazy, err);
+
+	if (ret == 0) {
+		store->fetcher = lazy;
+		store->stop_fetcher = stop_fetching;
+	}
+	return ret;
 }

@@ -4,6 +4,8 @@
 #include "layers/remote/signatures.h"
 #include "support/parallel.h"
 
+_Static_assert(LAYERFS_MAX_MIRRORS < MAX_SOURCES, "the remote is a source too");
+
 struct lookup {
 	struct remote_snapshot *found;
 	struct network *network;
@@ -25,21 +27,28 @@ void remote_snapshot_free(struct remote_snapshot *found)
 	free(found->images.items);
 }
 
-static int open_remotes(struct lookup *lookup, const struct transfer_options *options,
+static int open_remotes(struct lookup *lookup, const struct layerfs_pull_options *options,
 			struct layerfs_error *err)
 {
 	struct sources *remotes = &lookup->found->remotes;
-	int ret = 0;
+	const char *const *mirror = options->mirrors;
+	struct remote_name name = *lookup->name;
 
-	for (size_t i = 0; ret == 0 && i <= options->mirror_count; i++) {
-		const struct remote_name *name = i ? &options->mirrors[i - 1] : lookup->name;
-		const struct remote_settings settings = { name->location,
-							  .plain_http = options->plain_http };
+	for (;;) {
+		const struct remote_settings settings = {
+			name.location, .plain_http = options->flags & LAYERFS_TRANSFER_PLAIN_HTTP
+		};
+		int ret = network_remote(lookup->network, &settings,
+					 &remotes->items[remotes->count++].remote, err);
 
-		ret = network_remote(lookup->network, &settings,
-				     &remotes->items[remotes->count++].remote, err);
+		if (ret < 0 || !mirror || !*mirror)
+			return ret;
+		if (remotes->count > LAYERFS_MAX_MIRRORS)
+			return error_set(err, -E2BIG, "a pull takes at most %d mirrors",
+					 LAYERFS_MAX_MIRRORS);
+		if (remote_parse(*mirror++, NULL, &name, err) < 0)
+			return -EINVAL;
 	}
-	return ret;
 }
 
 /* That a name is unknown is an answer. That what it names cannot be had is an outage. */
@@ -240,12 +249,18 @@ static void list_registries(struct lookup *lookup)
 }
 
 int remote_snapshot_look_up(struct remote_snapshot *found, struct network *network,
-			    const struct remote_name *name, const struct transfer_options *options,
-			    struct layerfs_error *err)
+			    const struct remote_name *name,
+			    const struct layerfs_pull_options *options, struct layerfs_error *err)
 {
-	struct lookup lookup = { found, network, name, options->trust, .id = name->pin };
-	int ret = open_remotes(&lookup, options, err);
+	CLEANUP(trust_clear) struct trust trust = { 0 };
+	struct lookup lookup = { found, network, name, options->trust ? &trust : NULL,
+				 .id = name->pin };
+	int ret = 0;
 
+	for (const char *const *path = options->trust; ret == 0 && path && *path; path++)
+		ret = trust_load(&trust, *path, err);
+	if (ret == 0)
+		ret = open_remotes(&lookup, options, err);
 	if (ret == 0 && name->tag[0])
 		ret = ask_remotes(&lookup, ask_for_tag, err);
 	if (ret < 0)

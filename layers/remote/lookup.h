@@ -1,9 +1,10 @@
 /* The first half of a pull: what the remotes have under a name, checked, but for its layers. */
 #pragma once
 
+#include <layerfs/remote.h>
+
 #include "layers/lazy/sources.h"
 #include "layers/records/signature.h"
-#include "layers/remote/transfer.h"
 
 struct remote_snapshot {
 	struct manifest *manifest;
@@ -20,8 +21,8 @@ struct remote_snapshot {
 
 /* Free the zeroed @found afterwards, also after a failure. */
 int remote_snapshot_look_up(struct remote_snapshot *found, struct network *network,
-			    const struct remote_name *name, const struct transfer_options *options,
-			    struct layerfs_error *err);
+			    const struct remote_name *name,
+			    const struct layerfs_pull_options *options, struct layerfs_error *err);
 void remote_snapshot_free(struct remote_snapshot *found);
 
 /* Adds the signatures that lie beside the snapshot's record. A demanded one is there already. */

@@ -1,12 +1,14 @@
 /* The second half of a pull: the layers, whole or lazily, and then the snapshot and its tag. */
 #include "layers/audit.h"
 #include "layers/lazy/complete.h"
+#include "layers/lazy/lazy.h"
 #include "layers/lazy/lazy_blob.h"
 #include "layers/lazy/origin.h"
 #include "layers/records/image_record.h"
 #include "layers/remote/lookup.h"
 #include "layers/remote/working_sets.h"
 #include "layers/store/lease.h"
+#include "support/options.h"
 #include "support/parallel.h"
 #include "support/pipeline.h"
 
@@ -246,17 +248,28 @@ static int publish(struct pull *pull, const char *tag, struct layerfs_error *err
 	return ret < 0 ? ret : staging_publish(pull->staging, err);
 }
 
-int remote_pull(struct layerfs_store *store, const struct remote_name *remote, const char *tag,
-		const struct transfer_options *options, struct layerfs_transfer_report *report,
-		struct layerfs_error *err)
+int layerfs_pull(struct layerfs_store *given, const char *remote, const char *tag,
+		 const struct layerfs_pull_options *options, struct layerfs_transfer_report *report,
+		 struct layerfs_error *err)
 {
-	CLEANUP(pull_destroy)
-	struct pull pull = { .opener = { open_lazily }, .lazy = options->lazy, .leases = -1 };
-	const id_list *layers = &pull.found.layers;
-	int ret;
+	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL; /* its opener changes */
+	int ret = OPTIONS_CHECK(options, LAYERFS_TRANSFER_PLAIN_HTTP | LAYERFS_PULL_LAZY, err);
+	struct remote_name from;
 
-	network_init(&pull.network, store, options->timeout_ms);
-	ret = remote_snapshot_look_up(&pull.found, &pull.network, remote, options, err);
+	if (ret == 0)
+		ret = layerfs_tag_check(tag, err) ?: remote_parse(remote, tag, &from, err) ?: store_reopen(given, &store, err);
+	if (ret != 0)
+		return ret;
+
+	CLEANUP(pull_destroy)
+	struct pull pull = { .opener = { open_lazily },
+			     .lazy = options->flags & LAYERFS_PULL_LAZY,
+			     .leases = -1 };
+	const id_list *layers = &pull.found.layers;
+
+	network_init(&pull.network, store,
+		     timeout_or(options->timeout_ms, REMOTE_DEFAULT_TIMEOUT_MS));
+	ret = remote_snapshot_look_up(&pull.found, &pull.network, &from, options, err);
 	if (ret == 0)
 		ret = staging_begin(store, &pull.staging, err);
 	if (ret == 0)
@@ -277,7 +290,7 @@ int remote_pull(struct layerfs_store *store, const struct remote_name *remote, c
 		ret = stage_images(&pull, err);
 	if (ret == 0)
 		ret = publish(&pull, tag, err);
-	if (ret < 0)
+	if (ret < 0 || !report)
 		return ret;
 
 	*report = (struct layerfs_transfer_report){ pull.found.manifest->id, layers->count,

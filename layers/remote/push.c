@@ -1,14 +1,18 @@
 /* A push: the layers that the remote lacks, the records, the manifest, and last the tag. */
+#include <layerfs/remote.h>
+
 #include "layers/audit.h"
 #include "layers/lazy/complete.h"
+#include "layers/lazy/lazy.h"
 #include "layers/lazy/origin.h"
 #include "layers/records/image_record.h"
 #include "layers/records/signature.h"
 #include "layers/records/working_set.h"
 #include "layers/remote/signatures.h"
-#include "layers/remote/transfer.h"
 #include "layers/remote/working_sets.h"
+#include "layers/store/tag.h"
 #include "support/io.h"
+#include "support/options.h"
 #include "support/parallel.h"
 
 #define PARALLEL_UPLOADS 4
@@ -379,38 +383,62 @@ static int send_all(struct push *push, const char *tag, struct layerfs_error *er
 	return ret < 0 ? ret : commit_with_signatures(push, tag, err);
 }
 
-int remote_push(struct layerfs_snapshot *snapshot, const struct remote_name *name,
-		const struct transfer_options *options, struct layerfs_transfer_report *report,
-		struct layerfs_error *err)
+static int open_remote(struct push *push, const struct remote_name *name, bool plain_http,
+		       struct layerfs_error *err)
 {
-	const struct remote_settings settings = { name->location,
-						  .plain_http = options->plain_http };
-	const struct manifest *manifest = snapshot_manifest(snapshot);
-	CLEANUP(push_destroy) struct push push = { .manifest = manifest, .force = options->force };
+	const struct remote_settings settings = { name->location, .plain_http = plain_http };
+	const struct manifest *manifest = push->manifest;
 	int ret;
 
-	network_init(&push.network, snapshot_store(snapshot), options->timeout_ms);
 	if (name->pinned && !id_equal(&name->pin, &manifest->id))
 		return error_set(err, -EBADMSG,
 				 "the snapshot is " ID_PREFIX "%s, not the pinned " ID_PREFIX "%s",
 				 id_hex(&manifest->id).text, id_hex(&name->pin).text);
 	if (is_digest_reference(name->tag))
 		return error_set(err, -EINVAL, "a push takes :TAG or @ID, not a registry's digest");
-	ret = network_remote(&push.network, &settings, &push.remote, err);
+	ret = network_remote(&push->network, &settings, &push->remote, err);
+	if (ret < 0 || push->remote->ops->put)
+		return ret;
+	return error_set(
+		err, -EROFS, "%s: %s", name->location,
+		is_registry(push)
+			? "an OCI layout is read-only; push to a registry, and copy from there"
+			: "a web server is read-only; push to the directory that it serves");
+}
+
+int layerfs_push(struct layerfs_store *given, const char *name, const char *remote,
+		 const struct layerfs_push_options *options, struct layerfs_transfer_report *report,
+		 struct layerfs_error *err)
+{
+	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
+	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
+	const bool is_tag = tag_read(given, name, &(struct layerfs_id){ 0 }, NULL) == 0;
+	int ret = OPTIONS_CHECK(options, LAYERFS_TRANSFER_PLAIN_HTTP | LAYERFS_PUSH_FORCE, err);
+	struct remote_name to;
+
+	if (ret == 0)
+		ret = remote_parse(remote, is_tag ? name : NULL, &to, err)
+			      ?: store_reopen(given, &store, err);
+	if (ret == 0)
+		ret = layerfs_snapshot_open(store, name, &snapshot, err);
+	if (ret != 0)
+		return ret;
+
+	CLEANUP(push_destroy)
+	struct push push = { .manifest = snapshot_manifest(snapshot),
+			     .force = options->flags & LAYERFS_PUSH_FORCE };
+
+	network_init(&push.network, store,
+		     timeout_or(options->timeout_ms, REMOTE_DEFAULT_TIMEOUT_MS));
+	ret = open_remote(&push, &to, options->flags & LAYERFS_TRANSFER_PLAIN_HTTP, err);
 	if (ret < 0)
 		return ret;
-	if (!push.remote->ops->put)
-		return error_set(err, -EROFS, "%s: %s", name->location,
-				 is_registry(&push) ? "an OCI layout is read-only; push to a "
-						      "registry, and copy from there"
-						    : "a web server is read-only; push to the "
-						      "directory that it serves");
-	ret = manifest_layers(manifest, &push.layers, err);
-	if (ret == 0)
-		ret = send_all(&push, name->tag, err);
+	ret = manifest_layers(push.manifest, &push.layers, err) ?: send_all(&push, to.tag, err);
 	if (ret < 0)
-		return error_context(err, ret, "cannot push to %s", name->location);
-	*report = (struct layerfs_transfer_report){ manifest->id, push.layers.count,
-						    push.layers_moved, .bytes = push.bytes };
+		return error_context(err, ret, "cannot push to %s", to.location);
+	if (report)
+		*report =
+			(struct layerfs_transfer_report){ push.manifest->id, push.layers.count,
+							  push.layers_moved, .bytes = push.bytes };
 	return 0;
 }

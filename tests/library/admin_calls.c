@@ -232,7 +232,7 @@ static void bytes_come_back_after_flatten_and_compress(void **state)
 static void verify_finds_damage_to_a_layer_that_is_open(void **state)
 {
 	const struct layerfs_verify_options options = { LIST("child"), hear_damage, heard };
-	struct layerfs_verify_report report;
+	struct layerfs_verify_report report = { 0 };
 
 	ok(layerfs_export(child, NULL, "tree", &err) ?: layerfs_verify(store, NULL, &report, &err));
 	assert_true(report.snapshots == 2 && report.layers == 3);
@@ -277,6 +277,14 @@ static void a_signature_travels_and_is_demanded(void **state)
 	ok(layerfs_push(store, "child", "./out", NULL, &report, &err));
 	assert_true(report.layers == 3 && report.layers_moved == 2);
 	refused(layerfs_pull(other, "./out", "base", &trusting, NULL, &err), -EBADMSG, "sign");
+	refused(layerfs_pull(other, "./out", "child",
+			     &(struct layerfs_pull_options){ .trust = LIST(NULL) }, NULL, &err),
+		-EBADMSG, "sign");
+	refused(layerfs_pull(other, "./out", "child",
+			     &(struct layerfs_pull_options){
+				     .mirrors = LIST("a", "b", "c", "d", "e", "f", "g", "h") },
+			     NULL, &err),
+		-E2BIG, "at most 7");
 	ok(layerfs_pull(other, "./out:child", "here", &trusting, &report, &err));
 	assert_memory_equal(&report.id, layerfs_snapshot_id(child), sizeof(report.id));
 	ok(layerfs_snapshot_open(other, "here", &pulled, &err));
@@ -288,7 +296,7 @@ static void lazy_pages_are_fetched_evicted_and_missed(void **state)
 	const struct layerfs_pull_options lazy = { .flags = LAYERFS_PULL_LAZY };
 	const struct layerfs_check_options asking = { .on_damage = hear_damage, .context = heard };
 	struct layerfs_evict_report evicted;
-	struct layerfs_check_report remotes;
+	struct layerfs_check_report remotes = { 0 };
 	uint64_t seed = 2;
 	static uint8_t large[4 * MIB];
 

@@ -1,5 +1,9 @@
 #include "layers/remote/backends/remote.h"
 
+#include <layerfs/remote.h>
+
+#include "support/address.h"
+
 #define COMPARED_BYTES (16 * KIB)
 #define MAX_LINKS_AT_ONCE 3
 
@@ -192,4 +196,40 @@ int body_digest(const struct http_body *body, struct digest *digest, struct laye
 	if (ret == 0)
 		*digest = digest_of_hash(hash);
 	return ret;
+}
+
+/* True if @text is oci:DIR, as skopeo takes it, and DIR is such a layout. */
+static bool parse_oci_layout(const char *text, struct remote_name *name)
+{
+	if (!string_starts(text, OCI_LAYOUT_PREFIX) || string_starts(text, "oci://"))
+		return false;
+	text += strlen(OCI_LAYOUT_PREFIX);
+	return remote_name_parse(text, strlen(text), name, NULL) == 0 &&
+	       name->kind == REMOTE_DIRECTORY && is_oci_layout(name->location);
+}
+
+int remote_parse(const char *text, const char *tag, struct remote_name *name,
+		 struct layerfs_error *err)
+{
+	const bool is_url = string_starts(text + strcspn(text, ": \t/"), "://");
+	struct address meant;
+
+	if (!parse_oci_layout(text, name)) {
+		if (!is_url && address_is_likely(text, &meant))
+			return error_set(err, -EINVAL,
+					 "that remote would be a local directory; did you mean %s? "
+					 "For a directory, put ./ before its name",
+					 meant.url);
+		if (remote_name_parse(text, strlen(text), name, err) < 0)
+			return -EINVAL;
+	}
+	name->tag_is_implied = tag && !name->tag[0] && !name->pinned;
+	return name->tag_is_implied ? remote_name_set_tag(name, tag, err) : 0;
+}
+
+int layerfs_remote_check(const char *remote, const char *tag, struct layerfs_error *err)
+{
+	struct remote_name name;
+
+	return remote_parse(remote, tag, &name, err);
 }

@@ -95,6 +95,9 @@ struct remote_ops {
 
 extern const struct remote_ops directory_ops, http_store_ops, oci_ops, oci_layout_ops, s3_ops;
 
+/* As users write one. @tag, which may be NULL, stands in if @text names no snapshot. */
+int remote_parse(const char *text, const char *tag, struct remote_name *name,
+		 struct layerfs_error *err);
 bool is_oci_layout(const char *location);
 /* A new string for a mount, which has another working directory. NULL and errno. */
 char *directory_absolute(const char *path);

@@ -8,7 +8,10 @@ function(layerfs_library target name)
     VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS "${map};${PROJECT_BINARY_DIR}/${name}.rsp")
   # nodelete: threads that outlive a dlclose() still run the library's destructors.
   target_link_options(${target} PRIVATE -Wl,--as-needed -Wl,-z,nodelete -Wl,--version-script=${map}
-    -Wl,@${PROJECT_BINARY_DIR}/${name}.rsp $<$<NOT:$<BOOL:${LAYERFS_SANITIZE}>>:-Wl,--no-undefined>)
+    -Wl,@${PROJECT_BINARY_DIR}/${name}.rsp)
+  if(NOT LAYERFS_SANITIZE)
+    target_link_options(${target} PRIVATE -Wl,--no-undefined)
+  endif()
   add_dependencies(${target} private_symbols)
 endfunction()
 

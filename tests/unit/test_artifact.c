@@ -76,7 +76,7 @@ static int copy_out(void *buf, uint64_t offset, const uint8_t *bytes, size_t len
 static void every_set_of_ranges_gets_exactly_its_bytes(void **state)
 {
 	const struct remote_ops ops = { .get = get_list, .read_blob = read_letters };
-	CLEANUP(remote_closep) struct remote *remote = calloc(1, sizeof(*remote));
+	struct remote *remote = calloc(1, sizeof(*remote));
 	const struct remote_object layer = { .digest = { "parts+" DIGEST } };
 
 	remote->ops = &ops;
@@ -98,6 +98,7 @@ static void every_set_of_ranges_gets_exactly_its_bytes(void **state)
 		assert_string_equal(got, expected);
 		assert_int_equal(read.file_size, strlen(letters));
 	}
+	remote_close(remote);
 }
 
 int main(void)

@@ -31,11 +31,12 @@ int oci_token_parse(const char *text, size_t len, struct credentials *credential
 static void add_field(char **form, const char *name, const char *value)
 {
 	CLEANUP(freep) char *escaped = url_escape(value, ":/,");
-	CLEANUP(freep) char *before = *form;
+	char *before = *form;
 
 	*form = before && escaped
 			? string_format("%s%s%s=%s", before, *before ? "&" : "", name, escaped)
 			: NULL;
+	free(before);
 }
 
 static bool has_action(const char *actions, size_t len, const char *action)
@@ -105,6 +106,7 @@ static int fetch_token(struct oci *oci, const struct challenge *challenge,
 	CLEANUP(freep) char *basic = string_format("Authorization: Basic %s", login->basic ?: "");
 	CLEANUP(freep) char *url = NULL;
 	struct http_request request = { .limit = MAX_TOKEN_ANSWER_BYTES };
+	int ret;
 
 	if (!form || !basic)
 		return error_no_memory(err);
@@ -119,7 +121,9 @@ static int fetch_token(struct oci *oci, const struct challenge *challenge,
 		request.credentials =
 			(struct http_credentials){ realm, .header = login->basic ? basic : NULL };
 	}
-	return http_send(oci->remote.http, &request, &response, backoff, err) ?: http_check(&response, err) ?: oci_token_parse(response.body.items, response.body.count, credentials, err);
+	ret = http_send(oci->remote.http, &request, &response, backoff, err)
+		      ?: http_check(&response, err);
+	return ret ?: oci_token_parse(response.body.items, response.body.count, credentials, err);
 }
 
 static int answer(struct renewal *renewal, const struct challenge *challenge, struct login *login,

@@ -85,9 +85,10 @@ int remote_compare_start(struct remote *remote, const struct remote_object *obje
 	size_t len = (size_t)MIN(body->size, COMPARED_BYTES);
 	uint64_t size = body->size;
 
-	if (len == 0)
+	if (len == 0 || http_body_read(body, ours, len, 0, NULL) < 0)
 		return -EBADMSG;
-	return http_body_read(body, ours, len, 0, NULL) ?: remote_read_start(remote, object, theirs, len, &size, backoff, NULL) ?: memcmp(ours, theirs, len) == 0 ? 0 : -EBADMSG;
+	return remote_read_start(remote, object, theirs, len, &size, backoff, NULL)
+		       ?: (memcmp(ours, theirs, len) == 0 ? 0 : -EBADMSG);
 }
 
 int remote_read_header(struct remote *remote, struct remote_object *object,
@@ -158,8 +159,11 @@ int web_get(struct remote *remote, const struct remote_object *object, size_t li
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	struct http_request request = { .limit = limit };
-	int ret = ask_for_object(remote, object, &request, &response, backoff, err) ?: http_check(&response, err) ?: remote_object_check(object, response.body.items, response.body.count, err);
+	int ret = ask_for_object(remote, object, &request, &response, backoff, err)
+			  ?: http_check(&response, err);
 
+	if (ret == 0)
+		ret = remote_object_check(object, response.body.items, response.body.count, err);
 	if (ret < 0)
 		return ret;
 	if (response.body.count == 0)

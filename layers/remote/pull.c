@@ -257,7 +257,9 @@ int layerfs_pull(struct layerfs_store *given, const char *remote, const char *ta
 	struct remote_name from;
 
 	if (ret == 0)
-		ret = layerfs_tag_check(tag, err) ?: remote_parse(remote, tag, &from, err) ?: store_reopen(given, &store, err);
+		ret = layerfs_tag_check(tag, err) ?: remote_parse(remote, tag, &from, err);
+	if (ret == 0)
+		ret = store_reopen(given, &store, err);
 	if (ret != 0)
 		return ret;
 

@@ -13,6 +13,7 @@ const char *store_area_name(enum store_area area)
 		[AREA_WORKING_SETS] = "working-sets",
 		[AREA_SIGNATURES] = "signatures",
 		[AREA_IMAGES] = "images",
+		[AREA_CAPTURES] = "captures",
 		[AREA_SNAPSHOTS] = "snapshots",
 		[AREA_TAGS] = "tags",
 		[AREA_TMP] = "tmp",

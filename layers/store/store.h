@@ -21,6 +21,7 @@ enum store_area {
 	AREA_WORKING_SETS, /* records of layers */
 	AREA_SIGNATURES,   /* records of snapshots */
 	AREA_IMAGES,	   /* records of snapshots */
+	AREA_CAPTURES,	   /* records of snapshots: whose last capture each is */
 	AREA_SNAPSHOTS,	   /* manifests */
 	AREA_TAGS,
 	AREA_TMP,

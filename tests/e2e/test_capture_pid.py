@@ -103,11 +103,11 @@ class Flat(Restored):
         self.layerfs("gc")
         self.assert_captures(patched(self.data, {0: b"kept"}))
 
-    def test_a_second_capture_has_all_that_changed_since_the_restore(self):
+    def test_a_second_capture_builds_on_the_first(self):
         ram = self.map()
         self.vmm.write(ram, b"first")
         self.vmm.write(ram + PAGE, b"undone")
-        self.capture()
+        self.parent = self.capture()
         self.vmm.write(ram + PAGE, self.data[PAGE:2 * PAGE])
         self.assert_captures(patched(self.data, {0: b"first"}))
 

@@ -3,165 +3,231 @@
 #include <fcntl.h>
 
 #include "layers/write/input.h"
-#include "vmm-glue/capture/qemu_pause.h"
-#include "vmm-glue/capture/qemu_state.h"
+#include "support/io.h"
+#include "support/options.h"
+#include "vmm-glue/capture/chain.h"
+#include "vmm-glue/capture/page_copy.h"
+#include "vmm-glue/capture/pause.h"
 #include "vmm-glue/process/commit.h"
 #include "vmm-glue/process/device_io.h"
 
-static const char *memory_name(const struct guest_ram *ram)
+struct capture {
+	struct layerfs_vmm *vmm;
+	struct guest_ram *ram;
+	struct layerfs_store *store;
+	const char *tag;
+	const struct layerfs_vmm_capture_options *options;
+
+	struct chain chain;
+	struct page_copy copy;
+	struct stat *added_states;
+	char *state;
+	size_t state_len;
+};
+
+static void capture_release(struct capture *capture)
 {
-	return guest_ram_parent(ram) ? ram->parent.file.name : MEMORY_FILE;
+	chain_close(&capture->chain);
+	page_copy_free(&capture->copy);
+	free(capture->added_states);
+	free(capture->state);
 }
 
-/* Before a guest is disturbed in vain. @reserved may be NULL. */
-static int check_added_files(const struct capture *capture, const char *reserved,
-			     struct layerfs_error *err)
+/* Before a guest is disturbed in vain. */
+static int check_added_files(const struct capture *capture, struct layerfs_error *err)
 {
-	for (size_t i = 0; i < capture->added_count; i++) {
-		const struct layerfs_import_file *file = &capture->added[i];
+	const struct layerfs_vmm_capture_options *options = capture->options;
 
-		if (strcmp(file->name, memory_name(capture->ram)) == 0 ||
-		    (reserved && strcmp(file->name, reserved) == 0))
+	for (size_t i = 0; i < options->file_count; i++) {
+		const struct layerfs_import_file *file = &options->files[i];
+
+		if (strcmp(file->name, guest_ram_file_name(capture->ram)) == 0 ||
+		    (capture->vmm->driver && strcmp(file->name, LAYERFS_STATE_FILE) == 0))
 			return error_set(err, -EEXIST,
 					 "the capture makes '%s' itself; add %s under another name",
 					 file->name, file->path);
 		if (strcmp(file->path, "-") != 0 && access(file->path, R_OK) < 0)
 			return error_errno(err, "cannot read %s", file->path);
 	}
-	return input_check_distinct(NULL, capture->added, capture->added_count, err);
+	return input_check_distinct(NULL, options->files, options->file_count, err);
 }
 
 /* During the pause. They are read after it, and must still be of the same moment as the memory. */
-static int stat_added_files(const struct capture *capture, struct stat **states,
-			    struct layerfs_error *err)
+static int stat_added_files(struct capture *capture, struct layerfs_error *err)
 {
+	const struct layerfs_vmm_capture_options *options = capture->options;
 	int ret = 0;
 
-	*states = calloc(capture->added_count + 1, sizeof(**states));
-	if (!*states)
+	capture->added_states = calloc(options->file_count + 1, sizeof(*capture->added_states));
+	if (!capture->added_states)
 		return error_no_memory(err);
-	for (size_t i = 0; ret == 0 && i < capture->added_count; i++)
-		ret = input_stat(capture->added[i].path, &(*states)[i], err);
+	for (size_t i = 0; ret == 0 && i < options->file_count; i++)
+		ret = input_stat(options->files[i].path, &capture->added_states[i], err);
 	return ret;
 }
 
-/* @state may be NULL. */
-static int store_copy(const struct capture *capture, const struct page_copy *copy,
-		      const struct stat *added_states, const struct layerfs_capture_file *state,
-		      struct layerfs_snapshot **snapshot, struct layerfs_error *err)
-{
-	const struct commit commit = {
-		.parent = guest_ram_parent(capture->ram),
-		.name = memory_name(capture->ram),
-		.length = capture->ram->length,
-		.runs = copy->runs.items,
-		.run_count = copy->runs.count,
-		.packed = copy->packed,
-		.files = state,
-		.file_count = state != NULL,
-		.added = capture->added,
-		.added_states = added_states,
-		.added_count = capture->added_count,
-		.resize = capture->resize,
-		.compression = capture->compression,
-		.tag = capture->tag,
-	};
-	int ret = progress_advance(capture->store->progress, 0, err);
-
-	return ret < 0 ? ret : commit_write(capture->store, &commit, snapshot, err);
-}
-
-struct frozen_copy {
-	const struct capture *capture;
-	struct page_copy *copy;
-	struct stat **added_states;
-};
-
 /* The process has run since it was located, and may have writers that nothing shows. */
-static int copy_process(void *context, const struct frozen *process, struct layerfs_error *err)
+static int copy_frozen(void *context, const struct frozen *process, struct layerfs_error *err)
 {
-	const struct frozen_copy *work = context;
-	struct guest_ram *ram = work->capture->ram;
+	struct capture *capture = context;
 	int ret = device_io_check(process, err);
 
 	if (ret == 0)
-		ret = stat_added_files(work->capture, work->added_states, err);
+		ret = stat_added_files(capture, err);
 	if (ret == 0)
-		ret = guest_ram_locate(ram, err);
+		ret = guest_ram_locate(capture->ram, err);
 	if (ret == 0)
-		ret = page_copy_take(work->copy, ram, work->capture->store, err);
-	return ret < 0 ? ret : page_copy_check(work->copy, ram, err);
+		ret = page_copy_take(&capture->copy, capture->ram, capture->store, err);
+	return ret ?: page_copy_check(&capture->copy, capture->ram, err);
 }
 
-int capture_process(const struct capture *capture, struct layerfs_snapshot **snapshot,
-		    struct layerfs_error *err)
+static int copy_process(struct capture *capture, struct layerfs_error *err)
 {
 	const struct guest_ram *ram = capture->ram;
-	CLEANUP(page_copy_free) struct page_copy copy = { 0 };
-	CLEANUP(freep) struct stat *added_states = NULL;
-	struct frozen_copy work = { capture, &copy, &added_states };
-	int ret = check_added_files(capture, NULL, err);
+	int ret = page_copy_prepare(&capture->copy, ram, capture->store, err);
+	const uint64_t start = now_ns();
 
 	if (ret == 0)
-		ret = page_copy_prepare(&copy, ram, capture->store, err);
-	if (ret == 0)
-		ret = process_while_frozen(ram->pid, copy_process, &work, err);
-	if (ret < 0)
-		return ret;
-	if (guest_ram_missing_pages(ram) > 0)
+		ret = process_while_frozen(ram->pid, copy_frozen, capture, err);
+	capture->vmm->paused_ns = now_ns() - start;
+	if (ret == 0 && guest_ram_missing_pages(ram) > 0)
 		store_warn(capture->store,
 			   "the regions leave out %s of %s, which stay as the parent has them",
 			   size_text(guest_ram_missing_pages(ram) * PAGE_BYTES).text,
-			   memory_name(ram));
-	return store_copy(capture, &copy, added_states, NULL, snapshot, err);
+			   guest_ram_file_name(ram));
+	return ret;
 }
-
-struct paused_work {
-	const struct capture *capture;
-	const struct qemu_machine *machine;
-	struct qemu_state *state;
-	struct page_copy *copy;
-	struct stat **added_states;
-};
 
 /* The devices go first, since saving one may write to the guest's memory. */
-static int copy_guest(void *context, struct layerfs_error *err)
+static int copy_paused(void *context, struct layerfs_error *err)
 {
-	const struct paused_work *work = context;
-	int ret = qemu_check_blockers(work->state->qmp, err);
+	struct capture *capture = context;
+	int ret = capture->vmm->driver->save_devices(capture->vmm, err);
 
 	if (ret == 0)
-		ret = qemu_state_save(work->state, &work->machine->firmware, err);
-	if (ret == 0)
-		ret = stat_added_files(work->capture, work->added_states, err);
-	if (ret < 0)
-		return ret;
-	return page_copy_take(work->copy, work->capture->ram, work->capture->store, err);
+		ret = stat_added_files(capture, err);
+	return ret ?: page_copy_take(&capture->copy, capture->ram, capture->store, err);
 }
 
-int capture_qemu(const struct capture *capture, struct qmp *qmp, const struct qemu_machine *machine,
-		 uint64_t *paused_ns, struct layerfs_snapshot **snapshot, struct layerfs_error *err)
+static int warn_of_disks(const struct capture *capture, struct layerfs_error *err)
 {
-	CLEANUP(qemu_state_release) struct qemu_state state = { 0 };
-	CLEANUP(page_copy_free) struct page_copy copy = { 0 };
-	CLEANUP(freep) char *stream = NULL;
-	CLEANUP(freep) struct stat *added_states = NULL;
-	struct paused_work work = { capture, machine, &state, &copy, &added_states };
-	struct layerfs_capture_file file = { .name = STATE_FILE };
-	int ret = check_added_files(capture, STATE_FILE, err);
+	CLEANUP(disk_list_free) disk_list disks = { 0 };
+	int ret = capture->vmm->driver->list_disks(capture->vmm, &disks, err);
+
+	for (size_t i = 0; ret == 0 && i < disks.count; i++)
+		if (disks.items[i].writable)
+			store_warn(
+				capture->store,
+				"the writable disk %s is not captured; a restored guest needs it "
+				"exactly as it is now",
+				disks.items[i].path);
+	return ret;
+}
+
+static int copy_guest(struct capture *capture, struct layerfs_error *err)
+{
+	struct layerfs_vmm *vmm = capture->vmm;
+	const struct vmm_driver *driver = vmm->driver;
+	int ret = driver->begin_save ? driver->begin_save(vmm, err) : 0;
 
 	if (ret == 0)
-		ret = qemu_warn_of_disks(qmp, capture->store, err);
+		ret = warn_of_disks(capture, err);
 	if (ret == 0)
-		ret = qemu_state_prepare(&state, qmp, err);
-	if (ret == 0)
-		ret = page_copy_prepare(&copy, capture->ram, capture->store, err);
+		ret = page_copy_prepare(&capture->copy, capture->ram, capture->store, err);
 	if (ret == 0)
 		ret = progress_advance(capture->store->progress, 0, err);
 	if (ret == 0)
-		ret = qemu_while_paused(qmp, copy_guest, &work, paused_ns, err);
+		ret = vmm_while_paused(vmm, RESUME_ALWAYS, copy_paused, capture, err);
 	if (ret == 0)
-		ret = qemu_state_encode(&state, &stream, &file.len, err);
-	file.bytes = stream;
-	return ret < 0 ? ret : store_copy(capture, &copy, added_states, &file, snapshot, err);
+		ret = driver->read_state(vmm, &capture->state, &capture->state_len, err);
+	driver->end_save(vmm);
+	return ret;
+}
+
+static int store_copy(const struct capture *capture, struct layerfs_snapshot **snapshot,
+		      struct layerfs_error *err)
+{
+	const struct layerfs_vmm_capture_options *options = capture->options;
+	const struct layerfs_capture_file state = { .name = LAYERFS_STATE_FILE,
+						    .bytes = capture->state,
+						    .len = capture->state_len };
+	const struct commit commit = {
+		.parent = capture->chain.snapshot ? &capture->chain.file
+						  : guest_ram_parent(capture->ram),
+		.name = guest_ram_file_name(capture->ram),
+		.length = capture->ram->length,
+		.runs = capture->copy.runs.items,
+		.run_count = capture->copy.runs.count,
+		.packed = capture->copy.packed,
+		.files = &state,
+		.file_count = capture->state != NULL,
+		.added = options->files,
+		.added_states = capture->added_states,
+		.added_count = options->file_count,
+		.resize = options->flags & LAYERFS_VMM_CAPTURE_RESIZE,
+		.compression = options->compression,
+		.tag = capture->tag,
+	};
+
+	return progress_advance(capture->store->progress, 0, err)
+		       ?: commit_write(capture->store, &commit, snapshot, err);
+}
+
+/* Nobody asked for the last capture as the parent, so its damage need not fail this one. */
+static bool can_do_without_chain(const struct capture *capture)
+{
+	for (size_t i = 0; i < capture->options->file_count; i++)
+		if (!S_ISREG(capture->added_states[i].st_mode) ||
+		    strcmp(capture->options->files[i].path, "-") == 0)
+			return false;
+	return capture->chain.snapshot && !capture->options->parent;
+}
+
+int capture_ram(struct layerfs_vmm *vmm, struct guest_ram *ram, struct layerfs_store *store,
+		const char *tag, const struct layerfs_vmm_capture_options *options,
+		struct layerfs_snapshot **snapshot, struct layerfs_error *err)
+{
+	int ret = OPTIONS_CHECK(options, LAYERFS_VMM_CAPTURE_RESIZE, err);
+	CLEANUP(capture_release)
+	struct capture capture = {
+		.vmm = vmm, .ram = ram, .store = store, .tag = tag, .options = options
+	};
+
+	if (ret == 0 && tag)
+		ret = layerfs_tag_check(tag, err);
+	if (ret == 0)
+		ret = check_added_files(&capture, err);
+	if (ret == 0)
+		ret = chain_open(&capture.chain, store, ram, options->parent, err);
+	if (ret == 0)
+		ret = vmm->driver ? copy_guest(&capture, err) : copy_process(&capture, err);
+	if (ret == 0)
+		ret = page_copy_add_unwritten(&capture.copy, ram, &capture.chain.differing, store,
+					      err);
+	if (ret < 0)
+		return ret;
+	ret = store_copy(&capture, snapshot, err);
+	if (ret == -EBADMSG && can_do_without_chain(&capture)) {
+		chain_break(&capture.chain);
+		ret = store_copy(&capture, snapshot, err);
+	}
+	if (ret == 0)
+		chain_extend(&capture.chain, *snapshot);
+	return ret;
+}
+
+int layerfs_vmm_capture(struct layerfs_vmm *vmm, struct layerfs_store *store, const char *tag,
+			const struct layerfs_vmm_capture_options *options,
+			struct layerfs_vmm_capture_report *report, struct layerfs_error *err)
+{
+	CLEANUP(guest_ram_free) struct guest_ram ram = { 0 };
+	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
+	int ret = vmm_find_ram(vmm, store->path, &ram, err) ?: guest_ram_open(&ram, store, err);
+
+	if (ret == 0)
+		ret = capture_ram(vmm, &ram, store, tag, options, &snapshot, err);
+	if (ret == 0 && report)
+		*report = (struct layerfs_vmm_capture_report){ .id = *layerfs_snapshot_id(snapshot),
+							       .paused_ns = vmm->paused_ns };
+	return ret;
 }

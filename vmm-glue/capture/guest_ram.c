@@ -113,24 +113,21 @@ static int refuse_no_file(const struct guest_ram *ram, struct layerfs_error *err
 	return error_set(err, -ENOENT,
 			 "process %d maps no snapshot's file privately%s; give the VMM's own "
 			 "process, restored from below a mount's tags/ or snapshots/, or make a "
-			 "first snapshot with import or capture --qmp",
+			 "first snapshot with import, or capture --qmp or --firecracker",
 			 ram->pid, ram->given.count ? " in that region" : "");
 }
 
 int guest_ram_find(struct guest_ram *ram, const char *store, struct layerfs_error *err)
 {
-	const struct region reported = { ram->reported_address, 0, pages_in(ram->reported_length) };
 	range_list *ranges = &ram->ranges;
 	int ret = mounts_find(ram->pid, store, &ram->mounts, err);
 
-	if (ret == 0 && reported.count > 0 && array_push(&ram->given, reported) < 0)
-		return error_no_memory(err);
 	if (ret == 0)
 		ret = find_ranges(ram, ranges, err);
 	if (ret < 0)
 		return ret;
 	if (ranges->count == 0)
-		return reported.count > 0 ? 0 : refuse_no_file(ram, err);
+		return ram->is_reported ? 0 : refuse_no_file(ram, err);
 	if (ram->given.count == 0)
 		prefer_memory(ranges);
 	for (size_t i = 1; i < ranges->count; i++)
@@ -232,14 +229,24 @@ static int take_mapped_regions(struct guest_ram *ram, const range_list *ranges,
 	return guest_ram_missing_pages(ram) == 0 ? 0 : ask_where(ram, ranges, err);
 }
 
+/* A VMM may have mapped its RAM from the middle of a file. */
 static int take_reported_region(struct guest_ram *ram, struct layerfs_error *err)
 {
-	const struct mapped_range *range = ram->ranges.items;
-	struct region region = ram->given.items[0];
+	int ret = 0;
 
-	if (ram->ranges.count > 0)
-		region.page = (range->offset + region.address - range->start) / PAGE_BYTES;
-	return add_region(ram, region, err);
+	for (size_t i = 0; ret == 0 && i < ram->given.count; i++) {
+		struct region region = ram->given.items[i];
+
+		for (size_t n = 0; n < ram->ranges.count; n++) {
+			const struct mapped_range *range = &ram->ranges.items[n];
+
+			if (range->start < region_end(&region) && region.address < range->end)
+				region.page = (range->offset + region.address - range->start) /
+					      PAGE_BYTES;
+		}
+		ret = add_region(ram, region, err);
+	}
+	return ret;
 }
 
 int guest_ram_locate(struct guest_ram *ram, struct layerfs_error *err)
@@ -248,7 +255,7 @@ int guest_ram_locate(struct guest_ram *ram, struct layerfs_error *err)
 	int ret;
 
 	ram->regions.count = 0;
-	if (ram->reported_length > 0)
+	if (ram->is_reported)
 		return take_reported_region(ram, err);
 	ret = find_ranges(ram, &ranges, err);
 	if (ret < 0)
@@ -276,7 +283,8 @@ static int explain_no_parent(const struct guest_ram *ram, const struct layerfs_s
 
 int guest_ram_open(struct guest_ram *ram, struct layerfs_store *store, struct layerfs_error *err)
 {
-	ram->length = ram->reported_length;
+	for (size_t i = 0; i < ram->given.count; i++)
+		ram->length += ram->given.items[i].count * PAGE_BYTES;
 	if (ram->ranges.count > 0) {
 		int ret = parent_open(store, ram->pid, &ram->ranges.items[0], &ram->parent, err);
 

@@ -20,8 +20,7 @@ typedef ARRAY(struct region) region_list;
 struct guest_ram {
 	pid_t pid;
 	region_list given; /* may be empty; if not, it chooses among files, and says where one is */
-	/* Where a VMM has said that its RAM is, whatever backs that; or a length of 0. */
-	uint64_t reported_address, reported_length;
+	bool is_reported;  /* the VMM has given all of its RAM, whatever backs that */
 
 	struct known_mounts mounts;
 	range_list ranges;		 /* all of one file; empty for RAM that no mount serves */
@@ -44,6 +43,11 @@ void guest_ram_free(struct guest_ram *ram);
 static inline const struct snapshot_file *guest_ram_parent(const struct guest_ram *ram)
 {
 	return ram->parent.snapshot ? &ram->parent.file : NULL;
+}
+
+static inline const char *guest_ram_file_name(const struct guest_ram *ram)
+{
+	return ram->parent.snapshot ? ram->parent.file.name : LAYERFS_MEMORY_FILE;
 }
 
 /* Those of the file that lie in no region. */

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "support/io.h"
 #include "support/proc.h"
 #include "vmm-glue/process/pages.h"
 
@@ -163,6 +164,89 @@ int page_copy_check(const struct page_copy *copy, const struct guest_ram *ram,
 				 "the memory of process %d changes while its threads are stopped; "
 				 "pause the device or the other process that writes to it",
 				 ram->pid);
+	return ret;
+}
+
+static int find_unwritten(const struct page_copy *copy, const struct guest_ram *ram,
+			  const page_set *pages, page_set *unwritten)
+{
+	CLEANUP(array_freep) page_set copied = { 0 };
+	int ret = 0;
+
+	for (size_t i = 0; ret == 0 && i < ram->regions.count; i++)
+		ret = page_set_add(unwritten, ram->regions.items[i].page,
+				   ram->regions.items[i].count);
+	for (size_t i = 0; ret == 0 && i < copy->runs.count; i++)
+		ret = page_set_add(&copied, copy->runs.items[i].page, copy->runs.items[i].count);
+	return ret ?: page_set_intersect(unwritten, pages) ?: page_set_subtract(unwritten, &copied);
+}
+
+/* Only the mount may be able to fetch what a lazy pull has left out. */
+static int read_mapped(const struct parent *mapped, const struct page_range *pages, uint8_t *bytes,
+		       struct layerfs_error *err)
+{
+	const struct snapshot_file *file = &mapped->file;
+	const uint64_t offset = pages->page * PAGE_BYTES;
+	const size_t len = MIN(pages->count * PAGE_BYTES, file->length - offset);
+	CLEANUP(closep) int fd = -1;
+	int ret = layerfs_snapshot_read(mapped->snapshot, file->name, bytes, len, offset, err);
+
+	if (ret == -EREMOTE && file->mount)
+		fd = snapshot_file_open_beside(file, file->name, NULL);
+	return fd >= 0 && pread_exact(fd, bytes, len, offset) == 0 ? 0 : ret;
+}
+
+static int interleave(struct page_copy *both, const struct page_copy *copy,
+		      const struct guest_ram *ram, const page_set *unwritten,
+		      struct layerfs_error *err)
+{
+	const uint8_t *copied = copy->packed;
+	int ret = 0;
+
+	for (size_t c = 0, u = 0; ret == 0 && (c < copy->runs.count || u < unwritten->count);) {
+		struct source_run run;
+
+		if (c == copy->runs.count ||
+		    (u < unwritten->count && unwritten->items[u].page < copy->runs.items[c].page)) {
+			const struct page_range *pages = &unwritten->items[u++];
+
+			run = (struct source_run){ pages->page, pages->count,
+						   !guest_ram_parent(ram) };
+			if (!run.zero)
+				ret = read_mapped(&ram->parent, pages, both->packed + both->len,
+						  err);
+		} else {
+			run = copy->runs.items[c++];
+			memcpy(both->packed + both->len, copied, packed_bytes(&run, 1));
+			copied += packed_bytes(&run, 1);
+		}
+		both->len += packed_bytes(&run, 1);
+		if (array_push(&both->runs, run) < 0)
+			return error_no_memory(err);
+	}
+	return ret;
+}
+
+int page_copy_add_unwritten(struct page_copy *copy, const struct guest_ram *ram,
+			    const page_set *pages, const struct layerfs_store *store,
+			    struct layerfs_error *err)
+{
+	CLEANUP(array_freep) page_set unwritten = { 0 };
+	CLEANUP(page_copy_free) struct page_copy both = { 0 };
+	size_t len = copy->len;
+	int ret;
+
+	if (find_unwritten(copy, ram, pages, &unwritten) < 0)
+		return error_no_memory(err);
+	if (unwritten.count == 0)
+		return 0;
+	if (guest_ram_parent(ram))
+		len += page_set_pages(&unwritten) * PAGE_BYTES;
+	ret = make_room(&both, len, store, err) ?: interleave(&both, copy, ram, &unwritten, err);
+	if (ret == 0) {
+		page_copy_free(copy);
+		*copy = TAKE_VALUE(both, (struct page_copy){ 0 });
+	}
 	return ret;
 }
 

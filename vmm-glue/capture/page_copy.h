@@ -20,4 +20,8 @@ int page_copy_take(struct page_copy *copy, const struct guest_ram *ram,
 /* Reads it all again: -EBUSY unless @ram still has those pages, and so had them all at once. */
 int page_copy_check(const struct page_copy *copy, const struct guest_ram *ram,
 		    struct layerfs_error *err);
+/* Afterwards: adds those of @pages that the guest has as they were mapped, from the store. */
+int page_copy_add_unwritten(struct page_copy *copy, const struct guest_ram *ram,
+			    const page_set *pages, const struct layerfs_store *store,
+			    struct layerfs_error *err);
 void page_copy_free(struct page_copy *copy);

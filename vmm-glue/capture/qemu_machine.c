@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #define FIRMWARE_END (4 * GIB)
-#define NAME_BYTES 256
 #define OPTION_ROM_BLOCK "pc.rom"
 
 /* Blocks that QEMU fills by itself at each start, and that no guest writes but through a disk. */
@@ -32,12 +31,12 @@ static int refuse_layout(const struct qmp *qmp, struct layerfs_error *err)
 	return error_set(err, -ENOTSUP,
 			 "%s: the guest's RAM and firmware are not where an x86 machine has them; "
 			 "stop the guest and use capture --pid",
-			 qmp->path);
+			 qmp->monitor->path);
 }
 
 /* The answer reads "Host virtual address for 0x0 (NAME) is 0x7f0000000000". */
-static int locate(struct qmp *qmp, uint64_t guest_address, char name[NAME_BYTES], uint64_t *address,
-		  struct layerfs_error *err)
+static int locate(struct qmp *qmp, uint64_t guest_address, char name[BLOCK_NAME_BYTES],
+		  uint64_t *address, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *answer = NULL;
 	char command[32], number[32];
@@ -55,7 +54,7 @@ static int locate(struct qmp *qmp, uint64_t guest_address, char name[NAME_BYTES]
 
 static int locate_firmware(struct qmp *qmp, struct ram_block *firmware, struct layerfs_error *err)
 {
-	char name[NAME_BYTES];
+	char name[BLOCK_NAME_BYTES];
 	int ret = locate(qmp, FIRMWARE_END - firmware->length, name, &firmware->address, err);
 
 	return ret == 0 && strcmp(name, FIRMWARE_BLOCK) != 0 ? refuse_layout(qmp, err) : ret;
@@ -75,11 +74,11 @@ static int refuse_block(const struct qmp *qmp, const char *block, struct layerfs
 	return error_set(err, -ENOTSUP,
 			 "%s: the guest can write to the RAM block '%s', which a capture cannot "
 			 "save; start QEMU %s",
-			 qmp->path, block, way_to_avoid(block));
+			 qmp->monitor->path, block, way_to_avoid(block));
 }
 
 /* A line reads "NAME 4 KiB OFFSET USED ...". A backend that no device uses has no name. */
-static bool parse_block(const char *line, char name[NAME_BYTES], uint64_t *length)
+static bool parse_block(const char *line, char name[BLOCK_NAME_BYTES], uint64_t *length)
 {
 	char used[32];
 
@@ -91,34 +90,33 @@ static bool parse_block(const char *line, char name[NAME_BYTES], uint64_t *lengt
 	return true;
 }
 
-static int inspect_ram(struct qmp *qmp, struct qemu_machine *machine, struct layerfs_error *err)
+int qemu_machine_inspect(struct qmp *qmp, struct qemu_machine *machine, struct layerfs_error *err)
 {
 	CLEANUP(freep) char *table = NULL;
-	char backend[NAME_BYTES], *rest;
-	int ret = locate(qmp, 0, backend, &machine->memory.address, err);
+	char backend[BLOCK_NAME_BYTES], *rest;
+	int ret;
 
+	*machine = (struct qemu_machine){ 0 };
+	ret = locate(qmp, 0, backend, &machine->memory.address, err);
 	if (ret == 0)
 		ret = qmp_ask_human(qmp, "info ramblock", &table, err);
 	rest = table;
 	strsep(&rest, "\n");
 	while (ret == 0 && rest && *rest) {
-		char name[NAME_BYTES];
+		char name[BLOCK_NAME_BYTES];
 		uint64_t length;
 
 		if (!parse_block(strsep(&rest, "\n"), name, &length))
 			return error_set(err, -EPROTO, "%s: cannot read QEMU's list of RAM blocks",
-					 qmp->path);
+					 qmp->monitor->path);
 		if (is_backend(name, backend))
 			machine->memory.length = length;
 		else if (strcmp(name, FIRMWARE_BLOCK) == 0)
 			machine->firmware.length = length;
-		else if (*name && !is_rom(name))
-			return refuse_block(qmp, name, err);
+		else if (*name && !is_rom(name) && !*machine->other_block)
+			memcpy(machine->other_block, name, sizeof(name));
 	}
-	if (ret == 0 && machine->memory.length == 0)
-		return refuse_layout(qmp, err);
-	return ret == 0 && machine->firmware.length ? locate_firmware(qmp, &machine->firmware, err)
-						    : ret;
+	return ret == 0 && machine->memory.length == 0 ? refuse_layout(qmp, err) : ret;
 }
 
 /* Without a PCI bridge to shadow the option ROMs in main memory, their own block is writable. */
@@ -144,43 +142,18 @@ int qemu_check_blockers(struct qmp *qmp, struct layerfs_error *err)
 		snprintf(list + strlen(list), sizeof(list) - strlen(list), "%s%s", i ? "; " : "",
 			 json_string_value(json_array_get(reasons, i)) ?: "?");
 	if (*list)
-		return error_set(err, -ENOTSUP, "%s: QEMU cannot save this guest: %s", qmp->path,
-				 list);
+		return error_set(err, -ENOTSUP, "%s: QEMU cannot save this guest: %s",
+				 qmp->monitor->path, list);
 	return ret;
 }
 
-int qemu_machine_inspect(struct qmp *qmp, struct qemu_machine *machine, struct layerfs_error *err)
+int qemu_machine_check(struct qmp *qmp, struct qemu_machine *machine, struct layerfs_error *err)
 {
-	int ret;
+	int ret = qemu_machine_inspect(qmp, machine, err);
 
-	*machine = (struct qemu_machine){ 0 };
-	if (qmp->pid == 0)
-		return error_set(
-			err, -ESRCH,
-			"%s: QEMU is outside of this PID namespace; capture from the host, "
-			"or from QEMU's own container",
-			qmp->path);
-	ret = inspect_ram(qmp, machine, err);
-	if (ret == 0)
-		ret = inspect_option_roms(qmp, err);
-	return ret < 0 ? ret : qemu_check_blockers(qmp, err);
-}
-
-int qemu_warn_of_disks(struct qmp *qmp, const struct layerfs_store *store,
-		       struct layerfs_error *err)
-{
-	json_auto_t *drives = NULL;
-	int ret = qmp_call(qmp, "query-block", NULL, &drives, err);
-
-	for (size_t i = 0; i < json_array_size(drives); i++) {
-		const json_t *medium = json_object_get(json_array_get(drives, i), "inserted");
-
-		if (json_is_false(json_object_get(medium, "ro")))
-			store_warn(
-				store,
-				"the writable disk %s is not captured; a restored guest needs it "
-				"exactly as it is now",
-				qmp_text(medium, "file"));
-	}
-	return ret;
+	if (ret == 0 && *machine->other_block)
+		return refuse_block(qmp, machine->other_block, err);
+	if (ret == 0 && machine->firmware.length)
+		ret = locate_firmware(qmp, &machine->firmware, err);
+	return ret ?: inspect_option_roms(qmp, err) ?: qemu_check_blockers(qmp, err);
 }

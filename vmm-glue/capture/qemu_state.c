@@ -74,7 +74,8 @@ int qemu_state_save(struct qemu_state *state, const struct ram_block *firmware,
 	state->firmware = malloc(state->firmware_len);
 	if (!state->firmware)
 		return error_no_memory(err);
-	return process_read(state->qmp->pid, firmware->address, &pages, 1, state->firmware, err);
+	return process_read(state->qmp->monitor->pid, firmware->address, &pages, 1, state->firmware,
+			    err);
 }
 
 static void put_number(FILE *out, size_t width, uint64_t value)
@@ -124,7 +125,7 @@ int qemu_state_encode(const struct qemu_state *state, char **stream, size_t *len
 	if (devices_len < STREAM_HEADER_BYTES + STREAM_TAIL_BYTES ||
 	    memcmp(devices, STREAM_HEADER, STREAM_HEADER_BYTES) != 0)
 		return error_set(err, -EPROTO, "%s: QEMU saved its devices in an unknown format",
-				 state->qmp->path);
+				 state->qmp->monitor->path);
 
 	out = open_memstream(stream, len);
 	if (!out)

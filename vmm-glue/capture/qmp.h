@@ -2,27 +2,19 @@
 #pragma once
 
 #include <jansson.h>
-#include <sys/types.h>
+#include <string.h>
 
-#include "support/array.h"
 #include "support/cleanup.h"
 #include "support/error.h"
+#include "vmm-glue/capture/monitor.h"
 
 struct qmp {
-	const char *path;
-	int fd;
-	/* QEMU, as this process numbers it; 0 if it is outside of our PID namespace. */
-	pid_t pid;
+	struct monitor *monitor;
 	unsigned resumes; /* how often QEMU has reported that the guest runs again */
-
 	json_int_t last_id;
-	ARRAY(char) unread;
 };
 
-/* @path must outlive @qmp. */
-int qmp_connect(const char *path, struct qmp **qmp, struct layerfs_error *err);
-void qmp_close(struct qmp *qmp);
-DEFINE_CLEANUP(struct qmp *, qmp_close)
+int qmp_connect(struct qmp *qmp, const char *path, struct layerfs_error *err);
 
 /*
  * Runs @command and waits for its @result, which may be NULL. Takes @arguments, which may be NULL

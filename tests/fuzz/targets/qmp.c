@@ -6,8 +6,9 @@
 
 #include "support/io.h"
 #include "tests/fuzz/fuzz.h"
-#include "vmm-glue/capture/qemu_pause.h"
+#include "vmm-glue/capture/pause.h"
 #include "vmm-glue/capture/qemu_state.h"
+#include "vmm-glue/capture/vmm.h"
 
 #define MONITOR_TEXTS 4
 /* All of it waits in the socket, so it must fit there. */
@@ -56,20 +57,20 @@ static int save_devices(void *state, struct layerfs_error *err)
 	return qemu_state_save(state, &(struct ram_block){ 0 }, err);
 }
 
-static bool converse(struct qmp *qmp)
+static bool converse(struct layerfs_vmm *vmm, struct qmp *qmp)
 {
-	static const struct layerfs_store store;
+	CLEANUP(disk_list_free) disk_list disks = { 0 };
 	CLEANUP(qemu_state_release) struct qemu_state state = { 0 };
 	struct qemu_machine machine;
 	struct layerfs_error err;
-	uint64_t paused_ns;
 
-	if (fuzz_refused(qemu_machine_inspect(qmp, &machine, &err), &err))
+	if (fuzz_refused(qemu_machine_check(qmp, &machine, &err), &err))
 		return false;
 	require(machine.memory.length > 0);
-	if (!fuzz_refused(qemu_warn_of_disks(qmp, &store, &err), &err) &&
+	if (!fuzz_refused(qemu_driver.list_disks(vmm, &disks, &err), &err) &&
 	    !fuzz_refused(qemu_state_prepare(&state, qmp, &err), &err))
-		fuzz_refused(qemu_while_paused(qmp, save_devices, &state, &paused_ns, &err), &err);
+		fuzz_refused(vmm_while_paused(vmm, RESUME_ALWAYS, save_devices, &state, &err),
+			     &err);
 	return true;
 }
 
@@ -89,12 +90,15 @@ static bool is_device_state(struct qmp *qmp, const uint8_t *data, size_t len)
 
 static bool run(const uint8_t *data, size_t len)
 {
-	CLEANUP(qmp_closep) struct qmp *qmp = calloc(1, sizeof(*qmp));
+	CLEANUP(layerfs_vmm_closep) struct layerfs_vmm *vmm = calloc(1, sizeof(*vmm));
+	struct qmp *qmp = calloc(1, qemu_driver.own_size); /* which begins with that */
 	CLEANUP(closep) int qemu = -1;
 	int ends[2];
 
-	require(qmp && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
-	*qmp = (struct qmp){ "socket", ends[0], .pid = getpid() };
+	require(vmm && qmp && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
+	*vmm = (struct layerfs_vmm){ &qemu_driver, getpid(), .own = qmp,
+				     .monitor = { strdup("socket"), ends[0], getpid() } };
+	qmp->monitor = &vmm->monitor;
 	qemu = ends[1];
 	len = MIN(len, MAX_INPUT_BYTES);
 	if (len > 0 && data[0] == '{')
@@ -102,7 +106,7 @@ static bool run(const uint8_t *data, size_t len)
 	else
 		send_as_replies(qemu, data, len);
 	require(shutdown(qemu, SHUT_WR) == 0);
-	return converse(qmp) || is_device_state(qmp, data, len);
+	return converse(vmm, qmp) || is_device_state(qmp, data, len);
 }
 
 FUZZ_TARGET(qmp)

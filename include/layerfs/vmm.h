@@ -1,0 +1,110 @@
+/* Snapshots of a VMM that knows nothing of layerfs, from outside. Link with layerfs-admin. */
+#ifndef LAYERFS_VMM_H
+#define LAYERFS_VMM_H
+
+#include <layerfs/store.h>
+
+/* The file of a snapshot that holds a VMM's devices. */
+#define LAYERFS_STATE_FILE "state"
+
+/* A connection to one VMM, for one thread at a time. QEMU serves no other client on it meanwhile.
+ */
+struct layerfs_vmm;
+
+enum layerfs_vmm_kind {
+	LAYERFS_VMM_PROCESS, /* any that maps a snapshot's file privately */
+	LAYERFS_VMM_QEMU,
+	LAYERFS_VMM_FIRECRACKER,
+};
+
+/* @length bytes of the file, from @offset on, are at @address. All three are in whole pages. */
+struct layerfs_vmm_region {
+	uint64_t address, offset, length;
+};
+
+struct layerfs_vmm_options {
+	int32_t kind;	    /* enum layerfs_vmm_kind */
+	int32_t pid;	    /* of a process */
+	const char *socket; /* QEMU's -qmp, or Firecracker's API */
+	/* For a process whose mappings leave a doubt. */
+	const struct layerfs_vmm_region *regions;
+	size_t region_count;
+	uint64_t flags; /* none yet */
+	uint64_t reserved[8];
+};
+
+LAYERFS_API int layerfs_vmm_open(const struct layerfs_vmm_options *options,
+				 struct layerfs_vmm **vmm, struct layerfs_error *error);
+LAYERFS_API void layerfs_vmm_close(struct layerfs_vmm *vmm);
+
+/* Where a guest was restored from. Its strings are valid until the next call on the VMM. */
+struct layerfs_vmm_origin {
+	const char *file;  /* as the VMM names it; NULL for a guest that was booted */
+	const char *store; /* NULL if no known mount serves the file */
+	const char *mount; /* NULL if that mount is closed to the caller */
+	int64_t pid;	   /* of the VMM */
+	uint64_t reserved[4];
+};
+
+/* @likely_store, which may be NULL, is asked too: it knows its mounts that have lost their name. */
+LAYERFS_API int layerfs_vmm_origin(struct layerfs_vmm *vmm, const char *likely_store,
+				   struct layerfs_vmm_origin *origin, struct layerfs_error *error);
+
+enum layerfs_vmm_capture_flags {
+	LAYERFS_VMM_CAPTURE_RESIZE = 1 << 0, /* as LAYERFS_IMPORT_RESIZE, for @files */
+};
+
+struct layerfs_vmm_capture_options {
+	/* NULL for this VMM's last capture in the store, or else the snapshot that it maps. */
+	const char *parent;
+	const struct layerfs_import_file *files;
+	size_t file_count;
+	struct layerfs_compression compression;
+	uint64_t flags; /* enum layerfs_vmm_capture_flags */
+	uint64_t reserved[8];
+};
+
+struct layerfs_vmm_capture_report {
+	struct layerfs_id id;
+	uint64_t paused_ns; /* 0 for a guest that was paused already */
+	uint64_t reserved[8];
+};
+
+/**
+ * layerfs_vmm_capture() - Store a guest's memory and, but for a plain process, its devices
+ * @store: it must have the snapshot that the guest was restored from
+ * @tag, @options, @report: may be NULL
+ *
+ * It takes the right to trace the VMM. The guest is left running or paused, as it was found, also
+ * if the call fails or the caller is killed: a child process stands by during the pause.
+ *
+ * Return: 0, -EBUSY if something else may be writing to the memory, -ENOTSUP if the guest has what
+ * cannot be saved, -ENOTUNIQ if regions must be given, or another negative errno.
+ */
+LAYERFS_API int layerfs_vmm_capture(struct layerfs_vmm *vmm, struct layerfs_store *store,
+				    const char *tag,
+				    const struct layerfs_vmm_capture_options *options,
+				    struct layerfs_vmm_capture_report *report,
+				    struct layerfs_error *error);
+
+enum layerfs_vmm_restore_flags {
+	LAYERFS_VMM_RESTORE_PAUSED = 1 << 0, /* leave the guest for the VMM's own "resume" */
+};
+
+struct layerfs_vmm_restore_options {
+	const char *mount; /* NULL for the store's one mount */
+	uint64_t flags;	   /* enum layerfs_vmm_restore_flags */
+	uint64_t reserved[8];
+};
+
+/**
+ * layerfs_vmm_restore() - Load @snapshot into a Firecracker that has no guest yet, and run it
+ * @options: may be NULL
+ *
+ * A jail that does not show the snapshot gets it bound in, which takes CAP_SYS_ADMIN.
+ */
+LAYERFS_API int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapshot,
+				    const struct layerfs_vmm_restore_options *options,
+				    struct layerfs_error *error);
+
+#endif

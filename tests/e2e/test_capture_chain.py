@@ -1,0 +1,108 @@
+"""Each capture of a process builds on its last one."""
+
+import mmap
+import os
+import random
+import sys
+from pathlib import Path
+
+import harness
+from capture_case import SIZE, Restored
+from harness import MIB, PAGE, noise, patched
+from stand_in import StandIn
+
+
+def stored_bytes(store):
+    return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+
+
+class Chain(Restored):
+    def test_five_checkpoints_of_16_mib_cost_that_each(self):
+        data = bytearray(96 * MIB)
+        self.snapshot("import", self.sparse_file("large", len(data)), "large")
+        ram = self.vmm.map_file(self.mnt / "tags/large/memory")
+        before, moments = stored_bytes(self.store), []
+        for n in range(5):
+            data[16 * n * MIB:16 * (n + 1) * MIB] = new = noise(16 * MIB, n)
+            self.vmm.write(ram + 16 * n * MIB, new)
+            moments.append((self.snapshot("capture", "--pid", self.vmm.pid, f"step-{n}"), bytes(data)))
+        self.assertLessEqual(stored_bytes(self.store) - before, 88 * MIB)
+        for snapshot, expected in moments:
+            self.assert_same_bytes(self.exported(snapshot), expected)
+
+    def test_pages_that_go_back_to_the_template_are_right(self):
+        ram, rng, data = self.map(), random.Random(1), bytearray(self.data)
+        for _ in range(6):
+            # They reach the template's base, its delta, its zeros and its hole.
+            for page in rng.sample([*range(8, 26), *range(596, 604)], 12):
+                span = slice(page * PAGE, (page + 1) * PAGE)
+                if rng.random() < 0.5:
+                    data[span] = rng.choice((rng.randbytes(PAGE), bytes(PAGE)))
+                    self.vmm.write(ram + span.start, bytes(data[span]))
+                else:
+                    data[span] = self.data[span]
+                    self.vmm.libc("madvise", ram + span.start, PAGE, mmap.MADV_DONTNEED)
+            self.assert_captures(bytes(data))
+            self.parent = self.capture()
+
+    def test_parent_overrides_and_the_chain_goes_on_from_there(self):
+        ram = self.map()
+        self.vmm.write(ram, b"one")
+        self.capture()
+        self.vmm.write(ram + PAGE, b"two")
+        expected = patched(self.data, {0: b"one", PAGE: b"two"})
+        for self.parent in "parent", "base", self.import_bytes(noise(SIZE, 9), "stranger"):
+            self.assert_captures(expected, "--parent", self.parent)
+        self.assert_captures(expected)
+        self.import_bytes(noise(SIZE + PAGE), "longer")
+        self.refused("cannot build on longer: its 'memory' has", "--parent", "longer")
+        self.refused("nothing", "--parent", "nothing")
+
+    def test_a_last_capture_that_is_gone_or_damaged_is_passed_over(self):
+        ram, changes = self.map(), {}
+        for n, mishap in enumerate(("removed", "lost a layer", "damaged")):
+            layers = set((self.store / "layers").iterdir())
+            changes[n * PAGE] = noise(PAGE, 20 + n)
+            self.vmm.write(ram + n * PAGE, changes[n * PAGE])
+            self.capture()
+            layer, = set((self.store / "layers").iterdir()) - layers
+            if mishap == "removed":
+                self.layerfs("rm", "child")
+                self.layerfs("gc")
+                self.assertEqual(os.listdir(self.store / "captures"), [])
+            elif mishap == "damaged":
+                os.truncate(layer, 100)
+            else:
+                layer.unlink()
+            self.assert_captures(patched(self.data, changes))
+            self.assertEqual(len(os.listdir(self.store / "captures")), 1)
+
+
+class ReusedPid(Restored):
+    def setUp(self):
+        harness.need_root()
+        if os.getpid() == 1:
+            super().setUp()
+        else:
+            harness.Case.setUp(self)
+
+    def test_a_new_process_with_an_old_pid_starts_its_own_chain(self):
+        """Also with the same file at the same address. It picks numbers in its own namespace."""
+        if os.getpid() != 1:
+            self.command("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", sys.executable,
+                         "-B", Path(__file__).resolve(), type(self).__name__)
+            return
+        ram, pid = self.map(), self.vmm.pid
+        self.vmm.write(ram, noise(2 * PAGE, 1))
+        self.capture()
+        harness.stop(self.vmm.process)
+        Path("/proc/sys/kernel/ns_last_pid").write_text(str(pid - 1))
+        self.vmm = StandIn(self)
+        self.assertEqual(self.vmm.pid, pid)
+        self.vmm.map_file(self.memory, SIZE, at=ram)
+        self.vmm.write(ram, noise(PAGE, 1))
+        self.assert_captures(patched(self.data, {0: noise(PAGE, 1)}))
+
+
+if __name__ == "__main__":
+    harness.main()

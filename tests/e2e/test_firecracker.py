@@ -1,0 +1,193 @@
+"""capture and restore --firecracker, on the real one where it is installed, and on a stand-in."""
+
+import os
+import random
+import re
+import signal
+import time
+from pathlib import Path
+
+import harness
+from harness import GIB, MIB, PAGE
+from microvm import Firecracker
+
+SIZE, HEAP, HIGH = 32 * MIB, 16 * MIB, 4 * GIB
+
+
+class StandIn(harness.Case):
+    real = jailed = False
+
+    def start(self):
+        return Firecracker(self, self.real, self.jailed)
+
+    def booted(self, size=SIZE, **options):
+        vm = self.start()
+        vm.boot(size, **options)
+        vm.fill(HEAP, 64, 3)
+        return vm
+
+    def serve(self):
+        return self.mount(*["-o", "allow_other"] * self.jailed)
+
+    def capture(self, vm, tag, *arguments):
+        self.snapshot("capture", "--firecracker", vm.socket, tag, *arguments)
+        return vm.moment()
+
+    def restored(self, tag, moment):
+        vm = self.start()
+        self.layerfs("restore", tag, "--firecracker", vm.socket)
+        vm.check(moment)
+        return vm
+
+    def written_bytes(self, vm):
+        return int(re.search(r"wchar: (\d+)", Path(f"/proc/{vm.pid}/io").read_text())[1])
+
+    def test_boot_import_restore_capture_and_restore_that(self):
+        vm = self.booted()
+        self.snapshot("import", *vm.snapshot("Full"), "base")
+        harness.stop(vm.process)
+        mnt = self.serve()
+        vm = self.restored("base", vm.moment())
+        moments, written = {}, self.written_bytes(vm)
+        for step in 1, 2:
+            vm.fill(HEAP + step * MIB, 32, 5 + step)
+            moments[f"step-{step}"] = self.capture(vm, f"step-{step}")
+            vm.check()
+        self.assertLess(self.written_bytes(vm) - written, MIB)
+        self.assertEqual(list(vm.root.rglob(".layerfs*")), [])
+        self.assertEqual(len(os.listdir(mnt / "tags/step-2/LAYERS/memory")), 3)
+        harness.stop(vm.process)
+        for tag, moment in moments.items():
+            harness.stop(self.restored(tag, moment).process)
+
+    def test_a_balloon_over_the_end_of_ram_past_the_gap(self):
+        last = HIGH + 8 * MIB - 4 * PAGE
+        vm = self.booted(3 * GIB + 8 * MIB)
+        vm.fill(3 * GIB - 4 * PAGE, 4, 5)
+        vm.fill(HIGH, 4, 7)
+        vm.fill(last, 4, 9)
+        moment = self.capture(vm, "base")
+        self.serve()
+        harness.stop(vm.process)
+        vm = self.restored("base", moment)
+        vm.inflate(last, 4)
+        vm.fill(HIGH, 4, 11)
+        moment = self.capture(vm, "ballooned")
+        self.assertRegex(Path(f"/proc/{vm.pid}/maps").read_text(), r"rw-p c0000000 ")
+        harness.stop(vm.process)
+        harness.stop(self.restored("ballooned", moment).process)
+
+    def test_a_paused_guest_stays_paused(self):
+        vm = self.booted()
+        vm.set_state("Paused")
+        moment = self.capture(vm, "base")
+        self.assertEqual(vm.state(), "Paused")
+        mnt, clone = self.serve(), self.start()
+        self.layerfs("restore", "base", "--firecracker", clone.socket, "--paused", "--mount", mnt)
+        self.assertEqual(clone.state(), "Paused")
+        clone.set_state("Resumed")
+        clone.check(moment)
+        harness.stop(clone.process)
+
+
+class JailedStandIn(StandIn):
+    jailed = True
+
+    def test_a_mount_that_is_closed_to_the_jailed_user_is_named(self):
+        self.capture(self.booted(), "base")
+        self.mount()
+        self.layerfs("restore", "base", "--firecracker", self.start().socket, status=1,
+                     message="mount with -o allow_other")
+
+    def test_the_jail_gets_one_snapshot_and_the_host_no_mount(self):
+        moment = self.capture(self.booted(), "base")
+        mnt = self.serve()
+        vm = self.restored("base", moment)
+        self.assertEqual([point for point in harness.fuse_mounts() if self.dir in point.parents], [mnt])
+        self.assertEqual(os.listdir(f"/proc/{vm.pid}/root/snapshots"), [(mnt / "tags/base").resolve().name])
+        harness.stop(vm.process)
+
+
+class Failures(harness.Case):
+    real = jailed = False
+    start, booted, capture = StandIn.start, StandIn.booted, StandIn.capture
+
+    def test_what_cannot_be_done_is_refused_and_firecracker_lives(self):
+        vm, fresh = self.booted(), self.start()
+        moment = self.capture(vm, "base")
+        self.import_bytes(b"x", "no-state")
+        self.import_bytes(b"x", "qemu", "--add", f"state={self.file('state', b'QEVM....')}")
+        self.layerfs("restore", "base", "--firecracker", fresh.socket, status=1, message="is not mounted")
+        self.mount()
+        for message, *arguments in (
+                ("boot or restore a guest first", "capture", "x", "--firecracker", fresh.socket),
+                ("cannot connect to Firecracker", "capture", "x", "--firecracker", "nothing"),
+                ("cannot build on qemu", "capture", "x", "--firecracker", vm.socket, "--parent", "qemu"),
+                ("has a guest already", "restore", "base", "--firecracker", vm.socket),
+                ("state", "restore", "no-state", "--firecracker", fresh.socket),
+                ("a snapshot of QEMU", "restore", "qemu", "--firecracker", fresh.socket),
+                ("no mount that shows", "restore", "base", "--firecracker", fresh.socket, "--mount", ".")):
+            self.layerfs(*arguments, status=1, message=message)
+        other = self.mount(at="other")
+        self.layerfs("restore", "base", "--firecracker", fresh.socket, status=1, message="choose with --mount")
+        self.layerfs("restore", "base", "--firecracker", fresh.socket, "--mount", other)
+        vm.check()
+        fresh.check(moment)
+        harness.stop(fresh.process)
+
+    def test_the_guest_runs_on_whenever_capture_is_killed(self):
+        vm, rng, killed_in_pause = self.booted(), random.Random(1), 0
+        while killed_in_pause < 5:
+            capture = self.spawn(harness.LAYERFS, "capture", "--firecracker", vm.socket, "base")
+            while capture.poll() is None and vm.state() == "Running":
+                pass
+            time.sleep(rng.random() * rng.random() / 500)
+            capture.send_signal(signal.SIGSTOP)
+            killed_in_pause += vm.state() == "Paused"
+            harness.stop(capture)
+            harness.wait_for(lambda: vm.state() == "Running", "the guest to be resumed")
+            vm.check()
+        self.capture(vm, "base")
+        self.assertEqual(list(vm.root.rglob(".layerfs*")), [])
+
+    def test_captures_at_once_take_turns(self):
+        vm = self.booted()
+        for capture in [self.spawn(harness.LAYERFS, "capture", "--firecracker", vm.socket, f"c{n}")
+                        for n in range(6)]:
+            self.assertRegex(capture.communicate()[1], rb"\A[^\n]*was paused for [^\n]*\n\Z")
+        vm.check()
+
+
+class Real(StandIn):
+    real = True
+
+    def test_a_capture_takes_nothing_from_firecrackers_own_diffs(self):
+        vm = self.booted(tracking=True)
+        self.snapshot("import", *vm.snapshot("Full"), "base")
+        (vm.root / "vm.mem").unlink()
+        vm.fill(HEAP + MIB, 8, 5)
+        moment = self.capture(vm, "captured")
+        self.snapshot("import", *vm.snapshot("Diff"), "diff", "--diff", "--parent", "base")
+        harness.stop(vm.process)
+        self.serve()
+        for tag in "captured", "diff":
+            harness.stop(self.restored(tag, moment).process)
+
+    def test_ram_in_two_parts_of_one_size(self):
+        vm = self.booted(6 * GIB)
+        vm.fill(HIGH + HEAP, 4, 7)
+        moment = self.capture(vm, "base")
+        self.serve()
+        harness.stop(self.restored("base", moment).process)
+
+
+class JailedReal(Real, JailedStandIn):
+    real = jailed = True
+
+
+class RealFailures(Failures):
+    real = True
+
+
+if __name__ == "__main__":
+    harness.main()

@@ -1,0 +1,246 @@
+/* The driver of Firecracker, through its API. */
+#include <fcntl.h>
+#include <libgen.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "support/io.h"
+#include "vmm-glue/capture/driver.h"
+#include "vmm-glue/capture/firecracker_api.h"
+#include "vmm-glue/capture/firecracker_ram.h"
+#include "vmm-glue/capture/jail.h"
+
+#define STATE_LIMIT (64 * MIB)
+#define NOT_STARTED "Not started"
+#define QEMU_MAGIC "QEVM"
+
+struct firecracker {
+	struct firecracker_api api;
+	char *state;
+	size_t state_len;
+};
+
+static struct firecracker_api *api_of(const struct layerfs_vmm *vmm)
+{
+	return &((struct firecracker *)vmm->own)->api;
+}
+
+static const char *text_of(const json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key)) ?: "";
+}
+
+static uint64_t mebibytes_of(const json_t *config, const char *part, const char *key)
+{
+	return (uint32_t)json_integer_value(json_object_get(json_object_get(config, part), key)) *
+	       (uint64_t)MIB;
+}
+
+static int connect_api(struct layerfs_vmm *vmm, const char *path, struct layerfs_error *err)
+{
+	int ret = monitor_connect(&vmm->monitor, path);
+
+	api_of(vmm)->monitor = &vmm->monitor;
+	if (ret < 0)
+		return error_cause(err, ret, "cannot connect to Firecracker's API socket at %s",
+				   path);
+	return firecracker_call(api_of(vmm), "GET /", NULL, NULL, err);
+}
+
+static int is_running(struct layerfs_vmm *vmm, bool *running, struct layerfs_error *err)
+{
+	json_auto_t *instance = NULL;
+	int ret = firecracker_call(api_of(vmm), "GET /", NULL, &instance, err);
+	const char *state = text_of(instance, "state");
+
+	*running = strcmp(state, "Running") == 0;
+	if (ret < 0 || *running || strcmp(state, "Paused") == 0)
+		return ret;
+	return error_set(err, -EBUSY,
+			 "%s: Firecracker's state is '%s'; boot or restore a guest first",
+			 vmm->monitor.path, state);
+}
+
+static int list_ram(struct layerfs_vmm *vmm, region_list *ram, struct layerfs_error *err)
+{
+	json_auto_t *config = NULL;
+	int ret = is_running(vmm, &(bool){ false }, err)
+			  ?: firecracker_call(api_of(vmm), "GET /vm/config", NULL, &config, err);
+	const uint64_t bytes = mebibytes_of(config, "machine-config", "mem_size_mib");
+
+	if (ret == 0 && bytes == 0)
+		return error_set(err, -EPROTO, "%s: Firecracker does not tell the size of its RAM",
+				 vmm->monitor.path);
+	return ret
+		       ?: firecracker_find_ram(
+				  vmm->pid, bytes,
+				  mebibytes_of(config, "memory-hotplug", "total_size_mib"), ram,
+				  err);
+}
+
+static int list_disks(struct layerfs_vmm *vmm, disk_list *disks, struct layerfs_error *err)
+{
+	static const struct {
+		const char *list, *id, *read_only;
+	} kinds[] = { { "drives", "drive_id", "is_read_only" }, { "pmem", "id", "read_only" } };
+	json_auto_t *config = NULL;
+	int ret = firecracker_call(api_of(vmm), "GET /vm/config", NULL, &config, err);
+
+	for (size_t k = 0; k < ARRAY_SIZE(kinds); k++) {
+		const json_t *list = json_object_get(config, kinds[k].list);
+
+		for (size_t i = 0; i < json_array_size(list); i++) {
+			const json_t *disk = json_array_get(list, i);
+
+			if (*text_of(disk, "socket"))
+				return error_set(
+					err, -ENOTSUP,
+					"%s: Firecracker cannot save the vhost-user drive '%s'",
+					vmm->monitor.path, text_of(disk, kinds[k].id));
+			if (disk_list_add(
+				    disks, text_of(disk, kinds[k].id),
+				    text_of(disk, "path_on_host"),
+				    !json_is_true(json_object_get(disk, kinds[k].read_only))) < 0)
+				return error_no_memory(err);
+		}
+	}
+	return ret;
+}
+
+static int pause_guest(struct layerfs_vmm *vmm, struct layerfs_error *err)
+{
+	return firecracker_call(api_of(vmm), "PATCH /vm", json_pack("{s:s}", "state", "Paused"),
+				NULL, err);
+}
+
+static int resume_guest(struct layerfs_vmm *vmm, struct layerfs_error *err)
+{
+	return firecracker_call(api_of(vmm), "PATCH /vm", json_pack("{s:s}", "state", "Resumed"),
+				NULL, err);
+}
+
+/* Firecracker takes no descriptors. It could write where it made its socket, jailed or not. */
+static int make_state_file(const struct layerfs_vmm *vmm, struct scratch_file *file,
+			   struct layerfs_error *err)
+{
+	struct sockaddr_un address = { 0 };
+	socklen_t len = sizeof(address) - 1;
+	const char *folder = "/";
+	int ret;
+
+	if (getpeername(vmm->monitor.fd, (struct sockaddr *)&address, &len) == 0)
+		folder = dirname(address.sun_path);
+	ret = scratch_file_create(file, vmm->pid, folder);
+	if (ret < 0 && scratch_file_create(file, vmm->pid, "/tmp") < 0)
+		return error_cause(err, ret, "%s: cannot make a file for Firecracker's state in %s",
+				   vmm->monitor.path, folder);
+	return 0;
+}
+
+/*
+ * No request saves the devices alone. But this one writes and syncs them before it opens the memory
+ * file, so it is given a folder for that. It then writes no page, and keeps its log of dirty ones
+ * for whoever takes diffs.
+ */
+static int save_devices(struct layerfs_vmm *vmm, struct layerfs_error *err)
+{
+	struct firecracker *firecracker = vmm->own;
+	CLEANUP(scratch_file_remove) struct scratch_file file = { 0 };
+	struct layerfs_error refusal = { 0 };
+	int ret = make_state_file(vmm, &file, err);
+
+	if (ret < 0)
+		return ret;
+	ret = firecracker_call(api_of(vmm), "PUT /snapshot/create",
+			       json_pack("{s:s, s:s, s:s}", "snapshot_type", "Diff",
+					 "snapshot_path", file.path, "mem_file_path", "/"),
+			       NULL, &refusal);
+	if (ret < 0 && !strstr(refusal.message, "memory backing file"))
+		return error_set(err, ret, "%s", refusal.message);
+	ret = read_to_end(file.fd, STATE_LIMIT, &firecracker->state, &firecracker->state_len);
+	if (ret < 0 || firecracker->state_len == 0)
+		return error_cause(err, ret ?: -ENODATA, "%s: cannot read the state of Firecracker",
+				   vmm->monitor.path);
+	return 0;
+}
+
+static int read_state(struct layerfs_vmm *vmm, char **state, size_t *len, struct layerfs_error *err)
+{
+	struct firecracker *firecracker = vmm->own;
+
+	(void)err;
+	*state = TAKE_PTR(firecracker->state);
+	*len = firecracker->state_len;
+	return 0;
+}
+
+static void end_save(struct layerfs_vmm *vmm)
+{
+	free(TAKE_PTR(((struct firecracker *)vmm->own)->state));
+}
+
+/* Firecracker exits when a load fails, so what can be seen beforehand is. */
+static int check_loadable(struct layerfs_vmm *vmm, const char *folder, struct layerfs_error *err)
+{
+	CLEANUP(freep) char *path = string_format("%s/" LAYERFS_STATE_FILE, folder);
+	CLEANUP(closep) int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+	json_auto_t *instance = NULL;
+	char magic[sizeof(QEMU_MAGIC)] = "";
+	int ret = fd < 0 ? negative_errno() : pread_exact(fd, magic, strlen(QEMU_MAGIC), 0);
+
+	if (ret < 0)
+		return error_cause(err, ret, "cannot read %s/" LAYERFS_STATE_FILE, folder);
+	if (strcmp(magic, QEMU_MAGIC) == 0)
+		return error_set(err, -EINVAL, "%s is a snapshot of QEMU, not of Firecracker",
+				 folder);
+	ret = firecracker_call(api_of(vmm), "GET /", NULL, &instance, err);
+	if (ret == 0 && strcmp(text_of(instance, "state"), NOT_STARTED) != 0)
+		return error_set(err, -EBUSY,
+				 "%s: this Firecracker has a guest already; start another one",
+				 vmm->monitor.path);
+	return ret;
+}
+
+static int load(struct layerfs_vmm *vmm, const char *folder, struct layerfs_error *err)
+{
+	struct layerfs_error refusal;
+	char shown[PATH_MAX];
+	json_t *request;
+	int ret = check_loadable(vmm, folder, err)
+			  ?: jail_show_snapshot(vmm->pid, folder, shown, err);
+
+	if (ret < 0)
+		return ret;
+	request = json_pack("{s:s+, s:{s:s, s:s+}, s:b}", "snapshot_path", shown,
+			    "/" LAYERFS_STATE_FILE, "mem_backend", "backend_type", "File",
+			    "backend_path", shown, "/" LAYERFS_MEMORY_FILE, "resume_vm", false);
+	if (!request)
+		return error_set(err, -EILSEQ, "Firecracker takes only paths in UTF-8, not %s",
+				 shown);
+	ret = firecracker_call(api_of(vmm), "PUT /snapshot/load", request, NULL, &refusal);
+	if (ret == 0)
+		return 0;
+	return error_set(err, ret, "%s%s", refusal.message,
+			 strstr(refusal.message, "snapshot file: Permission denied")
+				 ? "; for a VMM of another user, mount with -o allow_other"
+				 : "");
+}
+
+const struct vmm_driver firecracker_driver = {
+	.name = "Firecracker",
+	.own_size = sizeof(struct firecracker),
+	.connect = connect_api,
+	.list_ram = list_ram,
+	.list_disks = list_disks,
+	.is_running = is_running,
+	.pause = pause_guest,
+	.resume = resume_guest,
+	/* The reply to a resume looks like that to a pause, so a question follows it. */
+	.rescue_request = "PATCH /vm HTTP/1.1\r\nContent-Length: 19\r\n\r\n{\"state\":\"Resumed\"}"
+			  "GET /version HTTP/1.1\r\n\r\n",
+	.rescue_reply = "firecracker_version",
+	.save_devices = save_devices,
+	.read_state = read_state,
+	.end_save = end_save,
+	.load = load,
+};

@@ -307,9 +307,12 @@ int layerfs_status_read(const char *mountpoint, uint64_t timeout_ms, struct laye
 	if (!status)
 		return error_no_memory(err);
 	if (mountpoint)
-		ret = mountpoint_resolve(mountpoint, path, err) ?: mountpoint_device(path, &device, err) ?: add_mount(status, path, device, true, timeout_ms, err);
+		ret = mountpoint_resolve(mountpoint, path, err)
+			      ?: mountpoint_device(path, &device, err);
 	else
 		ret = mount_table_read(0, &table, err);
+	if (ret == 0 && mountpoint)
+		ret = add_mount(status, path, device, true, timeout_ms, err);
 	FOR_EACH_MOUNT (mount, &table)
 		if (ret == 0 && mount->is_layerfs && strcmp(mount->root, "/") == 0)
 			ret = add_mount(status, mount->path, mount->device, false, timeout_ms, err);

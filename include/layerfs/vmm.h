@@ -87,6 +87,32 @@ LAYERFS_API int layerfs_vmm_capture(struct layerfs_vmm *vmm, struct layerfs_stor
 				    struct layerfs_vmm_capture_report *report,
 				    struct layerfs_error *error);
 
+/**
+ * layerfs_vmm_share() - Compose a VMM's flat mappings, and free private pages that have not changed
+ *
+ * It takes the right to trace the VMM, and CAP_SYS_ADMIN if that has a seccomp filter. A child
+ * process does the work, in stops of a few milliseconds. If the call fails or the caller is killed,
+ * the VMM goes on with the same bytes. x86-64 only.
+ *
+ * Return: 0, -EPERM or -EACCES for lack of a right, -ENOENT if it maps no snapshot's file, -EBUSY
+ * if a device may be writing to a plain process, or another negative errno.
+ */
+LAYERFS_API int layerfs_vmm_share(struct layerfs_vmm *vmm, struct layerfs_error *error);
+
+/**
+ * layerfs_vmm_park() - Capture a guest, map the result in place of its memory, and free its pages
+ * @store: a mount must serve it
+ *
+ * It takes the rights of layerfs_vmm_share(), and checks them first. On success the guest is left
+ * paused; a plain process runs on, and keeps what it has written since the capture.
+ *
+ * Return: as those two calls, or -ENOTSUP if the memory is shared, locked or pinned.
+ */
+LAYERFS_API int layerfs_vmm_park(struct layerfs_vmm *vmm, struct layerfs_store *store,
+				 const char *tag, const struct layerfs_vmm_capture_options *options,
+				 struct layerfs_vmm_capture_report *report,
+				 struct layerfs_error *error);
+
 enum layerfs_vmm_restore_flags {
 	LAYERFS_VMM_RESTORE_PAUSED = 1 << 0, /* leave the guest for the VMM's own "resume" */
 };

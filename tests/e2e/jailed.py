@@ -8,10 +8,16 @@ import subprocess
 from pathlib import Path
 
 import harness
-from harness import PAGE
+from harness import PAGE, noise, patched
 
 STATUS_FIELDS = ("SigBlk", "SigIgn", "SigCgt", "Seccomp", "Seccomp_filters", "NoNewPrivs", "Uid",
                  "TracerPid")
+
+
+def scattered(data, runs, seed):
+    """`data` with that many single pages changed, evenly spread."""
+    step = len(data) // PAGE // runs
+    return patched(data, {n * step * PAGE: noise(PAGE, seed * runs + n) for n in range(runs)})
 
 
 def mappings(pid, start=0, end=1 << 64):
@@ -34,9 +40,9 @@ def private_bytes(pid, start, length):
     return sum(mapping["private"] for mapping in mappings(pid, start, start + length))
 
 
-def cached_bytes(mnt):
+def cached_bytes(mnt, patterns=("snapshots/*/memory", "layers/*/*")):
     """What the page cache holds of a mount's memories and layers."""
-    files = {path.stat().st_ino: path for pattern in ("snapshots/*/memory", "layers/*/*")
+    files = {path.stat().st_ino: path for pattern in patterns
              for path in mnt.glob(pattern) if path.stat().st_size}
     total = 0
     for path in files.values():

@@ -105,13 +105,17 @@ def await_api(path, probe):
 class Firecracker(Guest):
     """self.root is its working folder, and in a jail its root."""
 
-    def __init__(self, case, real, jailed=False):
+    def __init__(self, case, real, jailed=False, lend=None):
         name = f"vm-{len(list(case.dir.glob('vm-*')))}"
         self.root = case.dir / name
         if jailed:
             harness.need_root()
             self.root = self.root / "firecracker" / name / "root"
         self.root.mkdir(parents=True)
+        if lend:
+            harness.need_root()
+            (self.root / "lent").mkdir()
+            case.command("mount", "--bind", lend, self.root / "lent")
         self.socket = self.root / ("run/firecracker.socket" if jailed else "api.sock")
         if not real:
             argv = [sys.executable, "-B", Path(__file__).with_name("firecracker_stand_in.py"),

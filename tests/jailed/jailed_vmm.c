@@ -8,9 +8,10 @@
  *   t  read every page                 h  halt the thread that writes or spins
  *   g  the longest that the spinning thread has stood still since the last g, in microseconds
  *   s  how often SIGRTMIN has come     f  make a forbidden call
+ *   i  how often a wait that no signal reaches has ended with EINTR
  *   d  write the first word that each page must have, and no number
  *
- * In the jail it takes no SIGCONT or EINTR. It exits with a message once a page, a register or the
+ * In the jail it takes no SIGCONT. It exits with a message once a page, a register or the
  * result of a call is wrong.
  */
 #include <err.h>
@@ -44,10 +45,9 @@ static uint8_t *ram;
 static size_t pages;
 static uint64_t *original, *expected;
 static atomic_bool halted;
-static atomic_ulong signals, longest_gap;
+static atomic_ulong signals, interruptions, longest_gap;
 static pthread_barrier_t started;
 static int poller;
-static bool jailed;
 
 static void check(bool holds, const char *condition)
 {
@@ -95,11 +95,12 @@ static void *spin(void *unused)
 	return NULL;
 }
 
-/* No signal reaches it, so nothing may end its wait. */
 static void *wait_for_ever(void *unused)
 {
 	pthread_barrier_wait(&started);
-	expect(epoll_pwait(poller, &(struct epoll_event){ 0 }, 1, -1, NULL) > 0 || !jailed);
+	while (epoll_pwait(poller, &(struct epoll_event){ 0 }, 1, -1, NULL) < 0 && errno == EINTR)
+		interruptions++;
+	expect(false);
 	return NULL;
 }
 
@@ -187,13 +188,16 @@ static void obey(char letter, pthread_t worker)
 	if (letter == 'd')
 		expect(write(STDOUT_FILENO, expected, pages * sizeof(*expected)) > 0);
 	else
-		say(letter == 'g' ? atomic_exchange(&longest_gap, 0) / 1000 : signals);
+		say(letter == 'g'   ? atomic_exchange(&longest_gap, 0) / 1000
+		    : letter == 'i' ? interruptions
+				    : signals);
 }
 
 int main(int argc, char **argv)
 {
 	const struct sigaction counting = { .sa_handler = count_signal, .sa_flags = SA_RESTART };
 	const bool writes = argc > 3 && strcmp(argv[3], "write") == 0;
+	const bool jailed = strcmp(argv[2], "-") != 0;
 	pthread_t worker, waiter;
 	sigset_t mask;
 	char letter;
@@ -202,7 +206,6 @@ int main(int argc, char **argv)
 	halted = argc <= 3;
 	poller = epoll_create1(0);
 	sigaction(SIGRTMIN, &counting, NULL);
-	jailed = strcmp(argv[2], "-") != 0;
 	if (jailed) {
 		sigaction(SIGCONT, &counting, NULL);
 		expect(chroot(argv[2]) == 0 && chdir("/") == 0);

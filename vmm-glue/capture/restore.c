@@ -1,5 +1,6 @@
 #include "layers/read/snapshot.h"
 #include "support/options.h"
+#include "vmm-glue/capture/pause.h"
 #include "vmm-glue/capture/vmm.h"
 
 static bool shows(const char *mount, const struct layerfs_id *id, char folder[PATH_MAX])
@@ -51,11 +52,17 @@ static int find_folder(const struct layerfs_snapshot *snapshot, const char *chos
 	return ret;
 }
 
+static int share(void *vmm, struct layerfs_error *err)
+{
+	return layerfs_vmm_share(vmm, err);
+}
+
 int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapshot,
 			const struct layerfs_vmm_restore_options *options,
 			struct layerfs_error *err)
 {
 	char folder[PATH_MAX];
+	struct layerfs_error cause;
 	uint64_t size;
 	int ret = OPTIONS_CHECK(options, LAYERFS_VMM_RESTORE_PAUSED, err);
 
@@ -70,6 +77,10 @@ int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapsh
 		ret = find_folder(snapshot, options->mount, folder, err);
 	if (ret == 0)
 		ret = vmm->driver->load(vmm, folder, err);
+	if (ret == 0 && vmm_while_paused(vmm, RESUME_ALWAYS, share, vmm, &cause) < 0)
+		store_warn(snapshot_store(snapshot),
+			   "the guest shares pages only with clones of this snapshot: %s",
+			   cause.message);
 	if (ret < 0 || options->flags & LAYERFS_VMM_RESTORE_PAUSED)
 		return ret;
 	return vmm->driver->resume(vmm, err);

@@ -1,8 +1,7 @@
-#include "vmm-glue/capture/share.h"
-
+/* layerfs_vmm_share(): finds each snapshot's file that a VMM maps, and has it composed. */
+#include "layers/control.h"
 #include "support/error.h"
-#include "vmm-glue/capture/mounts.h"
-#include "vmm-glue/capture/parent.h"
+#include "vmm-glue/capture/pause.h"
 #include "vmm-glue/remap/remap.h"
 
 /* A jail has the file by another name, and then only the store can tell its snapshot. */
@@ -46,15 +45,18 @@ static int share_range(pid_t pid, const struct known_mount *mount, const struct 
 	/* A mapping may reach past the end of its file. */
 	if (!file || range->offset >= file->length)
 		return ret;
+	control_idle(file->fd);
 	remap.from = file;
 	remap.range = (struct page_range){ range->offset / PAGE_BYTES,
 					   pages_in(MIN(range->end - range->start,
 							file->length - range->offset)) };
-	return remap_process(&remap, err);
+	return remap_process(&remap, 1, err);
 }
 
-int share_process(pid_t pid, bool paused, struct layerfs_error *err)
+static int share_all(void *context, struct layerfs_error *err)
 {
+	const struct layerfs_vmm *vmm = context;
+	const pid_t pid = vmm->pid;
 	CLEANUP(mounts_free) struct known_mounts mounts = { 0 };
 	CLEANUP(range_list_free) range_list ranges = { 0 };
 	size_t shared = 0;
@@ -74,8 +76,18 @@ int share_process(pid_t pid, bool paused, struct layerfs_error *err)
 	/* Beside its memory, a VMM may map a file that no snapshot has, such as one of images/. */
 	for (size_t i = 0; i < ranges.count && (ret == 0 || ret == -ENOENT); i++) {
 		ret = share_range(pid, mounts_lookup(&mounts, ranges.items[i].device),
-				  &ranges.items[i], paused, err);
+				  &ranges.items[i], vmm->is_held, err);
 		shared += ret == 0;
 	}
 	return ret == -ENOENT && shared ? 0 : ret;
+}
+
+int layerfs_vmm_share(struct layerfs_vmm *vmm, struct layerfs_error *err)
+{
+	int ret = share_all(vmm, err);
+
+	/* Only its VMM can stop the devices that write to a guest's memory. */
+	if (ret == -EBUSY && vmm->driver)
+		return vmm_while_paused(vmm, RESUME_ALWAYS, share_all, vmm, err);
+	return ret;
 }

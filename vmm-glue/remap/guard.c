@@ -1,6 +1,7 @@
 #include "vmm-glue/remap/guard.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -56,4 +57,10 @@ int guard_run(int (*work)(const void *context, struct layerfs_error *err), const
 		*err = *outcome;
 	munmap(outcome, sizeof(*outcome));
 	return ret;
+}
+
+void guard_hurry(pid_t thread, bool hurries)
+{
+	sched_setscheduler(thread, hurries ? SCHED_FIFO : SCHED_OTHER,
+			   &(struct sched_param){ hurries });
 }

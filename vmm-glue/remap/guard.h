@@ -1,6 +1,9 @@
 /* Work that must not be cut short while it holds another process, however this one ends. */
 #pragma once
 
+#include <stdbool.h>
+#include <sys/types.h>
+
 #include <layerfs/common.h>
 
 /*
@@ -9,3 +12,7 @@
  */
 int guard_run(int (*work)(const void *context, struct layerfs_error *err), const void *context,
 	      struct layerfs_error *err);
+
+/* Where we may, has @thread (0 for this one) run before all others: a stopped process waits for it.
+ */
+void guard_hurry(pid_t thread, bool hurries);

@@ -8,7 +8,6 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <string.h>
-#include <sys/ptrace.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -16,6 +15,7 @@
 #include "support/io.h"
 #include "support/proc.h"
 #include "support/text.h"
+#include "vmm-glue/remap/guard.h"
 #include "vmm-glue/remap/tracee.h"
 
 /*
@@ -232,6 +232,7 @@ static int use_helper(struct injection *injection, const call_list *calls, const
 
 	if (child < 0)
 		return (int)child;
+	guard_hurry(thread->child, true);
 	ret = tracee_adopt_child(thread, &injection->helper);
 	if (ret == 0 && holds)
 		ret = hold_threads(process);

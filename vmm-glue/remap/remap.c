@@ -1,9 +1,11 @@
 #include "vmm-glue/remap/remap.h"
 
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "layers/control.h"
 #include "support/error.h"
+#include "support/proc.h"
 #include "support/vmas.h"
 #include "vmm-glue/compose/anchor.h"
 #include "vmm-glue/compose/budget.h"
@@ -14,10 +16,13 @@
 #include "vmm-glue/remap/survey.h"
 #include "vmm-glue/remap/view.h"
 
-/* A stop takes on about a millisecond of each: calls, pages to compare, and pages to unmap. */
-#define STOP_PIECES 200
+/* A stop takes on under a millisecond of each: calls, and pages to compare, unmap and look at. */
+#define STOP_PIECES 128
 #define STOP_COMPARED_PAGES 256
-#define STOP_SPAN_PAGES 4096
+#define STOP_RESIDENT_PAGES 2048
+#define STOP_SPAN_PAGES 32768
+/* A paused guest does not mind longer ones. */
+#define PAUSED_FACTOR 16
 #define BETWEEN_STOPS_US 500
 #define MOST_OPEN_SOURCES 512
 
@@ -37,6 +42,7 @@ struct job {
 	struct survey survey;
 	struct snapshot_view view;
 	struct choice wanted; /* when the process was last seen running */
+	page_set resident;    /* of those to be mapped, at most */
 	size_t mappings;      /* of the whole process */
 
 	int *source_fds; /* by source, or -1 */
@@ -74,6 +80,7 @@ static void job_free(struct job *job)
 	survey_free(&job->survey);
 	view_close(&job->view);
 	choice_free(&job->wanted);
+	free(job->resident.items);
 	free(job->source_fds);
 	free(job->fds.items);
 	free(job->fds_there);
@@ -204,6 +211,11 @@ static int load_plans(struct job *job, size_t budget, struct layerfs_error *err)
 		ret = plan_load(job->target, &job->plan, err);
 	if (ret < 0)
 		return ret;
+	/* Reading their maps has told the mount to expect a guest. */
+	if (remap->to)
+		control_idle(remap->to->fd);
+	if (remap->to && remap->from)
+		control_idle(remap->from->fd);
 	job->source_fds = malloc(job->plan.sources.count * sizeof(int));
 	job->fds_there = malloc(job->plan.sources.count * sizeof(int));
 	if (job->source_fds)
@@ -241,7 +253,8 @@ static int prepare(struct job *job, struct layerfs_error *err)
 	fit_into_budget(job, budget);
 	/* Else the guest would wait for pages that it had, and KVM would make them private. */
 	if (page_set_subtract(&wanted->drop, &wanted->map) < 0 ||
-	    (!remap->to && view_inherit_cache(&job->view, &wanted->map) < 0))
+	    (remap->to ? page_set_unite(&job->resident, &wanted->map)
+		       : view_inherit_cache(&job->view, &wanted->map, &job->resident)) < 0)
 		return error_no_memory(err);
 	return 0;
 }
@@ -355,6 +368,16 @@ static int work_in_stop(void *context, const struct frozen *process, struct laye
 	return ret ?: inject_calls(process, &calls, &job->fds, err);
 }
 
+static int stop(struct job *job, struct layerfs_error *err)
+{
+	int ret;
+
+	guard_hurry(0, true);
+	ret = process_while_frozen(job->remap->pid, work_in_stop, job, err);
+	guard_hurry(0, false);
+	return ret;
+}
+
 static int stop_for_anchor(struct job *job, const struct snapshot_file *file,
 			   struct layerfs_error *err)
 {
@@ -362,9 +385,7 @@ static int stop_for_anchor(struct job *job, const struct snapshot_file *file,
 
 	job->window.count = job->fds.count = 0;
 	job->anchor_on = file;
-	ret = array_push(&job->fds, file->fd) < 0
-		      ? error_no_memory(err)
-		      : process_while_frozen(job->remap->pid, work_in_stop, job, err);
+	ret = array_push(&job->fds, file->fd) < 0 ? error_no_memory(err) : stop(job, err);
 	job->anchor_on = NULL;
 	return ret;
 }
@@ -404,9 +425,14 @@ static int pass_source(struct job *job, uint32_t source, struct layerfs_error *e
 /* Sets the window that starts at @page, and opens its sources. */
 static int open_window(struct job *job, uint64_t page, struct layerfs_error *err)
 {
-	const uint64_t limit =
-		reach_of(&job->wanted.compared, page, STOP_PIECES, STOP_COMPARED_PAGES);
-	const uint64_t end = MIN(MIN(limit, page + STOP_SPAN_PAGES), range_end(&job->remap->range));
+	const size_t factor = job->remap->paused ? PAUSED_FACTOR : 1;
+	const uint64_t compared_end = reach_of(&job->wanted.compared, page, factor * STOP_PIECES,
+					       factor * STOP_COMPARED_PAGES);
+	const uint64_t resident_end =
+		reach_of(&job->resident, page, SIZE_MAX, factor * STOP_RESIDENT_PAGES);
+	const uint64_t span_end =
+		MIN(page + factor * STOP_SPAN_PAGES, range_end(&job->remap->range));
+	const uint64_t end = MIN(MIN(compared_end, resident_end), span_end);
 	CLEANUP(array_freep) page_set map = { 0 };
 	size_t pieces = 0;
 
@@ -423,7 +449,7 @@ static int open_window(struct job *job, uint64_t page, struct layerfs_error *err
 
 			if (ret < 0)
 				return ret;
-			if (++pieces == STOP_PIECES) {
+			if (++pieces == factor * STOP_PIECES || job->fds.count == INJECT_MAX_FDS) {
 				job->window.count = segment_end(&piece) - page;
 				return 0;
 			}
@@ -447,7 +473,7 @@ static int stop_for_each_window(struct job *job, struct layerfs_error *err)
 			usleep(BETWEEN_STOPS_US);
 		ret = open_window(job, page, err);
 		if (ret == 0)
-			ret = process_while_frozen(pid, work_in_stop, job, err);
+			ret = stop(job, err);
 		if (ret < 0)
 			return ret;
 		job->mappings += process_count_vmas(pid, address_of(job, page),
@@ -464,10 +490,8 @@ static void evict(struct job *job)
 	view_close(&job->view);
 	if (remap->from && !is_base(remap->from, &job->from_plan))
 		posix_fadvise(remap->from->fd, 0, 0, POSIX_FADV_DONTNEED);
-	if (remap->to) {
-		control_idle(remap->to->fd);
+	if (remap->to)
 		plan_evict(&job->plan, remap->to, !remap->from);
-	}
 }
 
 static int job_start(struct job *job, const struct remap *remap, struct layerfs_error *err)
@@ -501,10 +525,10 @@ static int check_parkable(const struct job *job, struct layerfs_error *err)
 	return 0;
 }
 
-static int run_job(const void *context, struct layerfs_error *err)
+/* Adds its anchors to those of @all. */
+static int run_job(const struct remap *remap, struct survey *all, struct layerfs_error *err)
 {
 	CLEANUP(job_free) struct job job = { 0 };
-	const struct remap *remap = context;
 	int ret = job_start(&job, remap, err);
 
 	if (ret == 0 && remap->to)
@@ -512,33 +536,63 @@ static int run_job(const void *context, struct layerfs_error *err)
 	if (ret == 0)
 		ret = prepare(&job, err);
 	/* First, since nothing else tells of the range once its ends have moved. */
-	if (ret == 0 && job.wanted.map.count && job.survey.anchors.count == 0)
+	if (ret == 0 && (remap->to || job.wanted.map.count) && job.survey.anchors.count == 0)
 		ret = stop_for_anchor(&job, remap->from ?: remap->to, err);
 	if (ret == 0)
 		ret = stop_for_each_window(&job, err);
-	if (ret == 0 && job.wanted.map.count && remap->from && remap->to)
-		ret = stop_for_anchor(&job, remap->to, err);
 	if (ret == 0)
 		evict(&job);
+	for (size_t i = 0; ret == 0 && i < job.survey.anchors.count; i++)
+		if (array_push(&all->anchors, job.survey.anchors.items[i]) < 0)
+			ret = error_no_memory(err);
 	return ret; /* NOLINT(clang-analyzer-unix.Malloc) */
 }
 
-static int try_job(const void *context, struct layerfs_error *err)
+struct parts {
+	const struct remap *items;
+	size_t count;
+};
+
+static int run_jobs(const void *context, struct layerfs_error *err)
+{
+	const struct parts *parts = context;
+	const struct remap *first = parts->items;
+	CLEANUP(job_free) struct job last = { .remap = first };
+	/* Two at once would each make an anchor. */
+	CLEANUP(closep) int turn = proc_open(first->pid, "maps", err);
+	int ret = MIN(turn, 0);
+
+	if (ret == 0 && flock(turn, LOCK_EX) < 0)
+		ret = error_errno(err, "cannot wait for another remap of process %d", first->pid);
+	for (size_t i = 0; ret == 0 && i < parts->count; i++)
+		ret = run_job(&parts->items[i], &last.survey, err);
+	/* All in one stop: to a capture, the parts must be of one snapshot. */
+	return ret == 0 && first->from && first->to ? stop_for_anchor(&last, first->to, err) : ret;
+}
+
+static int try_job(const struct remap *remap, struct layerfs_error *err)
 {
 	CLEANUP(job_free) struct job job = { 0 };
-	int ret = job_start(&job, context, err);
 
-	if (ret == 0)
-		ret = check_parkable(&job, err);
-	return ret ?: process_while_frozen(job.remap->pid, work_in_stop, &job, err);
+	return job_start(&job, remap, err) ?: check_parkable(&job, err) ?: stop(&job, err);
 }
 
-int remap_process(const struct remap *remap, struct layerfs_error *err)
+static int try_jobs(const void *context, struct layerfs_error *err)
 {
-	return guard_run(run_job, remap, err);
+	const struct parts *parts = context;
+	int ret = 0;
+
+	for (size_t i = 0; ret == 0 && i < parts->count; i++)
+		ret = try_job(&parts->items[i], err);
+	return ret;
 }
 
-int remap_check(const struct remap *remap, struct layerfs_error *err)
+int remap_process(const struct remap *parts, size_t count, struct layerfs_error *err)
 {
-	return guard_run(try_job, remap, err);
+	return guard_run(run_jobs, &(struct parts){ parts, count }, err);
+}
+
+int remap_check(const struct remap *parts, size_t count, struct layerfs_error *err)
+{
+	return guard_run(try_jobs, &(struct parts){ parts, count }, err);
 }

@@ -17,7 +17,7 @@ struct remap {
 	bool paused; /* by its VMM, so that no device writes to it */
 };
 
-/* -EBUSY if a device may be writing to the memory. */
-int remap_process(const struct remap *remap, struct layerfs_error *err);
-/* Fails where a park of the range would, for lack of a right or because of a device. */
-int remap_check(const struct remap *remap, struct layerfs_error *err);
+/* The @count parts differ only in where they are. -EBUSY if a device may be writing to them. */
+int remap_process(const struct remap *parts, size_t count, struct layerfs_error *err);
+/* Fails where a park would, for lack of a right or because of a device. */
+int remap_check(const struct remap *parts, size_t count, struct layerfs_error *err);

@@ -64,16 +64,14 @@ static int find_cached(const struct snapshot_view *view, page_set *cached)
 	return ret;
 }
 
-int view_inherit_cache(const struct snapshot_view *view, const page_set *pages)
+int view_inherit_cache(const struct snapshot_view *view, const page_set *pages, page_set *cached)
 {
-	CLEANUP(array_freep) page_set cached = { 0 };
-
-	if (find_cached(view, &cached) < 0 || page_set_intersect(&cached, pages) < 0)
+	if (find_cached(view, cached) < 0 || page_set_intersect(cached, pages) < 0)
 		return -ENOMEM;
-	view_prefetch(view, &cached);
-	for (size_t i = 0; i < cached.count; i++)
-		process_fault_in(view->bytes + cached.items[i].page * PAGE_BYTES,
-				 cached.items[i].count);
+	view_prefetch(view, cached);
+	for (size_t i = 0; i < cached->count; i++)
+		process_fault_in(view->bytes + cached->items[i].page * PAGE_BYTES,
+				 cached->items[i].count);
 	return 0;
 }
 

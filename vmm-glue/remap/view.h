@@ -15,8 +15,8 @@ void view_close(struct snapshot_view *view);
 
 /* Starts to read @pages into the page cache, and no others. */
 void view_prefetch(const struct snapshot_view *view, const page_set *pages);
-/* Reads those of @pages that the flat file has in the page cache. Returns 0 or -ENOMEM. */
-int view_inherit_cache(const struct snapshot_view *view, const page_set *pages);
+/* Reads those of @pages that the flat file has in the page cache, and sets @cached to them. */
+int view_inherit_cache(const struct snapshot_view *view, const page_set *pages, page_set *cached);
 /*
  * Adds those of @pages that process @pid, where page 0 is at @origin, has with the same bytes. What
  * cannot be read is not the same. Returns 0 or -ENOMEM.

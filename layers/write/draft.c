@@ -6,6 +6,7 @@
 #include "layers/records/working_set.h"
 #include "layers/store/lease.h"
 #include "layers/write/input.h"
+#include "layers/write/merge.h"
 #include "layers/write/source_stack.h"
 #include "layers/write/writer.h"
 
@@ -139,6 +140,28 @@ int draft_parent_stack(struct draft *draft, const char *path, uint64_t length,
 	return ret;
 }
 
+/*
+ * What @top is to lie on, if that is not the parent's own stack. Merging is no reason to fail: @top
+ * is as right over deltas that cannot be read now, and a later snapshot tries again.
+ */
+static int merge_below(const struct draft *draft, const struct writer_options *options,
+		       const struct layer *top, struct stack **merged, struct layerfs_error *err)
+{
+	struct layerfs_error cause;
+	int ret = merge_old_deltas(draft->staging, options, merged, &cause);
+
+	if (ret == -ECANCELED)
+		return error_set(err, ret, "%s", cause.message);
+	if (ret < 0)
+		store_warn(draft->store, "the old deltas of '%s' stay unmerged: %s", options->path,
+			   cause.message);
+	/* A bottom layer that only the merged deltas copied from is gone. */
+	if (*merged && top->copy_pages > 0 &&
+	    !id_equal(&(*merged)->layers[0]->id, &top->index.base))
+		stack_free(TAKE_PTR(*merged));
+	return 0;
+}
+
 static int write_over(struct draft *draft, const char *path, const struct stack *parent,
 		      struct page_source *source, struct stack **stack, struct layerfs_error *err)
 {
@@ -149,12 +172,16 @@ static int write_over(struct draft *draft, const char *path, const struct stack 
 						.fetcher = draft->options.fetcher,
 						.path = path };
 	CLEANUP(layer_unrefp) struct layer *layer = NULL;
+	CLEANUP(stack_freep) struct stack *merged = NULL;
 	int ret = writer_write(draft->staging, source, &options, &layer, err);
 
+	/* A rewrite is told which layers to keep. */
+	if (ret == 0 && parent && layer && !draft->options.original)
+		ret = merge_below(draft, &options, layer, &merged, err);
 	if (ret < 0)
 		return ret;
-	return stack_extend(parent, layer, MAX(source->length, parent ? parent->length : 0), stack,
-			    err);
+	return stack_extend(merged ?: parent, layer,
+			    MAX(source->length, parent ? parent->length : 0), stack, err);
 }
 
 static int write_start_of(struct draft *draft, const struct stack *longer, uint64_t length,

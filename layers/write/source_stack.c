@@ -26,7 +26,7 @@ static int load(struct page_source *source, struct page_batch *batch, unsigned t
 	if (from->demand_checksums)
 		reader_demand_checksums(*reader);
 	for (size_t i = 0; i < batch->run_count; i++)
-		for (uint64_t n = 0; n < batch->runs[i].count; n++)
+		for (uint64_t n = 0; !batch->runs[i].zero && n < batch->runs[i].count; n++)
 			pages[count++] = batch->runs[i].page + n;
 	reader_mode(*reader)->ahead = MAX_AHEAD_PAGES;
 	ret = reader_gather(*reader, from->stack, batch->buffer, pages, count, err);
@@ -57,6 +57,19 @@ static int add_run(void *context, uint64_t page, uint64_t count)
 		(struct source_run){ .page = page, .count = MIN(count, from->end - page) });
 }
 
+static int add_runs_of(struct stack_source *from, const bool *layers)
+{
+	for (size_t i = 0; i < from->stack->run_count; i++) {
+		const struct stack_run *run = &from->stack->runs[i];
+
+		if (layers[run->layer] &&
+		    array_push(&from->runs, (struct source_run){ run->page, run->count,
+								 run->kind == EXTENT_ZERO }) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
 int stack_source_new(const struct stack *stack, uint64_t length,
 		     const struct stack_source_options *options, struct page_source **source,
 		     struct layerfs_error *err)
@@ -70,7 +83,9 @@ int stack_source_new(const struct stack *stack, uint64_t length,
 	from->stack = stack;
 	from->end = pages_in(length);
 	from->demand_checksums = options && options->demand_checksums;
-	ret = stack_diff(stack, base, add_run, from, BLOB_WAIT, err);
+	ret = options && options->only_layers
+		      ? add_runs_of(from, options->only_layers)
+		      : stack_diff(stack, base, add_run, from, BLOB_WAIT, err);
 	if (ret < 0) {
 		release(&from->list.source);
 		return ret == -ENOMEM ? error_no_memory(err) : ret;

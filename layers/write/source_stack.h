@@ -6,8 +6,9 @@
 
 struct stack_source_options {
 	const struct stack
-		*base;	       /* leave out the pages that equal its pages; else those of zeros */
-	bool demand_checksums; /* see reader_demand_checksums() */
+		*base;		 /* leave out the pages that equal its pages; else those of zeros */
+	const bool *only_layers; /* in place of that: all that these give, zeros too */
+	bool demand_checksums;	 /* see reader_demand_checksums() */
 };
 
 /* Of the first @length bytes of @stack, which must outlive it. @options may be NULL. */

@@ -163,6 +163,9 @@ static int plan_zero_run(struct writer *writer, const struct source_run *zeros,
 	uint64_t end = zeros->page + zeros->count;
 	int ret = 0;
 
+	if (writer->options.keeps_zero_runs)
+		return add_extent(
+			writer, (struct extent){ zeros->page, zeros->count, 0, EXTENT_ZERO }, err);
 	if (!parent)
 		return 0;
 	for (size_t i = stack_find(parent, zeros->page);

@@ -15,6 +15,7 @@ struct writer_options {
 	const struct stack *parent; /* NULL for a base */
 	struct layerfs_compression compression;
 	bool dedup;
+	bool keeps_zero_runs; /* without a parent, for a layer that will lie over others */
 	struct progress *progress;
 	const struct parent_fetcher *fetcher; /* may be NULL */
 	const char *path;		      /* for @fetcher */

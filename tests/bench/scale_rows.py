@@ -1,5 +1,6 @@
 """Deep stacks, huge files and crowded stores. The stores are in RAM, so that no disk sets the pace."""
 
+import itertools
 import os
 import resource
 import tempfile
@@ -41,6 +42,29 @@ def measure_depth(scratch):
                          for tag in ("stack", "flat")})
     rows.emit("cold touch of 4,096 deltas, once open", "ms", times["stack"], "one layer",
               times["flat"], 1.2)
+
+
+def measure_chain(scratch):
+    """Each sample is the mean of a span that is as long as the way from one merge to the next."""
+    store, image = scratch / "chain", scratch / "chain.mem"
+    with open(image, "wb") as file:
+        file.truncate(GIB)
+    rows.layerfs(store, "import", image, "chain")
+    diff, pages = scratch / "chain.diff", iter(range(0, GIB // PAGE, 97))
+
+    def span(count):
+        total = 0
+        for page in itertools.islice(pages, count):
+            with open(diff, "wb") as file:
+                file.truncate(GIB)
+                os.pwrite(file.fileno(), harness.noise(PAGE, page), page * PAGE)
+            total += cpu_milliseconds(store, "import", "--diff", diff, "chain", "--parent", "chain")
+        return [total / count]
+
+    span(4)
+    early = span(32)
+    fill(store, "chain", "chain", 2000 - 256 - 36)
+    rows.emit("the 2,000th one-page checkpoint, CPU", "ms", span(512), "the 20th", early, 2)
 
 
 def measure_tebibyte(scratch):
@@ -94,7 +118,7 @@ def measure_crowd(scratch):
 def measure(images, scratch):
     crowd.limit_descriptors()
     with tempfile.TemporaryDirectory(prefix="layerfs-bench-", dir="/dev/shm") as in_ram:
-        for part in measure_depth, measure_tebibyte, measure_crowd:
+        for part in measure_depth, measure_chain, measure_tebibyte, measure_crowd:
             part(Path(in_ram))
 
 

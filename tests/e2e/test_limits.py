@@ -92,17 +92,13 @@ class Limits(Refusals):
         self.add_manifest("layerfs-snapshot 1\nfile 1 memory\n" + f"layer {'0' * 64}\n" * 65537, "deep")
         self.refused("more layers than the limit of 65536", "export", "deep/memory", "-", status=3)
 
-    def test_delta_over_65536_layers(self):
+    def test_delta_over_65536_layers_merges_them(self):
         harness.need_variable("LAYERFS_LONG")
         self.command(harness.tool("fill_store"), "stack",
                      self.file("pages", harness.noise(MIB) * 256), 65536)
-        before = self.tags()
-        self.layerfs("import", "--diff", self.sparse_file("diff", GIB, {GIB - 1: b"x"}), "more",
-                     "--parent", "stack", status=1, message="limit of 65536; flatten")
-        self.assertEqual((self.tags(), os.listdir(self.store / "tmp")), (before, []))
-        # This one hides a layer, and so takes its place.
-        self.snapshot("import", "--diff", self.sparse_file("diff", 256 * MIB, {0: b"x"}), "same",
-                      "--parent", "stack")
+        more = self.snapshot("import", "--diff", self.sparse_file("diff", 256 * MIB, {0: b"x"}),
+                             "more", "--parent", "stack")
+        self.assertEqual(len(reference.read_manifest(self.store, more)[b"memory"].layers), 2)
 
     def test_snapshot_of_65536_entries(self):
         harness.need_variable("LAYERFS_LONG")

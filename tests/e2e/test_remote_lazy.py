@@ -200,10 +200,10 @@ class Fetching(LazyCase):
         self.assertEqual(pull.wait(harness.TIME_LIMIT), 0)
 
     def test_a_deep_lazy_stack_needs_few_descriptors(self):
-        data = BASE
-        for depth in range(40):
-            data = harness.patched(data, {depth * 16 * PAGE: harness.noise(10 * PAGE, 100 + depth)})
-            self.make(data, "base", "--parent", "base")
+        data = harness.noise(400 * PAGE, 100)
+        self.command(harness.tool("fill_store"), "stack", self.file("deep", data), 40,
+                     env={"LAYERFS_STORE": str(self.origin)})
+        self.layerfs("--store", self.origin, "tag", "stack", "base")
         self.pull()
         limited = ["sh", "-c", 'ulimit -n 40 && exec "$@"', "sh", harness.LAYERFS]
         done = self.command(*limited, "export", "base/memory", "-", binary=True,

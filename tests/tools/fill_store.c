@@ -3,12 +3,14 @@
  *
  *   fill_store stack FILE COUNT       the tag 'stack': FILE as COUNT deltas of equal size
  *   fill_store siblings PARENT COUNT  the tags 's0', 's1'...: PARENT, with the tag in page 0
+ *   fill_store chain TAG COUNT        moves TAG on by COUNT deltas, of one page of noise each
  */
 #include <err.h>
 #include <fcntl.h>
 
 #include "layers/write/draft.h"
 #include "layers/write/writer.h"
+#include "support/bytes.h"
 #include "support/io.h"
 
 static struct layerfs_error failure;
@@ -80,14 +82,42 @@ static void add_siblings(struct layerfs_store *store, const char *name, size_t c
 	}
 }
 
+static void extend_chain(struct layerfs_store *store, const char *tag, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *parent = NULL;
+		CLEANUP(draft_freep) struct draft *draft = NULL;
+		uint8_t page[PAGE_BYTES];
+		struct runs_source pages;
+		struct source_run run = { .count = 1 };
+		uint64_t length;
+
+		must(layerfs_snapshot_open(store, tag, &parent, &failure));
+		must(layerfs_snapshot_file_size(parent, LAYERFS_MEMORY_FILE, &length, &failure));
+		memcpy(page, layerfs_snapshot_id(parent), SHA256_BYTES);
+		for (size_t at = SHA256_BYTES; at < PAGE_BYTES; at += SHA256_BYTES)
+			sha256(page + at - SHA256_BYTES, SHA256_BYTES, page + at);
+		run.page = load_le(page, 8) % (length / PAGE_BYTES);
+		runs_source_init(&pages, length, &run, 1, page);
+		must(draft_begin(store, &(struct draft_options){ .parent = parent }, &draft,
+				 &failure));
+		must(draft_add_source(draft, LAYERFS_MEMORY_FILE, &pages.source, &failure));
+		must(draft_commit(draft, tag, NULL, &failure));
+	}
+}
+
 int main(int argc, char **argv)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	size_t count = argc == 4 ? strtoul(argv[3], NULL, 10) : 0;
 
 	if (count == 0)
-		errx(2, "usage: fill_store stack FILE COUNT | siblings PARENT COUNT");
+		errx(2, "usage: fill_store stack FILE COUNT | siblings PARENT COUNT | chain TAG "
+			"COUNT");
 	must(layerfs_store_open(NULL, &store, &failure));
-	(strcmp(argv[1], "stack") == 0 ? add_stack : add_siblings)(store, argv[2], count);
+	if (strcmp(argv[1], "chain") == 0)
+		extend_chain(store, argv[2], count);
+	else
+		(strcmp(argv[1], "stack") == 0 ? add_stack : add_siblings)(store, argv[2], count);
 	return 0;
 }

@@ -438,15 +438,27 @@ static void generations_keep_descriptors_mappings_and_layers_bounded(void **stat
 		assert_same_pages(guest.ram, guest.bytes, SIZE);
 	}
 	assert_int_equal(count_descriptors(), descriptors);
-	assert_int_equal(count_mappings(guest.ram, SIZE), PAGES + 1);
-	assert_int_equal(shape_of(*state, "long").layers, PAGES + 1);
+	assert_in_range(count_mappings(guest.ram, SIZE), 1, PAGES + 1);
+	assert_in_range(shape_of(*state, "long").layers, 1, PAGES / 2);
+}
 
-	/* Also from more layers than a reset keeps views of. */
+static void reset_copies_from_more_layers_than_it_keeps_views_of(void **state)
+{
+	const size_t size = 512 * PAGE_BYTES;
+	CLEANUP(guest_stop) struct guest guest = guest_start(*state, "deep", size, NULL);
+
+	/* Of two sizes, so that there are too few of either to be merged. */
+	for (size_t i = 0; i < 36; i++) {
+		guest_write(&guest, i < 24 ? 16 * i : 400 + i, i < 24 ? 16 : 1);
+		assert_ok(layerfs_memory_capture(guest.memory, "deep", NULL, &guest.err),
+			  &guest.err);
+	}
+	assert_int_equal(shape_of(*state, "deep").layers, 37);
 	guest_track(&guest);
-	memset(guest.ram, 1, SIZE);
+	memset(guest.ram, 1, size);
 	layerfs_memory_mark(guest.memory, 0, SIZE_MAX);
 	assert_ok(layerfs_memory_reset(guest.memory, &guest.err), &guest.err);
-	assert_same_pages(guest.ram, guest.bytes, SIZE);
+	assert_same_pages(guest.ram, guest.bytes, size);
 }
 
 int main(void)
@@ -466,6 +478,7 @@ int main(void)
 		cmocka_unit_test(protected_locked_and_borrowed_pages_are_captured_and_reset),
 		cmocka_unit_test(writes_during_a_commit_go_to_the_next_snapshot),
 		cmocka_unit_test(parent_may_be_lazily_pulled),
+		cmocka_unit_test(reset_copies_from_more_layers_than_it_keeps_views_of),
 		cmocka_unit_test(generations_keep_descriptors_mappings_and_layers_bounded),
 	};
 

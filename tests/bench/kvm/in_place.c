@@ -142,7 +142,7 @@ void measure_switch(void)
 		vmm_stop(&pairs[i].vmm);
 	emit("switch to a sibling, 4 GiB", "us", &pairs[1].samples, "at 256 MiB", &pairs[0].samples,
 	     SAME);
-	emit("switch to a sibling, 64 layers deep", "us", &pairs[2].samples, "1 layer deep",
+	emit("switch to a sibling, 64 captures deep", "us", &pairs[2].samples, "1 layer deep",
 	     &pairs[0].samples, SAME);
 	emit("switch to a sibling, 16 pages apart", "us", &pairs[3].samples, "256 pages apart",
 	     &pairs[0].samples, NO_LIMIT);

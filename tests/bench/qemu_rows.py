@@ -3,6 +3,7 @@
 
 import contextlib
 import functools
+import os
 import shlex
 import shutil
 import time
@@ -10,7 +11,7 @@ import time
 import rows
 from guest_images import REQUESTS
 from harness import LAYERFS, MIB, PAGE
-from qemu_guest import Guest, Image
+from qemu_guest import KERNEL_ARGUMENTS, Guest, Image
 from rows import emit, evict, layerfs
 
 COMPOSED = (LAYERFS, "run", "--")
@@ -87,6 +88,27 @@ class Bench:
         for row, name in ("QEMU's pause for a capture", "flat"), ("the same under run", "composed"):
             emit(row, "ms", times[name], "unthrottled migrate", times["migrate"], 0.1)
 
+    def five_pauses(self, image):
+        """The writes come from outside, to RAM that the guest's kernel leaves alone."""
+        folder = self.mountpoint / "tags/idle"
+        with Guest.restore(image, folder / "memory", folder / "state") as guest, \
+                open(f"/proc/{guest.pid}/mem", "r+b", 0) as memory:
+            answer = guest.qmp("human-monitor-command", command_line=f"gpa2hva {128 * MIB:#x}")
+            memory.seek(int(answer.split()[-1], 16))
+            pauses = []
+            for _ in range(5):
+                memory.write(os.urandom(16 * MIB))
+                pauses.append(pause_of(guest, lambda: self.capture(guest, "chained")))
+            return pauses
+
+    def measure_chain(self):
+        image, reserve = Image(mebibytes=512), ["-append", KERNEL_ARGUMENTS + " memmap=80M$128M"]
+        with Guest.boot(image, self.scratch / "idle.mem", arguments=reserve) as guest:
+            self.capture(guest, "idle")
+        pauses = [self.five_pauses(image) for _ in range(rows.ROUNDS)]
+        emit("QEMU's pause for the fifth capture of 16 MiB", "ms", [five[4] for five in pauses],
+             "the first", [five[0] for five in pauses], 1.5)
+
     def pss(self, tags, prefix=()):
         with contextlib.ExitStack() as stack:
             guests = [stack.enter_context(self.restore(tag, prefix=prefix)) for tag in tags]
@@ -149,6 +171,7 @@ def measure(images, scratch):
     bench.measure_cold_start()
     with rows.mounted(bench.store, bench.mountpoint):
         bench.measure_pause()
+        bench.measure_chain()
         bench.measure_sharing()
         bench.measure_dedup()
 

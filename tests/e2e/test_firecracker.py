@@ -1,5 +1,7 @@
 """capture and restore --firecracker, on the real one where it is installed, and on a stand-in."""
 
+import contextlib
+import fcntl
 import os
 import random
 import re
@@ -58,7 +60,10 @@ class StandIn(harness.Case):
         self.assertEqual(len(os.listdir(mnt / "tags/step-2/LAYERS/memory")), 3)
         harness.stop(vm.process)
         for tag, moment in moments.items():
-            harness.stop(self.restored(tag, moment).process)
+            vm = self.restored(tag, moment)
+            if os.geteuid() == 0:
+                self.assertRegex(Path(f"/proc/{vm.pid}/maps").read_text(), r"/layers/\w+/pages")
+            harness.stop(vm.process)
 
     def test_a_balloon_over_the_end_of_ram_past_the_gap(self):
         last = HIGH + 8 * MIB - 4 * PAGE
@@ -88,6 +93,42 @@ class StandIn(harness.Case):
         clone.set_state("Resumed")
         clone.check(moment)
         harness.stop(clone.process)
+
+    def awaits_its_turn(self, capture, vm):
+        with contextlib.suppress(FileNotFoundError):
+            return Path(f"/proc/{vm.pid}/fd") in map(Path.readlink, Path(f"/proc/{capture.pid}/fd").iterdir())
+
+    def test_writes_to_pages_that_were_found_unchanged_before_the_pause(self):
+        harness.need_root()
+        if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 7):
+            harness.skip_optional("needs Linux 6.7")
+        vm = self.booted()
+        moment = self.capture(vm, "base")
+        self.serve()
+        harness.stop(vm.process)
+        vm = self.restored("base", moment)
+        for n in range(9):
+            vm.fill(HEAP + (n + 1) * MIB, MIB // PAGE, 5 + n)
+        self.capture(vm, "first")
+
+        turn = os.open(f"/proc/{vm.pid}/fd", os.O_RDONLY)
+        self.addCleanup(os.close, turn)
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        capture = self.spawn(harness.LAYERFS, "capture", "--firecracker", vm.socket, "second")
+        harness.wait_for(lambda: self.is_watched(vm) and self.awaits_its_turn(capture, vm), "the watch")
+        vm.fill(HEAP + MIB, MIB // PAGE, 77)
+        del vm.written[HEAP + 2 * MIB]
+        vm.inflate(HEAP + 2 * MIB, 4)
+        fcntl.flock(turn, fcntl.LOCK_UN)
+        self.assertEqual(capture.wait(harness.TIME_LIMIT), 0)
+        moment = vm.moment()
+        self.assertFalse(self.is_watched(vm))
+        vm.check()
+        harness.stop(vm.process)
+        harness.stop(self.restored("second", moment).process)
+
+    def is_watched(self, vm):
+        return " uw" in Path(f"/proc/{vm.pid}/smaps").read_text()
 
 
 class JailedStandIn(StandIn):
@@ -172,6 +213,27 @@ class Real(StandIn):
         self.serve()
         for tag in "captured", "diff":
             harness.stop(self.restored(tag, moment).process)
+
+    def test_a_booted_guests_balloon_takes_pages_of_its_last_capture(self):
+        vm = self.booted()
+        self.capture(vm, "first")
+        vm.inflate(HEAP, 64)
+        moment = self.capture(vm, "second")
+        self.serve()
+        harness.stop(self.restored("second", moment).process)
+
+    def test_a_guest_that_was_loaded_through_the_api_and_tracks_dirty_pages(self):
+        moment = self.capture(self.booted(), "base")
+        folder = (self.serve() / "tags/base").resolve()
+        vm = Firecracker(self, True, self.jailed, lend=folder)
+        vm.call("PUT", "/snapshot/load", {
+            "snapshot_path": "lent/state", "track_dirty_pages": True, "resume_vm": True,
+            "mem_backend": {"backend_type": "File", "backend_path": "lent/memory"}})
+        vm.check(moment)
+        vm.fill(HEAP + MIB, 8, 5)
+        moment = self.capture(vm, "child")
+        harness.stop(vm.process)
+        harness.stop(self.restored("child", moment).process)
 
     def test_ram_in_two_parts_of_one_size(self):
         vm = self.booted(6 * GIB)

@@ -11,6 +11,9 @@
 #include "vmm-glue/process/commit.h"
 #include "vmm-glue/process/device_io.h"
 
+/* Fewer pages are copied in less time than it takes to begin a watch. */
+#define WATCH_FROM_PAGES (8 * MIB / PAGE_BYTES)
+
 struct capture {
 	struct layerfs_vmm *vmm;
 	struct guest_ram *ram;
@@ -66,6 +69,18 @@ static int stat_added_files(struct capture *capture, struct layerfs_error *err)
 	return ret;
 }
 
+/* What can be done for the copy while the guest still runs. */
+static int prepare_copy(struct capture *capture, struct layerfs_error *err)
+{
+	struct layerfs_vmm *vmm = capture->vmm;
+	bool running = !vmm->is_held;
+
+	if (running && page_set_pages(&capture->chain.differing) >= WATCH_FROM_PAGES &&
+	    (!vmm->driver || vmm->driver->is_running(vmm, &running, NULL) == 0) && running)
+		watch_begin(&capture->copy.watch, capture->ram, capture->chain.stack);
+	return page_copy_prepare(&capture->copy, capture->ram, capture->store, err);
+}
+
 /* The process has run since it was located, and may have writers that nothing shows. */
 static int copy_frozen(void *context, const struct frozen *process, struct layerfs_error *err)
 {
@@ -84,7 +99,7 @@ static int copy_frozen(void *context, const struct frozen *process, struct layer
 static int copy_process(struct capture *capture, struct layerfs_error *err)
 {
 	const struct guest_ram *ram = capture->ram;
-	int ret = page_copy_prepare(&capture->copy, ram, capture->store, err);
+	int ret = prepare_copy(capture, err);
 	const uint64_t start = now_ns();
 
 	if (ret == 0)
@@ -133,7 +148,7 @@ static int copy_guest(struct capture *capture, struct layerfs_error *err)
 	if (ret == 0)
 		ret = warn_of_disks(capture, err);
 	if (ret == 0)
-		ret = page_copy_prepare(&capture->copy, capture->ram, capture->store, err);
+		ret = prepare_copy(capture, err);
 	if (ret == 0)
 		ret = progress_advance(capture->store->progress, 0, err);
 	if (ret == 0)
@@ -180,7 +195,8 @@ static bool can_do_without_chain(const struct capture *capture)
 		if (!S_ISREG(capture->added_states[i].st_mode) ||
 		    strcmp(capture->options->files[i].path, "-") == 0)
 			return false;
-	return capture->chain.snapshot && !capture->options->parent;
+	return capture->chain.snapshot && !capture->options->parent &&
+	       capture->copy.stored.count == 0;
 }
 
 int capture_ram(struct layerfs_vmm *vmm, struct guest_ram *ram, struct layerfs_store *store,
@@ -201,6 +217,7 @@ int capture_ram(struct layerfs_vmm *vmm, struct guest_ram *ram, struct layerfs_s
 		ret = chain_open(&capture.chain, store, ram, options->parent, err);
 	if (ret == 0)
 		ret = vmm->driver ? copy_guest(&capture, err) : copy_process(&capture, err);
+	watch_end(&capture.copy.watch);
 	if (ret == 0)
 		ret = page_copy_add_unwritten(&capture.copy, ram, &capture.chain.differing, store,
 					      err);

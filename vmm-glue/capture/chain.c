@@ -85,7 +85,7 @@ static int note_difference(void *pages, uint64_t page, uint64_t count)
 static int compare_with_mapped(struct chain *chain, const struct guest_ram *ram,
 			       struct layerfs_error *err)
 {
-	const struct stack *parent, *mapped = &(struct stack){ 0 };
+	const struct stack *parent = NULL, *mapped = &(struct stack){ 0 };
 	const char *name = guest_ram_file_name(ram);
 	int ret = snapshot_stack(chain->snapshot, name, &parent, err);
 
@@ -101,6 +101,7 @@ static int compare_with_mapped(struct chain *chain, const struct guest_ram *ram,
 	chain->file = ram->parent.file;
 	chain->file.id = *layerfs_snapshot_id(chain->snapshot);
 	chain->file.name = name;
+	chain->stack = parent;
 	return ret == -ENOMEM ? error_no_memory(err) : ret;
 }
 

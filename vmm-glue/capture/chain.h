@@ -14,7 +14,8 @@ struct chain {
 
 	struct layerfs_snapshot *snapshot; /* NULL to build on what is mapped */
 	struct snapshot_file file;
-	page_set differing; /* where @file differs from what is mapped */
+	const struct stack *stack; /* of @file */
+	page_set differing;	   /* where @file differs from what is mapped */
 };
 
 /* @parent may be NULL, for the last capture if that can still be used. */

@@ -305,8 +305,8 @@ void guest_ram_free(struct guest_ram *ram)
 	free(ram->regions.items);
 }
 
-static int scan_region(const struct guest_ram *ram, const struct region *region, run_list *runs,
-		       struct layerfs_error *err)
+static int scan_region(const struct guest_ram *ram, const struct region *region,
+		       const page_set *except, run_list *runs, struct layerfs_error *err)
 {
 	const struct scan_target target = { .pid = ram->pid,
 					    .address = region->address,
@@ -324,18 +324,20 @@ static int scan_region(const struct guest_ram *ram, const struct region *region,
 
 	if (ret < 0)
 		return ret;
-	if (changes_to_runs(&changes, &found) < 0 || array_reserve(runs, found.count) < 0)
+	if (page_set_subtract(&changes.written, except) < 0 ||
+	    changes_to_runs(&changes, &found) < 0 || array_reserve(runs, found.count) < 0)
 		return error_no_memory(err);
 	for (size_t i = 0; i < found.count; i++)
 		runs->items[runs->count++] = found.items[i];
 	return 0;
 }
 
-int guest_ram_changes(const struct guest_ram *ram, run_list *runs, struct layerfs_error *err)
+int guest_ram_changes(const struct guest_ram *ram, const page_set *except, run_list *runs,
+		      struct layerfs_error *err)
 {
 	int ret = 0;
 
 	for (size_t i = 0; ret == 0 && i < ram->regions.count; i++)
-		ret = scan_region(ram, &ram->regions.items[i], runs, err);
+		ret = scan_region(ram, &ram->regions.items[i], except, runs, err);
 	return ret;
 }

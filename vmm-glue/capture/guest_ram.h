@@ -53,7 +53,8 @@ static inline const char *guest_ram_file_name(const struct guest_ram *ram)
 /* Those of the file that lie in no region. */
 uint64_t guest_ram_missing_pages(const struct guest_ram *ram);
 /* Adds the pages that may differ from the parent's, or from zeros. No run spans two regions. */
-int guest_ram_changes(const struct guest_ram *ram, run_list *runs, struct layerfs_error *err);
+int guest_ram_changes(const struct guest_ram *ram, const page_set *except, run_list *runs,
+		      struct layerfs_error *err);
 
 static inline uint64_t region_end(const struct region *region)
 {

@@ -58,8 +58,10 @@ static int scan(struct page_copy *copy, const struct guest_ram *ram, struct laye
 {
 	int ret;
 
-	copy->runs.count = 0;
-	ret = guest_ram_changes(ram, &copy->runs, err);
+	copy->runs.count = copy->stored.count = 0;
+	if (watch_find_stored(&copy->watch, ram, &copy->stored) < 0)
+		return error_no_memory(err);
+	ret = guest_ram_changes(ram, &copy->stored, &copy->runs, err);
 	copy->len = packed_bytes(copy->runs.items, copy->runs.count);
 	return ret;
 }
@@ -155,10 +157,13 @@ int page_copy_check(const struct page_copy *copy, const struct guest_ram *ram,
 		    struct layerfs_error *err)
 {
 	CLEANUP(array_freep) run_list runs = { 0 };
+	CLEANUP(array_freep) page_set stored = { 0 };
 	int ret = compare_bytes(copy, ram, err);
 
+	if (ret == 0 && watch_find_stored(&copy->watch, ram, &stored) < 0)
+		return error_no_memory(err);
 	if (ret == 0)
-		ret = guest_ram_changes(ram, &runs, err);
+		ret = guest_ram_changes(ram, &stored, &runs, err);
 	if (ret == -EBUSY || (ret == 0 && !same_runs(&copy->runs, &runs)))
 		return error_set(err, -EBUSY,
 				 "the memory of process %d changes while its threads are stopped; "
@@ -178,7 +183,7 @@ static int find_unwritten(const struct page_copy *copy, const struct guest_ram *
 				   ram->regions.items[i].count);
 	for (size_t i = 0; ret == 0 && i < copy->runs.count; i++)
 		ret = page_set_add(&copied, copy->runs.items[i].page, copy->runs.items[i].count);
-	return ret ?: page_set_intersect(unwritten, pages) ?: page_set_subtract(unwritten, &copied);
+	return ret ?: page_set_intersect(unwritten, pages) ?: page_set_subtract(unwritten, &copied) ?: page_set_subtract(unwritten, &copy->stored);
 }
 
 /* Only the mount may be able to fetch what a lazy pull has left out. */
@@ -244,6 +249,7 @@ int page_copy_add_unwritten(struct page_copy *copy, const struct guest_ram *ram,
 		len += page_set_pages(&unwritten) * PAGE_BYTES;
 	ret = make_room(&both, len, store, err) ?: interleave(&both, copy, ram, &unwritten, err);
 	if (ret == 0) {
+		both.stored = TAKE_VALUE(copy->stored, (page_set){ 0 });
 		page_copy_free(copy);
 		*copy = TAKE_VALUE(both, (struct page_copy){ 0 });
 	}
@@ -252,6 +258,8 @@ int page_copy_add_unwritten(struct page_copy *copy, const struct guest_ram *ram,
 
 void page_copy_free(struct page_copy *copy)
 {
+	watch_end(&copy->watch);
 	release_room(copy);
+	free(copy->stored.items);
 	free(copy->runs.items);
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "layers/store/store.h"
-#include "vmm-glue/capture/guest_ram.h"
+#include "vmm-glue/capture/watch.h"
 
 /* Zeroed, it is empty. Release it with page_copy_free(). */
 struct page_copy {
+	struct watch watch; /* may be begun before the first call */
+	page_set stored;    /* left out, because the watch vouches for them */
 	run_list runs;
 	uint8_t *packed; /* the pages of the runs that are not zero */
 	size_t len, capacity;

@@ -15,7 +15,7 @@
 
 struct descriptors {
 	const char *writer; /* the kind of one that may write, or NULL */
-	bool has_vcpus;
+	bool has_vcpus, pins_pages;
 };
 
 /* A request that has been taken and not completed may write, unless it only polls. */
@@ -59,6 +59,7 @@ static void note_descriptor(struct descriptors *found, pid_t pid, DIR *fds, cons
 	else if (strcmp(target, "anon_inode:[vfio-device]") == 0 ||
 		 (strstr(target, "/vfio/") && is_device(fds, fd)))
 		found->writer = "VFIO";
+	found->pins_pages |= found->writer && strcmp(found->writer, "vhost") != 0;
 }
 
 /*
@@ -85,16 +86,32 @@ static bool runs_guest(const struct frozen *process)
 	return false;
 }
 
-int device_io_check(const struct frozen *process, struct layerfs_error *err)
+static int list_descriptors(pid_t pid, struct descriptors *found)
 {
-	CLEANUP(closedirp) DIR *fds = open_directory(AT_FDCWD, proc_path(process->pid, "fd").text);
-	struct descriptors found = { 0 };
+	CLEANUP(closedirp) DIR *fds = open_directory(AT_FDCWD, proc_path(pid, "fd").text);
 	struct dirent *entry;
 
 	if (!fds)
-		return error_errno(err, "cannot list the files of process %d", process->pid);
+		return negative_errno();
 	while (next_entry(fds, &entry) > 0)
-		note_descriptor(&found, process->pid, fds, entry->d_name);
+		note_descriptor(found, pid, fds, entry->d_name);
+	return 0;
+}
+
+bool device_io_pins_pages(const struct frozen *process)
+{
+	struct descriptors found = { 0 };
+
+	return list_descriptors(process->pid, &found) < 0 || found.pins_pages;
+}
+
+int device_io_check(const struct frozen *process, struct layerfs_error *err)
+{
+	struct descriptors found = { 0 };
+	int ret = list_descriptors(process->pid, &found);
+
+	if (ret < 0)
+		return error_cause(err, ret, "cannot list the files of process %d", process->pid);
 	/* Without KVM, only a stop shows from outside that a guest is paused. */
 	if (!found.writer || (found.has_vcpus ? !runs_guest(process) : process->was_stopped))
 		return 0;

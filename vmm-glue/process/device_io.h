@@ -6,3 +6,5 @@
 
 /* -EBUSY if vhost, VFIO or io_uring may be writing for @process, and its guest is not paused. */
 int device_io_check(const struct frozen *process, struct layerfs_error *err);
+/* Whether VFIO or io_uring may be writing, which takes no page fault. True if it cannot tell. */
+bool device_io_pins_pages(const struct frozen *process);

@@ -21,6 +21,9 @@ struct scan_region {
 };
 
 #define PAGE_SCAN _IOWR('f', 16, struct scan_request)
+#define SCAN_PROTECTS (1U << 0)
+#define KIND_WATCHED (1U << 0)
+#define KIND_WRITTEN (1U << 1)
 #define KIND_FILE (1U << 2)
 #define KIND_PRESENT (1U << 3)
 #define KIND_SWAPPED (1U << 4)
@@ -42,24 +45,20 @@ struct search {
 };
 
 /* Where the kernel cannot answer, it leaves @search open. */
-static int search_regions(struct search *search)
+static int search_regions(struct search *search, struct scan_request request)
 {
 	struct scan_region regions[REGIONS_AT_ONCE];
 
 	while (search->page < search->end) {
-		struct scan_request request = {
-			.size = sizeof(request),
-			.start = search->origin + search->page * PAGE_BYTES,
-			.end = search->origin + search->end * PAGE_BYTES,
-			.regions = (uintptr_t)regions,
-			.region_count = ARRAY_SIZE(regions),
-			.inverted = KIND_FILE,
-			.all_of = KIND_FILE,
-			.any_of = KIND_PRESENT | KIND_SWAPPED,
-			.reported = KIND_ZERO_PAGE,
-		};
-		int count = ioctl(search->fd, PAGE_SCAN, &request);
+		int count;
 
+		request.size = sizeof(request);
+		request.start = search->origin + search->page * PAGE_BYTES;
+		request.end = search->origin + search->end * PAGE_BYTES;
+		request.regions = (uintptr_t)regions;
+		request.region_count = ARRAY_SIZE(regions);
+		request.reported = KIND_ZERO_PAGE;
+		count = ioctl(search->fd, PAGE_SCAN, &request);
 		if (count < 0)
 			return 0;
 		for (int i = 0; i < count; i++)
@@ -93,6 +92,10 @@ static int search_entries(struct search *search)
 	return 0;
 }
 
+static const struct scan_request private_pages = { .inverted = KIND_FILE,
+						   .all_of = KIND_FILE,
+						   .any_of = KIND_PRESENT | KIND_SWAPPED };
+
 int process_private_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t count,
 			  page_set *pages, page_set *zeros, struct layerfs_error *err)
 {
@@ -104,13 +107,49 @@ int process_private_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t c
 
 	if (fd < 0)
 		return fd;
-	ret = search_regions(&search);
+	ret = search_regions(&search, private_pages);
 	if (ret == 0)
 		ret = search_entries(&search);
 	if (ret < 0)
 		return error_cause(err, ret, "cannot tell which pages process %d has written",
 				   (int)(pid ? pid : getpid()));
 	return 0;
+}
+
+static int search_watched(pid_t pid, uint64_t address, uint64_t page, uint64_t count,
+			  const struct scan_request *request, page_set *pages)
+{
+	CLEANUP(closep) int fd = proc_open(pid, "pagemap", NULL);
+	struct search search = {
+		fd, address - page * PAGE_BYTES, page, page + count, pages, pages
+	};
+	int ret = fd < 0 ? fd : search_regions(&search, *request);
+
+	return ret == 0 && search.page < search.end ? -ENOTSUP : ret;
+}
+
+/* Neither of these names a page that the kernel has dropped, for which it may keep a marker. */
+#define KINDS_UNWANTED (KIND_FILE | KIND_ZERO_PAGE)
+#define KINDS_WANTED (KIND_WATCHED | KIND_PRESENT)
+
+int process_protect_pages(pid_t pid, uint64_t address, uint64_t count)
+{
+	const struct scan_request request = { .flags = SCAN_PROTECTS,
+					      .inverted = KINDS_UNWANTED,
+					      .all_of = KINDS_UNWANTED | KINDS_WANTED };
+	CLEANUP(array_freep) page_set pages = { 0 };
+
+	return search_watched(pid, address, 0, count, &request, &pages);
+}
+
+int process_protected_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t count,
+			    page_set *pages)
+{
+	const struct scan_request request = { .inverted = KINDS_UNWANTED | KIND_WRITTEN,
+					      .all_of = KINDS_UNWANTED | KIND_WRITTEN |
+							KINDS_WANTED };
+
+	return search_watched(pid, address, page, count, &request, pages);
 }
 
 struct memory_reader {

@@ -13,6 +13,14 @@ int process_private_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t c
 			  page_set *pages, page_set *zeros, struct layerfs_error *err);
 
 /*
+ * For a range that a userfaultfd watches asynchronously: write-protects its private pages; and adds
+ * the resident ones that are still protected, and so unwritten. They return 0 or a negative errno.
+ */
+int process_protect_pages(pid_t pid, uint64_t address, uint64_t count);
+int process_protected_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t count,
+			    page_set *pages);
+
+/*
  * Copies @runs to @packed, whatever their protection, skipping the zero ones. Page 0 is at @origin.
  * Thread-safe. A page that cannot be read is an error, never a signal.
  */

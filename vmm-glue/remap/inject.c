@@ -72,6 +72,7 @@ struct injection {
 	struct tracee helper;
 	int memory;
 	uint64_t stub, scratch; /* addresses */
+	int *opened;		/* gets the descriptor that the calls have opened; may be NULL */
 };
 
 static int find_stub_address(struct injection *injection)
@@ -150,11 +151,18 @@ static int run_list(struct injection *injection, size_t first, size_t count)
 	return result < 0 ? (int)result : 0;
 }
 
+/* Returns our own descriptor for the helper's @fd, or -1 and errno. */
+static int take_fd(pid_t helper, int fd)
+{
+	CLEANUP(closep) int pidfd = (int)syscall(SYS_pidfd_open, helper, 0);
+
+	return pidfd < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, pidfd, fd, 0);
+}
+
 /* Into the helper's socket 0, for its socket 1 to receive. */
 static int send_fds(pid_t helper, const fd_list *fds)
 {
-	CLEANUP(closep) int pidfd = (int)syscall(SYS_pidfd_open, helper, 0);
-	CLEANUP(closep) int socket = pidfd < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, pidfd, 0, 0);
+	CLEANUP(closep) int socket = take_fd(helper, 0);
 	const size_t len = fds->count * sizeof(int);
 	struct scratch local = { .message = { .msg_control = local.control,
 					      .msg_controllen = CMSG_SPACE(len) } };
@@ -238,6 +246,9 @@ static int use_helper(struct injection *injection, const call_list *calls, const
 		ret = hold_threads(process);
 	if (ret == 0)
 		ret = run_calls(injection, calls, fds);
+	if (ret == 0 && injection->opened &&
+	    (*injection->opened = take_fd(thread->child, INJECT_FIRST_FD)) < 0)
+		ret = negative_errno();
 	kill(thread->child, SIGKILL);
 	waitid(P_PID, (id_t)thread->child, &(siginfo_t){ 0 }, WEXITED | WNOWAIT | __WALL);
 	if (holds)
@@ -249,11 +260,11 @@ static int use_helper(struct injection *injection, const call_list *calls, const
 	return ret;
 }
 
-int inject_calls(const struct frozen *process, const call_list *calls, const fd_list *fds,
-		 struct layerfs_error *err)
+static int inject(const struct frozen *process, const call_list *calls, const fd_list *fds,
+		  int *opened, struct layerfs_error *err)
 {
 	CLEANUP(closep) int memory = open(proc_path(process->pid, "mem").text, O_RDWR | O_CLOEXEC);
-	struct injection injection = { .process = process, .memory = memory };
+	struct injection injection = { .process = process, .memory = memory, .opened = opened };
 	uint8_t covered[STUB_BYTES];
 	int ret = memory < 0 ? negative_errno() : find_stub_address(&injection);
 
@@ -282,11 +293,26 @@ int inject_calls(const struct frozen *process, const call_list *calls, const fd_
 
 #else
 
-int inject_calls(const struct frozen *process, const call_list *calls, const fd_list *fds,
-		 struct layerfs_error *err)
+static int inject(const struct frozen *process, const call_list *calls, const fd_list *fds,
+		  int *opened, struct layerfs_error *err)
 {
-	(void)process, (void)calls, (void)fds;
+	(void)process, (void)calls, (void)fds, (void)opened;
 	return error_set(err, -ENOTSUP, "layerfs remaps another process on x86-64 only");
 }
 
 #endif
+
+int inject_calls(const struct frozen *process, const call_list *calls, const fd_list *fds,
+		 struct layerfs_error *err)
+{
+	return inject(process, calls, fds, NULL, err);
+}
+
+int inject_open(const struct frozen *process, const struct system_call *call,
+		struct layerfs_error *err)
+{
+	struct system_call only = *call;
+	int fd = -1;
+
+	return inject(process, &(call_list){ &only, 1, 1 }, &(fd_list){ 0 }, &fd, err) ?: fd;
+}

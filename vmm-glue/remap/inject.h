@@ -23,3 +23,6 @@ typedef ARRAY(int) fd_list;
 /* Makes @calls in order, up to the first that fails with anything but EINVAL. */
 int inject_calls(const struct frozen *process, const call_list *calls, const fd_list *fds,
 		 struct layerfs_error *err);
+/* Makes one @call that opens a descriptor, and returns that as one of ours. */
+int inject_open(const struct frozen *process, const struct system_call *call,
+		struct layerfs_error *err);

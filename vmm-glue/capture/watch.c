@@ -1,0 +1,173 @@
+#include "vmm-glue/capture/watch.h"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include "support/bytes.h"
+#include "vmm-glue/capture/monitor.h"
+#include "vmm-glue/process/device_io.h"
+#include "vmm-glue/process/pages.h"
+#include "vmm-glue/remap/guard.h"
+#include "vmm-glue/remap/inject.h"
+#include "vmm-glue/remap/survey.h"
+
+/* UFFD_FEATURE_WP_ASYNC, which older headers lack. */
+#define FEATURE_ASYNC_PROTECTION (1U << 15)
+/* For which nobody needs a right. No fault ever reaches it. */
+#define USERFAULTFD_FLAGS (O_CLOEXEC | UFFD_USER_MODE_ONLY)
+
+static bool enable(int userfaultfd)
+{
+	struct uffdio_api api = { .api = UFFD_API, .features = FEATURE_ASYNC_PROTECTION };
+
+	return userfaultfd >= 0 && ioctl(userfaultfd, UFFDIO_API, &api) == 0;
+}
+
+/* A device that has pinned a page writes to it whatever its protection. */
+static bool is_possible(const struct guest_ram *ram)
+{
+	const struct region *first = &ram->regions.items[0];
+	CLEANUP(closep) int own = (int)syscall(SYS_userfaultfd, USERFAULTFD_FLAGS);
+	CLEANUP(survey_free) struct survey survey = { 0 };
+
+	return enable(own) &&
+	       survey_take(ram->pid, first->address - first->page * PAGE_BYTES,
+			   (struct page_range){ first->page, first->count }, NULL, &survey,
+			   NULL) == 0 &&
+	       !survey.pins_pages && !survey.has_aio;
+}
+
+struct protection {
+	const struct guest_ram *ram;
+	int holder;
+};
+
+/* A thread stops only once its direct I/O is done, so none is under way here. */
+static int protect_frozen(void *context, const struct frozen *process, struct layerfs_error *err)
+{
+	const struct protection *protection = context;
+	const region_list *regions = &protection->ram->regions;
+	const struct system_call create = { SYS_userfaultfd, { USERFAULTFD_FLAGS } };
+	CLEANUP(closep)
+	int userfaultfd =
+		device_io_pins_pages(process) ? -EBUSY : inject_open(process, &create, err);
+	int ret = enable(userfaultfd) ? 0 : -ENOTSUP;
+
+	for (size_t i = 0; ret == 0 && i < regions->count; i++) {
+		const struct region *region = &regions->items[i];
+		struct uffdio_register request = { { region->address, region->count * PAGE_BYTES },
+						   UFFDIO_REGISTER_MODE_WP,
+						   0 };
+
+		ret = ioctl(userfaultfd, UFFDIO_REGISTER, &request) < 0
+			      ? negative_errno()
+			      : process_protect_pages(process->pid, region->address, region->count);
+	}
+	/* Unread in our parent's socket, it stays open as long as that does. */
+	return ret ?: monitor_send(&(struct monitor){ .fd = protection->holder }, "-", userfaultfd);
+}
+
+static int protect(const void *context, struct layerfs_error *err)
+{
+	struct protection protection = *(const struct protection *)context;
+
+	return process_while_frozen(protection.ram->pid, protect_frozen, &protection, err);
+}
+
+static int compare_batch(struct watch *watch, const struct stack *parent, struct page_range pages,
+			 const uint8_t *bytes)
+{
+	uint8_t theirs[BATCH_PAGES][SHA256_BYTES], ours[BATCH_PAGES][SHA256_BYTES];
+	const uint8_t *each[BATCH_PAGES];
+	int ret = stack_page_hashes(parent, pages.page, pages.count, theirs, BLOB_NO_WAIT, NULL);
+
+	/* Those of a lazy layer may not be here. */
+	if (ret < 0)
+		return 0;
+	for (size_t i = 0; i < pages.count; i++)
+		each[i] = bytes + i * PAGE_BYTES;
+	sha256_batch(each, pages.count, PAGE_BYTES, ours);
+	for (size_t i = 0; ret == 0 && i < pages.count; i++)
+		if (bytes_are_zero(theirs[i], SHA256_BYTES)
+			    ? bytes_are_zero(each[i], PAGE_BYTES)
+			    : memcmp(ours[i], theirs[i], SHA256_BYTES) == 0)
+			ret = page_set_add(&watch->equal, pages.page + i, 1);
+	return ret;
+}
+
+/* Whatever it leaves out is copied in the pause. */
+static void compare_region(struct watch *watch, pid_t pid, const struct region *region,
+			   const struct stack *parent)
+{
+	const uint64_t origin = region->address - region->page * PAGE_BYTES;
+	CLEANUP(array_freep) page_set protected = { 0 };
+	CLEANUP(array_freep) run_list runs = { 0 };
+	struct page_batch batch = { 0 };
+	struct runs_source batches;
+	int ret = process_protected_pages(pid, region->address, region->page, region->count,
+					  &protected)
+			  ?: changes_to_runs(&(struct changes){ .written = protected }, &runs);
+
+	runs_source_init(&batches, 0, runs.items, runs.count, NULL);
+	while (ret == 0 && source_next(&batches.source, &batch, NULL) == 0) {
+		const uint8_t *bytes = batch.buffer;
+
+		ret = process_read(pid, origin, batch.runs, batch.run_count, batch.buffer, NULL);
+		for (size_t i = 0; ret == 0 && i < batch.run_count; i++) {
+			ret = compare_batch(
+				watch, parent,
+				(struct page_range){ batch.runs[i].page, batch.runs[i].count },
+				bytes);
+			bytes += batch.runs[i].count * PAGE_BYTES;
+		}
+	}
+	free(batch.buffer);
+}
+
+void watch_begin(struct watch *watch, const struct guest_ram *ram, const struct stack *parent)
+{
+	int ends[2];
+	bool is_protected;
+
+	if (!is_possible(ram) || socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return;
+	is_protected = guard_run(protect, &(struct protection){ ram, ends[1] }, NULL) == 0;
+	close(ends[1]);
+	if (!is_protected || array_reserve(&watch->regions, ram->regions.count) < 0) {
+		close(ends[0]);
+		return;
+	}
+	watch->holder = ends[0];
+	for (size_t i = 0; i < ram->regions.count; i++) {
+		watch->regions.items[watch->regions.count++] = ram->regions.items[i];
+		compare_region(watch, ram->pid, &ram->regions.items[i], parent);
+	}
+}
+
+int watch_find_stored(const struct watch *watch, const struct guest_ram *ram, page_set *pages)
+{
+	const region_list *regions = &watch->regions;
+
+	if (regions->count == 0 || regions->count != ram->regions.count ||
+	    memcmp(regions->items, ram->regions.items, regions->count * sizeof(*regions->items)) !=
+		    0)
+		return 0;
+	for (size_t i = 0; i < regions->count; i++)
+		if (process_protected_pages(ram->pid, regions->items[i].address,
+					    regions->items[i].page, regions->items[i].count,
+					    pages) == -ENOMEM)
+			return -ENOMEM;
+	return page_set_intersect(pages, &watch->equal);
+}
+
+void watch_end(struct watch *watch)
+{
+	if (watch->regions.count > 0)
+		close(watch->holder);
+	free(watch->regions.items);
+	free(watch->equal.items);
+	*watch = (struct watch){ 0 };
+}

@@ -1,4 +1,4 @@
-"""Firecracker's files and system calls, as its source has them. Firecracker itself is not run."""
+"""Firecracker's own snapshot files, and how it maps them. test_firecracker.py drives its API."""
 
 import os
 import random
@@ -84,10 +84,10 @@ class Firecracker(harness.Case):
             "import", self.write_memory_file("diff", size, third), "third", "--diff", "--parent",
             "second"))
 
-    def follow_the_docs(self, heading, tracking, diff, **env):
-        """Runs the commands under a heading. Their api() writes diff, as Firecracker would."""
+    def follow_the_docs(self, tracking, diff):
+        """Runs the commands for a diff. Their api() writes diff, as Firecracker would."""
         page = (harness.SOURCE / "docs/vmm/firecracker.md").read_text()
-        commands = re.search(rf"(?s)## {heading}\n.*?```sh\n(.*?)```", page)[1]
+        commands = re.search(r"(?s)## Import.*?```sh\napi\(\)[^\n]*\n(.*?)```", page)[1]
         api = f"""api() {{
             case $2 in
             machine-config) echo '{{"smt":false,"track_dirty_pages":{tracking}}}' ;;
@@ -95,23 +95,16 @@ class Firecracker(harness.Case):
             esac
         }}\n"""
         path = f"{harness.LAYERFS.parent}:{os.environ['PATH']}"
-        self.command("sh", "-c", api + commands, env={"PATH": path, **env}, status=None)
+        self.command("sh", "-c", api + commands, env={"PATH": path}, status=None)
 
     def test_the_docs_take_no_diff_that_may_lack_swapped_pages(self):
         memory = prose(MIB)
         self.import_bytes(memory, "base")
         diff = self.sparse_file("diff", MIB, {0: noise(PAGE)})
-        self.follow_the_docs("Import a diff", "false", diff)
+        self.follow_the_docs("false", diff)
         self.assertEqual(os.listdir(self.store / "tags"), ["base"])
-        self.follow_the_docs("Import a diff", "true", diff)
+        self.follow_the_docs("true", diff)
         self.assert_same_bytes(self.exported("step-1"), noise(PAGE) + memory[PAGE:])
-
-        mnt, vmm = self.mount(), StandIn(self)
-        ram = self.restore(vmm, mnt / "tags/base/memory", MIB)(0)
-        vmm.write(ram + PAGE, b"not in the diff")
-        self.follow_the_docs("Capture a restored VM", "false", diff, pid=str(vmm.pid))
-        self.assert_same_bytes(self.exported("step-1"), harness.patched(memory, {PAGE: b"not in the diff"}))
-        self.assertEqual(self.exported("step-1", "state"), b"devices\n")
 
     def test_a_full_snapshot_has_no_holes_and_costs_what_changed(self):
         memory = prose(2 * MIB) + bytes(6 * MIB)

@@ -91,16 +91,18 @@ static void fetch_chosen(const struct writer_options *options, const bool *chose
 int merge_old_deltas(struct staging *staging, const struct writer_options *options,
 		     struct stack **merged, struct layerfs_error *err)
 {
-	CLEANUP(freep) bool *chosen = calloc(options->parent->layer_count + 1, sizeof(*chosen));
-	ssize_t count = chosen ? 0 : -ENOMEM;
+	CLEANUP(freep) bool *chosen = NULL;
+	ssize_t count;
 	int ret;
 
 	*merged = NULL;
-	if (chosen && options->parent->layer_count > FIRST_CLASS_LAYERS)
-		count = choose(options->parent, chosen);
+	if (options->parent->layer_count <= FIRST_CLASS_LAYERS)
+		return 0;
+	chosen = calloc(options->parent->layer_count, sizeof(*chosen));
+	count = chosen ? choose(options->parent, chosen) : -ENOMEM;
 	if (count <= 0)
-		return count < 0 ? error_no_memory(err)
-				 : 0; /* NOLINT(clang-analyzer-unix.Malloc) */
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
+		return count < 0 ? error_no_memory(err) : 0;
 	ret = write_merged(staging, options, chosen, merged, err);
 	if (ret != -EREMOTE || !options->fetcher)
 		return ret;

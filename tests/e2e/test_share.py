@@ -17,7 +17,7 @@ from microvm import Firecracker
 from qemu_guest import Guest, Image
 from stand_in import PROT_NONE, READ_WRITE
 
-KILLS = int(os.environ.get("LAYERFS_KILLS", "24"))
+KILLS = int(os.environ.get("LAYERFS_REMAP_KILLS", "24"))
 
 
 def need_x86():

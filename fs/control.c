@@ -23,22 +23,16 @@ static int get_file(struct worker *worker, const struct open_file *directory, ui
 	return ret;
 }
 
-/* The next pages of @set, or with data. Returns the page after them, or UINT64_MAX at the end. */
-static uint64_t list_round(const struct stack *stack, const struct working_set *set, uint64_t page,
+/* The next pages of @set, or with data. Returns where to go on, or UINT64_MAX at the end. */
+static uint64_t list_round(const struct stack *stack, const page_list *set, uint64_t next,
 			   page_list *pages)
 {
-	const uint64_t end = pages_in(stack->length);
+	const uint64_t end = set ? set->count : pages_in(stack->length);
 
-	for (; page < end; page++) {
-		const size_t next = set ? pages_search(set->pages, set->count, page) : 0;
-
-		page = !set		   ? stack_next_data(stack, page)
-		       : next < set->count ? set->pages[next]
-					   : end;
-		if (page < end && pages->count == WARM_ROUND_PAGES)
-			return page;
-		if (page < end)
-			pages->items[pages->count++] = page;
+	for (; next < end && (next = set ? next : stack_next_data(stack, next)) < end; next++) {
+		if (pages->count == WARM_ROUND_PAGES)
+			return next;
+		pages->items[pages->count++] = set ? set->items[next] : next;
 	}
 	return UINT64_MAX;
 }
@@ -49,7 +43,7 @@ static int warm(struct worker *worker, const struct open_file *directory,
 	CLEANUP(content_putp) struct content *file = NULL;
 	CLEANUP(restore_putp) struct restore *restore = NULL;
 	CLEANUP(array_freep) page_list pages = { 0 };
-	const struct working_set *set = NULL;
+	const page_list *set = NULL;
 	struct place place;
 	int ret = get_file(worker, directory, round->file, &place, &file, mode, err);
 
@@ -64,13 +58,13 @@ static int warm(struct worker *worker, const struct open_file *directory,
 		return error_no_memory(err);
 	restore = round->flags & WARM_ALL ? NULL : restore_get(worker, &place.origin);
 	if (restore && restore_load(worker, restore))
-		set = restore->set;
+		set = &restore->set.pages;
 	round->page = list_round(file->stack, set, round->page, &pages);
 	round->pages_read = pages.count;
 	round->pages_in_all = set ? set->count : file->stack->data_pages;
-	ret = prefetch_warm(worker, &place, file,
-			    round->flags & WARM_COMPOSED ? MAPPING_COMPOSED : MAPPING_FLAT,
-			    pages.items, pages.count, mode);
+	ret = prefetch_warm(worker, restore, &place, file,
+			    round->flags & WARM_COMPOSED ? MAPPING_COMPOSED : MAPPING_FLAT, &pages,
+			    mode);
 	return ret < 0 ? error_cause(err, ret, "cannot warm snapshot %s",
 				     id_hex(&place.origin.id).text)
 		       : 0;
@@ -106,6 +100,7 @@ void control_answer(struct worker *worker, struct thread *thread)
 			struct control_fetch fetch;
 		};
 	} reply = { 0 };
+	struct prefetch next = { .thread = thread };
 	struct fuse_ioctl_in request;
 	struct layerfs_error err;
 	struct open_file *file;
@@ -123,12 +118,16 @@ void control_answer(struct worker *worker, struct thread *thread)
 		ret = warm(worker, file, &reply.warm, &thread->mode, &err);
 	else if (request.cmd == CONTROL_FETCH && file)
 		ret = fetch(worker, file, &reply.fetch, &thread->mode, &err);
-	else if (request.cmd == CONTROL_IDLE && file)
-		prefetch_cancel(file);
+	else if ((request.cmd == CONTROL_IDLE || request.cmd == CONTROL_RUNNING) && file)
+		next.restore = restore_expect(worker, file, (pid_t)thread->slot->request.header.pid,
+					      request.cmd == CONTROL_IDLE);
 	else
 		ret = -ENOTTY;
+	if (next.restore)
+		prefetch_cancel(&next, request.cmd == CONTROL_IDLE);
 	if (ret < 0 && ret != -ENOTTY)
 		ret = worker_fail(worker, ret, &err);
 	connection_reply(worker->state->device_fd, thread->slot->request.header.unique, ret, &reply,
 			 sizeof(reply.header) + request.out_size);
+	prefetch_run(worker, &next);
 }

@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include "fs/cache/populate.h"
-#include "fs/cache/record.h"
 
 static int open_place(struct worker *worker, struct thread *thread, const struct place *place,
 		      struct open_file **file, struct layerfs_error *err)
@@ -39,9 +38,10 @@ static int open_any_origin(struct worker *worker, struct thread *thread, uint64_
 	return ret == -ENOENT ? -ESTALE : ret;
 }
 
-int open_node(struct worker *worker, struct thread *thread, uint64_t node_id, bool is_writable,
+int open_node(struct worker *worker, struct thread *thread, uint64_t node_id,
 	      struct open_file **out, struct prefetch *next, struct layerfs_error *err)
 {
+	const struct mount_options *options = &worker->state->options;
 	const pid_t opener = (pid_t)thread->slot->request.header.pid;
 	int ret = open_any_origin(worker, thread, node_id, opener, out, err);
 	struct open_file *file = ret < 0 ? NULL : *out;
@@ -53,10 +53,11 @@ int open_node(struct worker *worker, struct thread *thread, uint64_t node_id, bo
 		populate_identify(opener, file);
 		state_count(worker->state, COUNT_OPENS, file->reader == READER_CLIENT);
 	}
-	if (worker->state->options.record)
-		record_open(worker, file, &thread->mode);
-	else
-		prefetch_note_open(worker, file, is_writable, next);
+	if (file->reader == READER_CLIENT &&
+	    (options->prefetch || options->record || !options->no_learning))
+		next->restore = restore_note_open(worker, file, opener);
+	if (next->restore && options->prefetch && !options->record)
+		prefetch_note_open(worker, file, next);
 	return 0;
 }
 
@@ -64,6 +65,6 @@ void open_close(struct worker *worker, struct open_file *file)
 {
 	if (!file)
 		return;
-	record_close(worker, file);
+	restore_note_close(worker, file);
 	handles_close(&worker->handles, file);
 }

@@ -7,7 +7,7 @@
  * For the request of @thread. -ESTALE if the node's origins are gone, upon which the kernel looks
  * its name up again.
  */
-int open_node(struct worker *worker, struct thread *thread, uint64_t node_id, bool is_writable,
+int open_node(struct worker *worker, struct thread *thread, uint64_t node_id,
 	      struct open_file **file, struct prefetch *next, struct layerfs_error *err);
 /* @file is NULL if a dead worker has closed it already. */
 void open_close(struct worker *worker, struct open_file *file);

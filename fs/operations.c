@@ -138,7 +138,7 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 		fuse_reply_err(req, EROFS);
 		return;
 	}
-	ret = open_node(worker, next.thread, ino, is_writable, &file, &next, &err);
+	ret = open_node(worker, next.thread, ino, &file, &next, &err);
 	if (ret < 0) {
 		reply_failure(req, ret, &err);
 		return;

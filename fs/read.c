@@ -2,7 +2,6 @@
 
 #include "fs/cache/detector.h"
 #include "fs/cache/prefetch.h"
-#include "fs/cache/record.h"
 #include "fs/daemon/connection.h"
 #include "fs/report.h"
 #include "fs/stuck_vcpu.h"
@@ -28,8 +27,8 @@ struct read {
 	size_t len;
 	bool fills_cache, is_readahead;
 	struct read_mode mode;
+	bool was_observed, is_unwanted;
 	struct page_supplier *supplier; /* may be NULL */
-	bool was_partly_supplied;
 	struct prefetch next;
 };
 
@@ -43,19 +42,16 @@ static int read_checked(struct read *read, struct reader *reader, struct layerfs
 	ret = content->image
 		      ? image_read(content->image, reader, buffer, read->len, read->offset, err)
 		      : reader_read(reader, content->stack, buffer, read->len, read->offset, err);
-	read->was_partly_supplied = reader_counts(reader)->pages_supplied > 0;
 	worker_collect_counts(read->worker, reader);
 	return ret;
 }
 
-/* A working set may well have the page of the fault, if not its neighbours. */
 static bool is_worth_fetching(const struct read *read)
 {
 	if (read->file->reader == READER_WORKING_SET)
 		return false;
 	return !read->is_readahead || read->file->reader == READER_WARMING ||
-	       !(read->was_partly_supplied || is_huge_readahead(read->len) ||
-		 threads_blocked() > MAX_STALLED_FOR_READAHEAD);
+	       threads_blocked() <= MAX_STALLED_FOR_READAHEAD;
 }
 
 /* The slow lane: this thread stays with the request for as long as the remote takes. */
@@ -85,25 +81,35 @@ static int read_remote(struct read *read, struct layerfs_error *err)
 	return ret == -EAGAIN ? DECLINED : ret;
 }
 
-/* Tells those who learn from the reads that fill the cache. */
+/* Tells the detector and the restore, which learns from the reads that fill the cache. */
 static void observe(struct read *read)
 {
 	struct worker *worker = read->worker;
+	const struct mount_options *options = &worker->state->options;
 	struct open_file *file = read->file;
-	struct pattern pattern = { 0 };
+	const uint64_t page = read->offset / PAGE_BYTES;
+	const struct page_range pages = { page, pages_in(read->offset + read->len) - page };
+	const bool is_first = !file->is_active || file->may_rejoin;
+	struct pattern pattern = { .touched = pages };
+	struct prefetch *next = &read->next;
 
-	if (file->reader == READER_CLIENT && !read->next.restore)
-		pattern = detect_pattern(file, &worker->state->options, read->offset, read->len,
-					 read->fills_cache);
-	if (file->recording) {
-		record_read(file, read->offset, read->len);
-	} else if (read->fills_cache && !worker->state->options.record && !read->next.restore) {
-		read->next.scanned = file->handle->place;
-		read->next.window = pattern.window;
-		read->supplier = prefetch_note_read(worker, file, &read->next);
-	}
+	if (file->reader == READER_CLIENT)
+		pattern = detect_pattern(file, options, pages, read->fills_cache);
+	/* On advice, the kernel reads ahead even where a mount has turned that off. */
+	read->is_unwanted =
+		pattern.is_unwanted || (options->record && read->is_readahead && file->restore);
 	read->mode.is_random = pattern.is_random;
 	read->mode.ahead = pattern.ahead;
+	next->scanned = file->handle->place;
+	next->window = pattern.window;
+	if (read->is_unwanted)
+		pattern.touched.count = 0;
+	if (read->fills_cache || options->record)
+		next->restore = restore_note_read(worker, file, pattern.touched, pattern.is_fault);
+	if (next->restore && options->prefetch && !options->record) {
+		prefetch_note_read(worker, file, is_first, next);
+		read->supplier = working_set_copy_supplier(next->restore->copy);
+	}
 }
 
 static int read_data(struct read *read, struct layerfs_error *err)
@@ -114,10 +120,10 @@ static int read_data(struct read *read, struct layerfs_error *err)
 	const uint64_t started = now_ns();
 	int ret;
 
-	/* On advice, the kernel reads ahead even where a mount has turned that off. */
-	if (read->file->recording && read->is_readahead)
+	if (!TAKE_VALUE(read->was_observed, true))
+		observe(read);
+	if (read->is_unwanted)
 		return DECLINED;
-	observe(read);
 	ret = thread->reader ? 0 : reader_new(BLOB_NO_WAIT, &thread->reader, err);
 	if (ret == 0) {
 		reader_mode(thread->reader)->is_random = read->mode.is_random;

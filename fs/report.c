@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "fs/cache/prefetch.h"
-#include "fs/cache/record.h"
+#include "fs/cache/saver.h"
 #include "fs/daemon/threads.h"
 #include "fs/tree/worker.h"
 #include "layers/lazy/copy/partial.h"
@@ -51,8 +51,8 @@ void report_status(struct worker *worker, struct control_status *status)
 			[GAUGE_WORKER_PID] = (uint64_t)getpid(),
 			[GAUGE_SUPERVISOR_PID] = state->supervisor_pid == getppid() ? (uint64_t)getppid() : 0,
 			[GAUGE_RECORDING] = state->options.record,
-			[GAUGE_FILES_BEING_RECORDED] = record_open_files(),
-			[GAUGE_WORKING_SETS_UNSAVED] = record_unsaved_sets(),
+			[GAUGE_FILES_BEING_RECORDED] = state->options.record ? restores_unfinished() + saver_pending() : 0,
+			[GAUGE_WORKING_SETS_UNSAVED] = saver_pending() + saver_failed(),
 			[GAUGE_REQUESTS_WAITING] = threads_blocked(),
 			[GAUGE_READS_IN_OUTAGE] = report_count_fetches(worker),
 			[GAUGE_PREFETCHES_RUNNING] = prefetch_running(),

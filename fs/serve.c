@@ -2,7 +2,6 @@
 
 #include <malloc.h>
 
-#include "fs/cache/record.h"
 #include "fs/cache/restores.h"
 #include "fs/control.h"
 #include "fs/daemon/connection.h"
@@ -110,10 +109,10 @@ int serve_as_worker(const struct served_store *served)
 		handle_signal(worker.state, sigtimedwait(&signals, NULL, &tick));
 		threads_find_abandoned();
 		contents_expire(&worker.contents);
-		restores_expire();
+		restores_tick(&worker);
 		report_count_fetches(&worker);
 		log_tick();
 	}
-	record_save_all(&worker);
+	restores_end_all(&worker);
 	return EXIT_SUCCESS;
 }

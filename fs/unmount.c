@@ -16,6 +16,7 @@
 #define USERS_NAMED 8
 /* The daemon ends at once, unless a bind mount in another namespace keeps it, or it must save. */
 #define DAEMON_EXIT_MS 1000
+#define LEARNER_EXIT_MS 5000
 #define RECORDER_EXIT_MS 30000
 #define PREFETCH_END_MS 2000
 #define GAUGE_PAUSE_MS 10
@@ -134,8 +135,11 @@ static int unmount_unused(const char *path, dev_t device, struct layerfs_error *
 	ret = detach_when_idle(path, device, err);
 	if (ret == 0 && daemon >= 0 && !mountpoint_shows(device))
 		poll(&(struct pollfd){ .fd = daemon, .events = POLLIN }, 1,
-		     gauges[GAUGE_RECORDING] ? RECORDER_EXIT_MS : DAEMON_EXIT_MS);
-	if (ret == 0 && gauges[GAUGE_WORKING_SETS_UNSAVED] && !gauges[GAUGE_FILES_BEING_RECORDED])
+		     gauges[GAUGE_RECORDING]		  ? RECORDER_EXIT_MS
+		     : gauges[GAUGE_WORKING_SETS_UNSAVED] ? LEARNER_EXIT_MS
+							  : DAEMON_EXIT_MS);
+	if (ret == 0 && gauges[GAUGE_RECORDING] && gauges[GAUGE_WORKING_SETS_UNSAVED] &&
+	    !gauges[GAUGE_FILES_BEING_RECORDED])
 		return error_set(err, -EIO,
 				 "'%s' is unmounted, but a working set could not be saved; "
 				 "mend what the mount's log names, and record it again",

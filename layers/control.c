@@ -42,6 +42,8 @@ const char *const counter_names[COUNTERS_IN_USE] = {
 	[COUNT_FETCH_RANGES_REJECTED] = "fetch_ranges_rejected",
 	[COUNT_FETCH_BYTES_NOT_KEPT] = "fetch_bytes_not_kept",
 	[COUNT_LAYERS_FILLED] = "layers_filled",
+	[COUNT_READS_WAITED] = "reads_waited",
+	[COUNT_PREFETCH_PAUSES] = "prefetch_pauses",
 };
 
 const uint64_t latency_bounds[LATENCY_BUCKETS - 1] = {
@@ -92,6 +94,11 @@ int control_fetch(const char *mount, const struct layerfs_id *snapshot, struct c
 void control_idle(int fd)
 {
 	ioctl(fd, CONTROL_IDLE);
+}
+
+void control_running(int fd)
+{
+	ioctl(fd, CONTROL_RUNNING);
 }
 
 void control_status_each(const struct control_status *status,

@@ -53,6 +53,8 @@ enum counter {
 	COUNT_FETCH_RANGES_REJECTED,
 	COUNT_FETCH_BYTES_NOT_KEPT,
 	COUNT_LAYERS_FILLED,
+	COUNT_READS_WAITED,
+	COUNT_PREFETCH_PAUSES,
 	COUNTERS_IN_USE,
 	COUNTER_ROOM = 64,
 };
@@ -94,6 +96,8 @@ struct control_fetch {
 #define CONTROL_FETCH _IOW(CONTROL_TYPE, CONTROL_NUMBER(2), struct control_fetch)
 /* On a snapshot's file: no VM is about to run on it, so do not prefetch until one does. */
 #define CONTROL_IDLE _IO(CONTROL_TYPE, CONTROL_NUMBER(3))
+/* On a snapshot's file, after its MAPS: it is for a VM that runs already, which is no restore. */
+#define CONTROL_RUNNING _IO(CONTROL_TYPE, CONTROL_NUMBER(4))
 
 /* The client. @mount is the path of its root. */
 int control_status(const char *mount, struct control_status *status, struct layerfs_error *err);
@@ -102,6 +106,7 @@ int control_warm(const char *mount, const struct layerfs_id *snapshot, struct co
 int control_fetch(const char *mount, const struct layerfs_id *snapshot, struct control_fetch pages,
 		  struct layerfs_error *err);
 void control_idle(int fd);
+void control_running(int fd);
 
 /* Calls @visit with each number of @status, under its key in the status file. */
 void control_status_each(const struct control_status *status,

@@ -4,6 +4,7 @@
  */
 #include <fcntl.h>
 
+#include "layers/records/working_set.h"
 #include "layers/store/lease.h"
 #include "layers/store/manifest.h"
 #include "layers/store/tag.h"
@@ -20,7 +21,7 @@ struct collection {
 	struct layerfs_store *store;
 	int collector;
 	bool dry_run;
-	struct marks snapshots, layers;
+	struct marks snapshots, layers, learnt;
 	enum store_area area; /* being swept */
 	struct layerfs_gc_report report;
 };
@@ -31,12 +32,16 @@ static void collection_destroy(struct collection *gc)
 	free(gc->snapshots.kept);
 	free(gc->layers.ids.items);
 	free(gc->layers.kept);
+	free(gc->learnt.ids.items);
+	free(gc->learnt.kept);
 	lease_end_turnp(&gc->collector);
 }
 
-static bool is_of_layers(enum store_area area)
+static struct marks *marks_of(struct collection *gc, enum store_area area)
 {
-	return area == AREA_LAYERS || area == AREA_PARTIAL || area == AREA_WORKING_SETS;
+	if (area == AREA_LAYERS || area == AREA_PARTIAL || area == AREA_WORKING_SETS)
+		return &gc->layers;
+	return area == AREA_LEARNT ? &gc->learnt : &gc->snapshots;
 }
 
 /* NULL for an ID that was not there when the collection began. */
@@ -50,16 +55,36 @@ static bool *mark_of(const struct marks *marks, const struct layerfs_id *id)
 static int list_owners(struct collection *gc, struct layerfs_error *err)
 {
 	for (enum store_area area = 0; area <= AREA_SNAPSHOTS; area++) {
-		int ret =
-			store_list(gc->store, area,
-				   is_of_layers(area) ? &gc->layers.ids : &gc->snapshots.ids, err);
+		int ret = store_list(gc->store, area, &marks_of(gc, area)->ids, err);
 
 		if (ret < 0)
 			return ret;
 	}
 	gc->snapshots.kept = calloc(gc->snapshots.ids.count + 1, sizeof(bool));
 	gc->layers.kept = calloc(gc->layers.ids.count + 1, sizeof(bool));
-	return gc->snapshots.kept && gc->layers.kept ? 0 : error_no_memory(err);
+	gc->learnt.kept = calloc(gc->learnt.ids.count + 1, sizeof(bool));
+	return gc->snapshots.kept && gc->layers.kept && gc->learnt.kept ? 0 : error_no_memory(err);
+}
+
+static void keep(const struct marks *marks, const struct layerfs_id *id)
+{
+	bool *kept = mark_of(marks, id);
+
+	if (kept)
+		*kept = true;
+}
+
+static void keep_file(const struct collection *gc, const struct manifest_entry *file)
+{
+	struct layerfs_id set = { 0 };
+
+	for (size_t i = 0; i < file->layer_count; i++) {
+		keep(&gc->layers, &file->layers[i]);
+		if (gc->learnt.ids.count == 0)
+			continue;
+		set = i > 0 ? working_set_id_over(&set, &file->layers[i]) : file->layers[i];
+		keep(&gc->learnt, &set);
+	}
 }
 
 static int keep_snapshot(struct collection *gc, const struct layerfs_id *id,
@@ -71,14 +96,9 @@ static int keep_snapshot(struct collection *gc, const struct layerfs_id *id,
 
 	if (ret != 0)
 		return MIN(ret, 0);
-	for (size_t i = 0; i < manifest->layer_count; i++) {
-		bool *layer_kept = mark_of(&gc->layers, &manifest->layers[i]);
-
-		if (layer_kept)
-			*layer_kept = true;
-	}
-	if (kept)
-		*kept = true;
+	for (size_t i = 0; i < manifest->entry_count; i++)
+		keep_file(gc, &manifest->entries[i]);
+	keep(&gc->snapshots, id);
 	return progress_advance(gc->store->progress, 0, err);
 }
 
@@ -163,9 +183,9 @@ static int delete_object(struct collection *gc, const char *name, struct layerfs
 	return progress_advance(gc->store->progress, 0, err);
 }
 
-static bool is_garbage(const struct collection *gc, const struct layerfs_id *owner)
+static bool is_garbage(struct collection *gc, const struct layerfs_id *owner)
 {
-	const bool *kept = mark_of(is_of_layers(gc->area) ? &gc->layers : &gc->snapshots, owner);
+	const bool *kept = mark_of(marks_of(gc, gc->area), owner);
 
 	return gc->area == AREA_TMP || (kept && !*kept);
 }

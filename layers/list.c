@@ -266,17 +266,17 @@ static void describe_file(struct description *description, struct layerfs_file_i
 			  const struct manifest_entry *entry)
 {
 	CLEANUP(working_set_closep) struct working_set *set = NULL;
-	const struct layerfs_id *owner = working_set_owner(description->store, entry);
 	int ret = working_set_open(description->store, entry, &set, &description->cause);
 
 	/* It is only a hint, so a damaged one is no failure. */
 	if (ret < 0 && ret != -ENOENT)
 		store_warn(description->store, "%s", description->cause.message);
 	if (ret == 0) {
-		file->working_set_pages = set->count;
+		for (size_t i = 0; i < set->pages.count; i++)
+			file->working_set_pages += set->pages.items[i] < pages_in(entry->length);
 		file->working_set_bytes = set->stored_bytes;
-		file->working_set_inherited =
-			owner && !id_equal(owner, &file->layers[file->layer_count - 1]);
+		file->working_set_inherited = set->name.layers < entry->layer_count;
+		file->working_set_learnt = set->flags & SET_LEARNT;
 	}
 	for (size_t i = 0; i < file->layer_count; i++) {
 		struct layerfs_layer_info *row =

@@ -135,13 +135,21 @@ static int open_area(struct layerfs_store *store, enum store_area area, struct l
 	const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
 	const char *name = store_area_name(area);
 	int fd = openat(store->fd, name, flags);
+	struct stat root;
 
 	if (fd < 0 && errno == ENOENT) {
 		if (mkdirat(store->fd, name, 0700) == 0 || errno == EEXIST)
 			fd = openat(store->fd, name, flags);
-		else if (errno == EROFS || errno == EACCES)
+		else if (errno == EROFS || errno == EACCES || area == AREA_LEARNT)
 			return 0;
+		/* Root may be the first to open a user's store that lacks it. */
+		if (fd >= 0 && geteuid() == 0 && fstat(store->fd, &root) == 0 &&
+		    fchown(fd, root.st_uid, root.st_gid) < 0 && errno != EPERM)
+			return error_errno(err, "store %s: cannot create '%s'", store->path, name);
 	}
+	/* A reader of a shared store can do without its owner's cache. */
+	if (fd < 0 && errno == EACCES && area == AREA_LEARNT)
+		return 0;
 	if (fd < 0 && (errno == ELOOP || errno == ENOTDIR))
 		return error_set(err, -ENOTDIR,
 				 "store %s: '%s' is a symlink or a file, and must be a directory",

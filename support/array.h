@@ -24,6 +24,16 @@
 		grown_;                                                                            \
 	})
 
+/* Appends @count items. Yields 0 or -ENOMEM. */
+#define array_append(array, more, more_count)                                                      \
+	({                                                                                         \
+		const size_t count_ = (more_count);                                                \
+		int grown_ = array_reserve(array, count_);                                         \
+		for (size_t i_ = 0; grown_ == 0 && i_ < count_; i_++)                              \
+			(array)->items[(array)->count++] = (more)[i_];                             \
+		grown_;                                                                            \
+	})
+
 int array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_size);
 void array_freep(void *array);
 /* qsort() without system calls: glibc's asks for sysinfo(), which a VMM's filter may forbid. */

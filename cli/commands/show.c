@@ -23,8 +23,9 @@ static json_t *json_file(const struct layerfs_listing *listing,
 	json_t *set = json_null(), *layers = json_array();
 
 	if (file->working_set_bytes)
-		set = json_pack("{sI sI sb}", "pages", file->working_set_pages, "stored_bytes",
-				file->working_set_bytes, "inherited", file->working_set_inherited);
+		set = json_pack("{sI sI sb sb}", "pages", file->working_set_pages, "stored_bytes",
+				file->working_set_bytes, "inherited", file->working_set_inherited,
+				"learnt", file->working_set_learnt);
 	for (size_t i = 0; i < file->layer_count; i++)
 		json_append(&layers, json_layer(layerfs_listing_layer(listing, &file->layers[i])));
 	return json_pack("{so sI so so so}", "name", json_text(file->name), "size", file->size,
@@ -65,10 +66,11 @@ static void print_file(const struct layerfs_listing *listing, const struct layer
 		printf("  image: %s\n",
 		       (isatty(STDOUT_FILENO) ? id_digits : id_text)(file->image).text);
 	if (file->working_set_bytes)
-		printf("  working set: %s (%s), %s on disk%s\n",
+		printf("  working set: %s (%s), %s on disk%s%s\n",
 		       counted(file->working_set_pages, "page").text,
 		       size_text(file->working_set_pages * PAGE_BYTES).text,
 		       size_text(file->working_set_bytes).text,
+		       file->working_set_learnt ? ", learnt" : "",
 		       file->working_set_inherited ? ", inherited" : "");
 	if (file->layer_count > 0)
 		printf("  %-*s  %8s  %8s  %8s  %8s  %-7s  %5s\n", shown_id_width(), "LAYER", "DATA",

@@ -27,6 +27,8 @@ static int run_warm(const struct invocation *call, struct layerfs_error *err)
 	else if (ret == 0)
 		ret = open_snapshot(call, name, &opened, err)
 			      ?: layerfs_warm(opened.snapshot, &options, &bytes, err);
+	if (ret == -ENOENT && opened.snapshot)
+		return error_set(err, ret, "no mount shows '%s': run 'layerfs mount' first", name);
 	if (ret < 0)
 		return ret;
 	interruptible_end();

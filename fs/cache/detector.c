@@ -1,31 +1,36 @@
 #include "fs/cache/detector.h"
 
+#include <sys/utsname.h>
+
 #include "support/io.h"
 
-/* The most that the kernel asks for at once, but for a large read(2) or after MADV_HUGEPAGE. */
-#define USUAL_REQUEST_BYTES (128 * KIB)
-/* A reader that has taken so much without a gap is scanning. */
-#define SCAN_BYTES (512 * KIB)
-#define MAX_WINDOW_BYTES (64 * MIB)
+#define USUAL_REQUEST_PAGES 32
+#define HUGE_READAHEAD_PAGES 1024
+/* A reader that has taken so many pages in a row is scanning: by single faults, and at all. */
+#define SCAN_FAULTS 16
+#define SCAN_PAGES 128
+/* Cached pages make gaps in a scan, and two threads may note their requests in either order. */
+#define MAX_GAP_PAGES 64
+#define MAX_WINDOW_PAGES (64 * MIB / PAGE_BYTES)
 /* The reader waits until all of such a window is here. */
-#define MAX_FETCHED_WINDOW_BYTES (8 * MIB)
+#define MAX_FETCHED_WINDOW_PAGES (8 * MIB / PAGE_BYTES)
 /* So many scattered reads of one file within a second are random access. */
 #define RANDOM_READS 32
 #define RANDOM_NS 1000000000ULL
 
-bool is_huge_readahead(size_t len)
+/* Linux 6 asks for more than usual only after MADV_HUGEPAGE. Linux 7 does for a large read(2). */
+static bool is_huge_readahead(uint64_t pages)
 {
-	return len > USUAL_REQUEST_BYTES;
+	struct utsname system;
+
+	return pages > USUAL_REQUEST_PAGES && uname(&system) == 0 &&
+	       string_starts(system.release, "6.");
 }
 
-static bool is_random(struct open_file *file, uint64_t offset, size_t len)
+static bool is_one_of_many(struct content *content)
 {
-	const uint64_t start = file->sequence_start, end = file->sequence_end, now = now_ns();
-	struct content *content = file->content;
+	const uint64_t now = now_ns();
 
-	if (len >= USUAL_REQUEST_BYTES || (end - start >= USUAL_REQUEST_BYTES && offset >= start &&
-					   offset <= end + USUAL_REQUEST_BYTES))
-		return false;
 	if (now - content->scattered_since > RANDOM_NS) {
 		content->scattered_since = now;
 		content->scattered_reads = 0;
@@ -33,58 +38,56 @@ static bool is_random(struct open_file *file, uint64_t offset, size_t len)
 	return content->scattered_reads++ >= RANDOM_READS;
 }
 
-/* The window doubles for as long as the scan goes on. */
-static struct page_range extend_sequence(struct open_file *file, uint64_t slack, uint64_t offset,
-					 size_t len)
-{
-	const uint64_t limit = file->has_used_remote ? MAX_FETCHED_WINDOW_BYTES : MAX_WINDOW_BYTES;
-	uint64_t start = file->sequence_start, end = file->sequence_end, ahead = 0;
-
-	/* Such readahead looks like a scan, and so do its pieces between cached pages. */
-	if (is_huge_readahead(len))
-		file->has_huge_readahead = true;
-	if ((file->has_huge_readahead && len > PAGE_BYTES) ||
-	    (offset + len <= end && offset >= start && end - offset <= MAX_WINDOW_BYTES))
-		return (struct page_range){ 0 };
-
-	/* Two threads may note their requests in either order. */
-	if (offset < start || offset > end + slack || offset + len < end)
-		file->sequence_start = start = offset;
-	end = offset + len;
-	if (end - start >= SCAN_BYTES)
-		ahead = MIN(MIN(end - start, limit), file->content->measures.size - end);
-	file->sequence_end = end + ahead;
-	return (struct page_range){ end / PAGE_BYTES, pages_in(ahead) };
-}
-
-/* With no window to leap over, a scan is the reads that follow each other. */
-static uint64_t extend_without_window(struct open_file *file, uint64_t offset, size_t len)
-{
-	const uint64_t end = atomic_exchange(&file->sequence_end, offset + len);
-	uint64_t behind;
-
-	if (offset > end + SCAN_BYTES || offset + SCAN_BYTES < end || offset < file->sequence_start)
-		file->sequence_start = offset;
-	behind = offset - MIN(offset, file->sequence_start);
-	return behind < SCAN_BYTES ? 0 : MIN(behind, MAX_FETCHED_WINDOW_BYTES) / PAGE_BYTES;
-}
-
 struct pattern detect_pattern(struct open_file *file, const struct mount_options *options,
-			      uint64_t offset, size_t len, bool fills_cache)
+			      struct page_range read, bool fills_cache)
 {
-	const bool is_prefetched = fills_cache && !options->record;
-	struct pattern pattern = { .is_random = is_prefetched && is_random(file, offset, len) };
-	uint64_t end;
+	const uint64_t end = read.page + read.count;
+	const uint64_t limit = file->has_used_remote ? MAX_FETCHED_WINDOW_PAGES : MAX_WINDOW_PAGES;
+	const uint64_t reached = file->sequence_end;
+	uint64_t start = file->sequence_start;
+	const uint64_t covered = MAX(reached, file->window_end),
+		       behind = reached - MIN(start, reached);
+	const uint64_t gap = read.count > 1 || !fills_cache || options->record
+				     ? MAX_GAP_PAGES
+				     : MIN(behind / 2, MAX_GAP_PAGES);
+	struct pattern pattern = { .is_fault = read.count <= MAX(pages_in(options->readahead), 1),
+				   .touched = read };
 
-	if (!is_prefetched || !options->readahead) {
-		pattern.ahead = extend_without_window(file, offset, len);
+	/* Its pieces between cached pages are short. It is of use only to a scan. */
+	if (fills_cache && is_huge_readahead(read.count))
+		file->has_huge_readahead = true;
+	if (file->has_huge_readahead && fills_cache && read.count > 1) {
+		pattern.is_fault = false;
+		pattern.is_unwanted = behind < SCAN_PAGES || end < start ||
+				      read.page > covered + HUGE_READAHEAD_PAGES;
+		if (!pattern.is_unwanted)
+			file->window_end = MAX(covered, end);
 		return pattern;
 	}
-	pattern.window = extend_sequence(file, options->readahead, offset, len);
-	/* A reader that overtakes the prefetch of its window fetches the rest of that itself. */
-	end = file->sequence_end;
-	if (offset >= file->sequence_start && offset + len < end &&
-	    end - (offset + len) <= MAX_FETCHED_WINDOW_BYTES)
-		pattern.ahead = (end - (offset + len)) / PAGE_BYTES;
+
+	if (read.page < start || read.page > covered + gap || end + MAX_GAP_PAGES < reached) {
+		file->sequence_start = start = read.page;
+		file->window_end = 0;
+	} else if (end <= reached) {
+		return pattern;
+	} else if (covered > reached && !options->record) {
+		pattern.touched = (struct page_range){ reached, end - reached };
+	}
+	file->sequence_end = end;
+
+	if (end <= file->window_end) {
+		/* A reader that overtakes its window fetches the rest of that itself. */
+		pattern.ahead = MIN(covered - end, MAX_FETCHED_WINDOW_PAGES);
+	} else if (end - start < (read.count == 1 && fills_cache ? SCAN_FAULTS : SCAN_PAGES)) {
+		pattern.is_random = fills_cache && read.count < USUAL_REQUEST_PAGES &&
+				    is_one_of_many(file->content);
+	} else if (fills_cache && options->readahead && !options->record) {
+		pattern.window.page = end;
+		pattern.window.count =
+			MIN(MIN(end - start, limit), pages_in(file->content->measures.size) - end);
+		file->window_end = end + pattern.window.count;
+	} else if (end - start >= SCAN_PAGES) {
+		pattern.ahead = MIN(end - start, MAX_FETCHED_WINDOW_PAGES);
+	}
 	return pattern;
 }

@@ -11,13 +11,13 @@
 
 /* The kernel reads no more than this for one piece of advice. */
 #define MAX_RUN_PAGES 32
-/* Faults queue behind what has been advised. */
+/* Faults queue behind what has been advised, so that is little for as long as they come. */
 #define MAX_QUEUED_PAGES 1024
+#define MIN_QUEUED_PAGES 128
 
 struct child {
 	_Atomic pid_t pid;
 	const struct population *population;
-	size_t advised;
 	LIST_ENTRY(child) link;
 };
 
@@ -31,43 +31,55 @@ static bool await_page(int fd, uint64_t page)
 	return syscall(SYS_pread64, fd, &byte, 1, page * PAGE_BYTES) == 1;
 }
 
-static void advise_pages(struct child *child, int fd, const page_list *pages)
+static uint64_t faults_of(const struct population *population)
+{
+	return population->restore && population->reader == READER_WORKING_SET
+		       ? population->restore->faults
+		       : 0;
+}
+
+static size_t run_at(const page_list *pages, size_t at)
+{
+	size_t run = 1;
+
+	while (run < MIN(MAX_RUN_PAGES, pages->count - at) &&
+	       pages->items[at + run] == pages->items[at] + run)
+		run++;
+	return run;
+}
+
+static void advise_pages(const struct population *population, int fd, const page_list *pages)
 {
 	const uint64_t *page = pages->items;
+	uint64_t faults = 0;
+	size_t room = MAX_QUEUED_PAGES;
 
 	for (size_t i = 0, run, awaited = 0; i < pages->count; i += run) {
-		for (run = 1; run < MIN(MAX_RUN_PAGES, pages->count - i); run++)
-			if (page[i + run] != page[i] + run)
-				break;
+		run = run_at(pages, i);
 		posix_fadvise(fd, (off_t)(page[i] * PAGE_BYTES), (off_t)(run * PAGE_BYTES),
 			      POSIX_FADV_WILLNEED);
-		if (child->population->queued && child->advised < MAX_QUEUED_PAGES &&
-		    (child->advised += run) >= MAX_QUEUED_PAGES)
-			sem_post(child->population->queued);
-		if (i >= awaited + MAX_QUEUED_PAGES) {
-			awaited += MAX_QUEUED_PAGES / 4;
+		if (TAKE_VALUE(faults, faults_of(population)) != faults)
+			room = MIN_QUEUED_PAGES;
+		if (i >= awaited + room) {
+			awaited = i - room / 2;
 			await_page(fd, page[awaited]);
+			room = MIN(2 * room, MAX_QUEUED_PAGES);
 		}
 	}
 }
 
-static bool read_file(struct child *child, int root, const struct file_pages *file, bool is_last)
+static bool read_file(const struct population *population, int root, const struct file_pages *file)
 {
-	const struct population *population = child->population;
 	const int fd = file->path ? (int)syscall(SYS_openat, root, file->path, O_RDONLY) : -1;
-	const uint64_t *end = file->pages.items + file->pages.count;
+	const page_list *pages = &file->pages;
 	bool has_all = fd >= 0;
 
-	posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+	posix_fadvise(fd, 0, 0, population->evicts ? POSIX_FADV_DONTNEED : POSIX_FADV_RANDOM);
 	if (has_all)
-		advise_pages(child, fd, &file->pages);
-	if (is_last && population->queued)
-		sem_post(population->queued);
-	if (population->reader == READER_WARMING)
-		for (const uint64_t *page = file->pages.items; has_all && page < end; page++)
-			has_all = await_page(fd, *page);
-	else if (is_last)
-		await_page(fd, end[-1]);
+		advise_pages(population, fd, pages);
+	for (size_t i = 0; has_all && i < pages->count;
+	     i += population->awaits_each ? 1 : run_at(pages, i))
+		has_all = await_page(fd, pages->items[i]);
 	syscall(SYS_close, fd);
 	return has_all;
 }
@@ -89,8 +101,7 @@ static _Noreturn void be_the_child(const struct mount_state *state, struct child
 	if (root < 0)
 		root = (int)syscall(SYS_openat, AT_FDCWD, state->mountpoint, O_PATH);
 	for (size_t i = 0; i < population->files.count; i++)
-		has_all &= read_file(child, root, &population->files.items[i],
-				     i + 1 == population->files.count);
+		has_all &= read_file(population, root, &population->files.items[i]);
 	syscall(SYS_exit_group, has_all ? EXIT_SUCCESS : EXIT_FAILURE);
 	__builtin_unreachable();
 }
@@ -147,7 +158,7 @@ void populate_identify(pid_t opener, struct open_file *file)
 	for (struct child *child = LIST_FIRST(&children); child; child = LIST_NEXT(child, link)) {
 		if (opener > 0 && child->pid == opener) {
 			file->reader = child->population->reader;
-			file->prefetched_for = child->population->prefetched_for;
+			restore_join(child->population->restore, file);
 		}
 	}
 }

@@ -4,10 +4,7 @@
  */
 #pragma once
 
-#include <semaphore.h>
-
-#include "fs/tree/worker.h"
-#include "layers/records/working_set.h"
+#include "fs/cache/restores.h"
 
 struct file_pages {
 	char *path; /* below the root; NULL if there was no memory for it */
@@ -16,12 +13,13 @@ struct file_pages {
 
 struct population {
 	enum reader_kind reader;
-	struct node_key prefetched_for;
+	struct restore *restore; /* that the pages are for, and whose faults go first; or NULL */
+	bool awaits_each;	 /* read a page that readahead has failed, and fail if that does */
+	bool evicts;		 /* in place of all that, drop what nobody maps of the files */
 	ARRAY(struct file_pages) files;
-	sem_t *queued; /* may be NULL; posted once the first few megabytes are on their way */
 };
 
-/* Returns when the pages have been read. Only a READER_WARMING hears of each one that fails. */
+/* Returns when the pages have been read. */
 int populate(struct worker *worker, const struct population *population);
 void population_free(struct population *population);
 

@@ -1,16 +1,22 @@
 #include "fs/cache/prefetch.h"
 
-#include <time.h>
-
 #include "fs/cache/populate.h"
-#include "fs/daemon/threads.h"
+#include "fs/cache/pressure.h"
 #include "layers/read/map_entry.h"
 #include "support/io.h"
 
-/* Ample time to open MAPS/FILE after FILE. The flat file's pages would then be a second copy. */
-#define FIRST_FAULT_NS 100000000ULL
-/* A fault that is held back finds its next pages on their way, and need not read around them. */
-#define LONGEST_HOLD_NS 20000000L
+/* Time to map a writable descriptor, which empties the cache, or to open MAPS/FILE after FILE. */
+#define FIRST_FAULT_NS 10000000ULL
+/* A set goes in rounds, between which it is fetched, paused or given up. The first is short. */
+#define FIRST_ROUND_PAGES 4096
+#define ROUND_PAGES 16384
+/* So many are sorted, so that neighbours make one request. */
+#define SORTED_PAGES 256
+#define PRESSURE_PAUSE_US 100000
+#define PRESSURE_PAUSES 10
+/* Of a layer without a set, the hashes of so many data pages are loaded before the first fault. */
+#define HASHES_AHEAD_FROM 4096
+#define HASHES_AHEAD_TO ((uint64_t)1 << 19)
 
 static atomic_size_t running;
 
@@ -24,13 +30,12 @@ static int add_flat(struct worker *worker, struct population *population, const 
 {
 	struct file_pages file = { .path = tree_path_of_data(&worker->contents, place) };
 
-	if (array_reserve(&file.pages, count) < 0 || array_reserve(&population->files, 1) < 0) {
+	if (array_append(&file.pages, pages, count) < 0 ||
+	    array_reserve(&population->files, 1) < 0) {
 		free(file.path);
 		free(file.pages.items);
 		return -ENOMEM;
 	}
-	memcpy(file.pages.items, pages, count * sizeof(*pages));
-	file.pages.count = count;
 	return array_push(&population->files, file);
 }
 
@@ -47,8 +52,9 @@ static int add_composed(struct worker *worker, struct population *population,
 		if (!entry.layer)
 			continue;
 		if (!positions[entry.depth]) {
-			const struct place file = place_of(entry.depth ? NODE_PAGES : NODE_FLAT,
-							   &entry.layer->id, TOP_ENTRY);
+			const struct place file =
+				place_of(entry.view == LAYER_PACKED ? NODE_PAGES : NODE_FLAT,
+					 &entry.layer->id, TOP_ENTRY);
 
 			if (array_push(&population->files, (struct file_pages){ 0 }) < 0)
 				return -ENOMEM;
@@ -65,27 +71,54 @@ static int add_composed(struct worker *worker, struct population *population,
 /* Takes @population, which says what the pages are read for and has no files yet. */
 static int prefetch_pages(struct worker *worker, struct population population,
 			  const struct place *place, const struct stack *composed,
-			  const uint64_t *pages, size_t count)
+			  const page_list *pages)
 {
 	int ret = 0;
 
-	population.prefetched_for = place->key;
-	if (count > 0)
-		ret = composed ? add_composed(worker, &population, composed, pages, count)
-			       : add_flat(worker, &population, place, pages, count);
+	if (pages->count > 0 || population.evicts)
+		ret = composed ? add_composed(worker, &population, composed, pages->items,
+					      pages->count)
+			       : add_flat(worker, &population, place, pages->items, pages->count);
 	if (ret == 0)
 		ret = populate(worker, &population);
 	population_free(&population);
 	return ret;
 }
 
-int prefetch_warm(struct worker *worker, const struct place *place, const struct content *file,
-		  enum mapping mapping, const uint64_t *pages, size_t count,
+static int compare_pages(const void *a, const void *b)
+{
+	const uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+
+	return (left > right) - (left < right);
+}
+
+static void sort_in_pieces(page_list *pages, size_t piece)
+{
+	for (size_t i = 0; i < pages->count; i += piece)
+		qsort(pages->items + i, MIN(piece, pages->count - i), sizeof(*pages->items),
+		      compare_pages);
+}
+
+static void fetch_pages(const struct stack *stack, const page_list *pages,
+			const struct read_mode *mode)
+{
+	CLEANUP(array_freep) page_list sorted = { 0 };
+
+	if (array_append(&sorted, pages->items, pages->count) == 0)
+		sort_in_pieces(&sorted, sorted.count);
+	lazy_prefetch(stack, sorted.items, sorted.count, mode);
+}
+
+int prefetch_warm(struct worker *worker, struct restore *restore, const struct place *place,
+		  const struct content *file, enum mapping mapping, page_list *pages,
 		  const struct read_mode *mode)
 {
-	lazy_prefetch(file->stack, pages, count, mode);
-	return prefetch_pages(worker, (struct population){ .reader = READER_WARMING }, place,
-			      mapping == MAPPING_COMPOSED ? file->stack : NULL, pages, count);
+	const struct population warming = { READER_WARMING, restore, .awaits_each = true };
+
+	fetch_pages(file->stack, pages, mode);
+	sort_in_pieces(pages, SORTED_PAGES);
+	return prefetch_pages(worker, warming, place,
+			      mapping == MAPPING_COMPOSED ? file->stack : NULL, pages);
 }
 
 static page_list list_range(struct page_range range, const struct content *content)
@@ -118,65 +151,116 @@ static void prefetch_window(struct worker *worker, const struct prefetch *next)
 	state_count(worker->state, COUNT_SCAN_WINDOWS, 1);
 	prefetch_from_remote(content, next->window, &next->thread->mode);
 	pages = list_range(next->window, content);
-	prefetch_pages(worker, (struct population){ .reader = READER_SCAN_WINDOW }, &next->scanned,
-		       NULL, pages.items, pages.count);
+	prefetch_pages(worker, (struct population){ .reader = READER_SCAN_WINDOW, next->restore },
+		       &next->scanned, NULL, &pages);
 	running--;
 }
 
-/* False if the set's hashes cannot be had: each page would meet the same damage or outage again. */
-static bool prepare(struct worker *worker, struct restore *restore, const struct read_mode *mode)
+/* False if a hash cannot be had: each page would meet the same damage or outage again. */
+static bool load_hashes(const struct stack *stack, const page_list *pages,
+			const struct read_mode *mode)
 {
-	return restore_load(worker, restore) &&
-	       working_set_load_hashes(restore->file->stack, restore->set->pages,
-				       restore->set->count, mode) == 0;
+	uint8_t hash[1][SHA256_BYTES];
+	int ret = 0;
+
+	for (size_t i = 0; ret == 0 && i < pages->count; i++)
+		ret = stack_page_hashes(stack, pages->items[i], 1, hash, mode, NULL);
+	return ret == 0;
 }
 
-/* Leaves in @pages those of the set that only a lazy layer has, and fetches them. */
-static void fetch_uncopied(struct worker *worker, const struct restore *restore, page_list *pages,
-			   const struct read_mode *mode)
+static bool is_lazy(const struct worker *worker, const struct stack *stack)
 {
-	const struct stack *stack = restore->file->stack;
-	bool is_lazy = false;
+	for (size_t i = 0; i < stack->layer_count; i++)
+		if (!store_has(worker->store, AREA_LAYERS, &stack->layers[i]->id))
+			return true;
+	return false;
+}
 
-	for (size_t i = 0; !is_lazy && i < stack->layer_count; i++)
-		is_lazy = !store_has(worker->store, AREA_LAYERS, &stack->layers[i]->id);
-	if (is_lazy && working_set_copy_lacks(restore->copy, pages) == 0)
-		lazy_prefetch(stack, pages->items, pages->count, mode);
+/* What the record has a copy of goes first, and need not wait for a remote. */
+static bool prefetch_round(struct worker *worker, struct restore *restore, enum mapping mapping,
+			   size_t first, size_t end, const struct read_mode *mode)
+{
+	CLEANUP(array_freep) page_list here = { 0 }, remote = { 0 }, fetched = { 0 };
+	const struct stack *stack = restore->file->stack;
+	const struct stack *composed = mapping == MAPPING_COMPOSED ? stack : NULL;
+	const bool may_be_remote = is_lazy(worker, stack);
+	struct population set = { .reader = READER_WORKING_SET, restore };
+	int ret = 0;
+
+	for (size_t i = first; ret == 0 && i < end; i++) {
+		const uint64_t page = restore->set.pages.items[i];
+		const bool is_remote = may_be_remote && stack_next_data(stack, page) == page &&
+				       !working_set_copy_has(restore->copy, page);
+
+		if (is_remote)
+			ret = array_push(&fetched, page);
+		if (ret == 0 && i % PROBED_GROUP_PAGES != restore->probe)
+			ret = array_push(is_remote ? &remote : &here, page);
+	}
+	sort_in_pieces(&here, SORTED_PAGES);
+	sort_in_pieces(&remote, SORTED_PAGES);
+	if (ret < 0 || !load_hashes(stack, &here, mode))
+		return false;
+	set.awaits_each = restore->has_huge_readahead;
+	prefetch_pages(worker, set, &restore->place, composed, &here);
+	fetch_pages(stack, &fetched, mode);
+	prefetch_pages(worker, set, &restore->place, composed, &remote);
+	return true;
+}
+
+static bool await_memory(struct worker *worker, struct pressure *pressure)
+{
+	for (int i = 0; i < PRESSURE_PAUSES; i++) {
+		if (!pressure_is_high(pressure))
+			return true;
+		state_count(worker->state, COUNT_PREFETCH_PAUSES, 1);
+		usleep(PRESSURE_PAUSE_US);
+	}
+	return false;
 }
 
 /* True if the caller is now to call prefetch_set(). */
 static bool claim(struct restore *restore, enum mapping mapping)
 {
-	restore->waiting_handle = 0;
+	const uint64_t waiting = atomic_exchange(&restore->waiting_handle, 0);
+
+	if (waiting)
+		restore->served_handle = waiting;
 	if (atomic_exchange(&restore->is_running[mapping], true))
 		return false;
 	running++;
 	restore->has_read = false;
-	while (sem_trywait(&restore->queued) == 0)
-		continue;
 	return true;
 }
 
-/* What is here goes first. Its reads wait for no remote, so the rest is read again once fetched. */
 static void prefetch_set(struct worker *worker, struct restore *restore, enum mapping mapping,
 			 const struct read_mode *mode)
 {
-	const struct population set = { .reader = READER_WORKING_SET, .queued = &restore->queued };
-	const struct stack *composed = mapping == MAPPING_COMPOSED ? restore->file->stack : NULL;
-	CLEANUP(array_freep) page_list rest = { 0 };
-	const bool is_ready = prepare(worker, restore, mode);
+	const size_t count = restore->set.pages.count;
+	struct pressure pressure = { 0 };
 
-	if (is_ready)
-		prefetch_pages(worker, set, &restore->place, composed, restore->set->pages,
-			       restore->set->count);
-	sem_post(&restore->queued);
-	if (is_ready) {
-		fetch_uncopied(worker, restore, &rest, mode);
-		prefetch_pages(worker, set, &restore->place, composed, rest.items, rest.count);
-		working_set_copy_trim(restore->copy);
+	for (size_t first = 0, end; first < count && !(first && restore->has_ended); first = end) {
+		end = MIN(count, first + (first ? ROUND_PAGES : FIRST_ROUND_PAGES));
+		if (!await_memory(worker, &pressure) ||
+		    !prefetch_round(worker, restore, mapping, first, end, mode))
+			break;
 	}
+	working_set_copy_trim(restore->copy);
 	restore->is_running[mapping] = false;
 	running--;
+}
+
+static void load_first_hashes(const struct stack *stack)
+{
+	uint8_t hash[1][SHA256_BYTES];
+
+	for (size_t i = 0; i < stack->layer_count; i++)
+		for (uint64_t page = HASHES_AHEAD_FROM;
+		     page < MIN(stack->layers[i]->index.data_pages, HASHES_AHEAD_TO);
+		     page += HASHES_AHEAD_FROM)
+			if (layer_page_hashes(stack->layers[i], page, 1, hash, BLOB_NO_WAIT, NULL) <
+			    0)
+				return;
 }
 
 static bool is_waiting(struct worker *worker, const struct restore *restore)
@@ -189,110 +273,97 @@ static bool is_waiting(struct worker *worker, const struct restore *restore)
 /* One thread waits for all opens of the file, and the last of them decides. */
 static void await_first_fault(struct worker *worker, struct prefetch *next)
 {
-	CLEANUP(array_freep) page_list fetched = { 0 };
 	struct restore *restore = next->restore;
 
-	if (atomic_exchange(&restore->is_awaited, true))
-		return;
-	if (prepare(worker, restore, &next->thread->mode))
-		fetch_uncopied(worker, restore, &fetched, &next->thread->mode);
-	while (is_waiting(worker, restore) && now_ns() - restore->opened_at < FIRST_FAULT_NS)
-		usleep(FIRST_FAULT_NS / 1000 / 10);
+	for (uint64_t waited; (waited = now_ns() - restore->opened_at) < FIRST_FAULT_NS;)
+		usleep((useconds_t)((FIRST_FAULT_NS - waited) / 1000 + 1));
 	restore->is_awaited = false;
+	if (!is_waiting(worker, restore))
+		return;
 	next->mapping = (enum mapping)restore->waiting_mapping;
-	next->is_due = is_waiting(worker, restore) && next->mapping != MAPPINGS &&
-		       claim(restore, next->mapping);
+	if (!restore_load(worker, restore))
+		load_first_hashes(restore->file->stack);
+	else if (is_waiting(worker, restore) && claim(restore, next->mapping))
+		next->is_due = true;
+	restore->is_guess = next->is_due && next->mapping == MAPPING_FLAT && restore->faults == 0;
+}
+
+/* Nobody maps the flat file after all, so its pages would be a second copy. */
+static void undo_guess(struct worker *worker, struct restore *restore)
+{
+	while (restore->is_running[MAPPING_FLAT])
+		usleep(1000);
+	if (restore->has_read)
+		prefetch_pages(worker, (struct population){ READER_WARMING, .evicts = true },
+			       &restore->place, NULL, &(page_list){ 0 });
 }
 
 void prefetch_run(struct worker *worker, struct prefetch *next)
 {
-	if (next->was_opened || next->is_due || next->window.count > 0)
+	if (next->was_opened || next->is_due || next->undoes_guess || next->window.count > 0)
 		thread_will_block(next->thread);
-	if (next->was_opened) {
+	if (next->undoes_guess)
+		undo_guess(worker, next->restore);
+	if (next->was_opened)
 		await_first_fault(worker, next);
-		running--;
-	}
 	if (next->is_due)
 		prefetch_set(worker, next->restore, next->mapping, &next->thread->mode);
 	if (next->window.count > 0)
 		prefetch_window(worker, next);
+	running -= (size_t)next->was_opened + next->undoes_guess;
 	restore_put(next->restore);
 }
 
-void prefetch_note_open(struct worker *worker, struct open_file *file, bool is_writable,
+void prefetch_cancel(struct prefetch *next, bool is_idle)
+{
+	if (is_idle)
+		next->restore->is_idle = true;
+	next->restore->waiting_handle = 0;
+	next->undoes_guess = atomic_exchange(&next->restore->is_guess, false);
+	running += next->undoes_guess;
+}
+
+void prefetch_note_open(struct worker *worker, const struct open_file *file, struct prefetch *next)
+{
+	struct restore *restore = next->restore;
+	const struct stack *stack = restore->file->stack;
+	const struct place *place = &file->handle->place;
+
+	if (place->key.kind == NODE_MAP) {
+		if (stack->layer_count > 1)
+			prefetch_cancel(next, false);
+		return;
+	}
+	if (place->origin.kind != ORIGIN_LAYER)
+		restore->is_idle = false;
+	if (restore->is_idle ||
+	    (stack->data_pages < HASHES_AHEAD_FROM && !restore_may_have_set(worker, restore)))
+		return;
+	restore->waiting_mapping =
+		place->origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
+	restore->opened_at = now_ns();
+	restore->waiting_handle = file->handle->number;
+	next->was_opened = !atomic_exchange(&restore->is_awaited, true);
+	running += next->was_opened;
+}
+
+void prefetch_note_read(struct worker *worker, const struct open_file *file, bool is_first,
 			struct prefetch *next)
 {
-	const struct place *place = &file->handle->place;
-	struct restore *restore;
+	struct restore *restore = next->restore;
 
-	if (!worker->state->options.prefetch || file->reader != READER_CLIENT)
+	if (!restore_load(worker, restore))
 		return;
-	file->is_unread = file->content->stack;
-	if (place->origin.kind != ORIGIN_SNAPSHOT ||
-	    (place->key.kind != NODE_STACK && place->key.kind != NODE_MAP))
-		return;
-	next->restore = restore = restore_get(worker, &place->origin);
-	if (!restore)
-		return;
-	running++;
-	next->was_opened = true;
-	restore->opened_at = now_ns();
-	if (place->key.kind == NODE_MAP) {
-		restore->was_composed = true;
-		restore->waiting_mapping = MAPPING_COMPOSED;
-	} else {
-		/* To map a writable descriptor empties the cache, so only a fault will do. */
-		restore->waiting_mapping = is_writable ? MAPPINGS : MAPPING_FLAT;
-		restore->waiting_handle = file->handle->number;
-	}
-}
-
-static void await_queued(struct thread *thread, struct restore *restore)
-{
-	struct timespec until;
-
-	if (sem_trywait(&restore->queued) < 0) {
-		thread_will_block(thread);
-		clock_gettime(CLOCK_MONOTONIC, &until);
-		until.tv_sec += (until.tv_nsec + LONGEST_HOLD_NS) / 1000000000;
-		until.tv_nsec = (until.tv_nsec + LONGEST_HOLD_NS) % 1000000000;
-		sem_clockwait(&restore->queued, CLOCK_MONOTONIC, &until);
-	}
-	sem_post(&restore->queued);
-}
-
-struct page_supplier *prefetch_note_read(struct worker *worker, struct open_file *file,
-					 struct prefetch *next)
-{
-	const struct place *place = &file->handle->place;
-	const bool is_first = file->is_unread && atomic_exchange(&file->is_unread, false);
-	const struct stack *stack = file->content->stack;
-	struct restore *restore;
-
-	next->mapping = place->origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
-	if (file->reader != READER_CLIENT)
-		restore = restore_find(&file->prefetched_for);
-	else if (next->mapping == MAPPING_COMPOSED)
-		restore = restore_find_composed(stack->layers[0]);
-	else
-		restore =
-			is_first ? restore_get(worker, &place->origin) : restore_find(&place->key);
-	next->restore = restore;
-	if (!restore || !restore_load(worker, restore))
-		return NULL;
-
 	if (file->reader == READER_WORKING_SET && !atomic_exchange(&restore->has_read, true))
 		state_count(worker->state, COUNT_PREFETCHES, 1);
+	if (file->reader != READER_CLIENT)
+		return;
+	state_count(worker->state, COUNT_READS_WAITED, 1);
+	next->mapping =
+		file->handle->place.origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
+	if (next->mapping == MAPPING_FLAT)
+		restore->is_guess = false;
+	else /* once for all the layers of a mapping; later handles have higher numbers */
+		is_first &= file->handle->number > restore->served_handle;
 	next->is_due = is_first && claim(restore, next->mapping);
-	if (file->reader == READER_CLIENT && !next->is_due)
-		await_queued(next->thread, restore);
-	return working_set_copy_supplier(restore->copy);
-}
-
-void prefetch_cancel(const struct open_file *file)
-{
-	CLEANUP(restore_putp) struct restore *restore = restore_find(&file->handle->place.key);
-
-	if (restore)
-		restore->waiting_handle = 0;
 }

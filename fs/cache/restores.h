@@ -1,8 +1,11 @@
-/* The snapshots' files that have lately been opened, with their working sets. Thread-safe. */
+/*
+ * A restore, as the mount sees it: the readers of one snapshot's file, flat or composed, from an
+ * open until they have all gone or their faults have died down. It has the file's working set and
+ * the trace of their reads, and ends by learning from the two. Thread-safe.
+ */
 #pragma once
 
-#include <semaphore.h>
-
+#include "fs/cache/learn.h"
 #include "fs/tree/worker.h"
 #include "layers/records/working_set_copy.h"
 
@@ -16,35 +19,59 @@ enum mapping {
 struct restore {
 	struct place place;
 	struct content *file;
-	/* Once restore_load() has returned true. */
-	struct working_set *set;
+	atomic_bool has_ended, has_huge_readahead;
+	_Atomic uint64_t faults; /* reads of its clients, so far */
+
+	/* After restore_load(). */
+	struct page_order set;
+	size_t probe; /* see learn() */
 	struct working_set_copy *copy;
 
 	/* The prefetcher's. */
 	atomic_bool is_running[MAPPINGS], has_read;
-	atomic_bool was_composed, is_awaited;
-	_Atomic uint64_t opened_at, waiting_handle;
+	atomic_bool is_awaited, is_guess, is_idle;
+	_Atomic uint64_t opened_at, waiting_handle, served_handle;
 	_Atomic int waiting_mapping;
-	sem_t queued; /* 0 from the start of a prefetch until its first pages are on their way */
 
 	/* Private. */
-	struct layerfs_id owner;
+	struct content *snapshot;
+	struct restore *_Atomic predecessor;
 	pthread_mutex_t loading;
-	bool was_loaded;
-	size_t users;
-	uint64_t made_at;
+	atomic_bool was_loaded;
+	bool learns;
+	struct trace trace;
+	ARRAY(struct open_file *) members; /* as the trace's readers; NULL once closed */
+	size_t users, clients, active_clients, learners;
+	uint64_t busy_since, faults_at_tick, faults_learnt;
 	LIST_ENTRY(restore) link;
 };
 
-/* These return a reference, or NULL. This one makes it, if the snapshot's @file has a set. */
-struct restore *restore_get(struct worker *worker, const struct origin *file);
-struct restore *restore_find(const struct node_key *file);
-/* Among those that are mapped from @layer, one that waits for its prefetch, or the newest. */
-struct restore *restore_find_composed(const struct layer *layer);
+/* Those that return a restore return a reference, or NULL. */
 void restore_put(struct restore *restore);
 DEFINE_CLEANUP(struct restore *, restore_put)
 
-/* Reads the record, the first time. False if it is of no use. */
+/* A client's @file joins the restore that it is for. A MAPS file only names that. */
+struct restore *restore_note_open(struct worker *worker, struct open_file *file, pid_t opener);
+/* The prefetcher's @file joins @restore, which may be NULL. */
+void restore_join(struct restore *restore, struct open_file *file);
+struct restore *restore_note_read(struct worker *worker, struct open_file *file,
+				  struct page_range pages, bool is_fault);
+void restore_note_close(struct worker *worker, struct open_file *file);
+/* Whether @file, and the layers that @thread opens next, are for a restore at all. */
+struct restore *restore_expect(struct worker *worker, struct open_file *file, pid_t thread,
+			       bool is_expected);
+/* One that has no readers, for the set of the snapshot's @file. */
+struct restore *restore_get(struct worker *worker, const struct origin *file);
+
+/* Whether restore_load() is likely to find a set. It reads none. */
+bool restore_may_have_set(struct worker *worker, const struct restore *restore);
+/* Reads the set, the first time. False if there is none. */
 bool restore_load(struct worker *worker, struct restore *restore);
+
+/* The clients' files that are in one, and the restores that have ended but are still learnt from.
+ */
+size_t restores_unfinished(void);
 /* Call it now and then. */
-void restores_expire(void);
+void restores_tick(struct worker *worker);
+/* At the end. An unmount does not wait for the last closes to be delivered. */
+void restores_end_all(struct worker *worker);

@@ -19,6 +19,7 @@ static const struct flag_option {
 	{ "allow_other", FIELD(allow_other), true },
 	{ "record", FIELD(record), true },
 	{ "noprefetch", FIELD(prefetch), false },
+	{ "nolearn", FIELD(no_learning), true },
 	{ "fill", FIELD(fill), true },
 };
 
@@ -53,7 +54,7 @@ void mount_options_init(struct mount_options *options)
 	*options = (struct mount_options){
 		.prefetch = true,
 		.max_read = 256 * KIB,
-		.readahead = 32 * KIB,
+		.readahead = PAGE_BYTES,
 	};
 }
 

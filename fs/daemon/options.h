@@ -22,6 +22,7 @@ struct mount_options {
 	bool record;
 	bool prefetch;
 	bool fill;
+	bool no_learning;
 	uint32_t threads;	/* 0: by the number of cores */
 	uint32_t max_read;	/* bytes */
 	uint32_t readahead;	/* bytes */

@@ -8,7 +8,7 @@
 
 #include "fs/tree/listing.h"
 
-struct recording;
+struct restore;
 
 /* Who reads through a handle. All but the first are the prefetcher's own. */
 enum reader_kind {
@@ -22,18 +22,21 @@ enum reader_kind {
 struct open_file {
 	struct handle *handle;
 	struct content *_Atomic content;
-	struct recording *_Atomic recording;
-	bool starts_cold; /* a recording sees only what is not cached */
 	listing names;
 	char *report;
 
 	enum reader_kind reader;
-	struct node_key prefetched_for; /* the snapshot's file, unless it is a client's */
-	atomic_bool is_unread;		/* by a client, through the cache */
+	/* For restores.c. */
+	struct restore *_Atomic restore;
+	struct origin restored;
+	uint32_t member;
+	atomic_bool is_active, may_rejoin;
+	bool starts_cold; /* a recording sees only what is not cached */
+
 	atomic_bool has_used_remote, remote_has_failed;
 	_Atomic pid_t last_remote_reader;
-	/* For the detector: the bytes that were last read, or prefetched, without a gap. */
-	_Atomic uint64_t sequence_start, sequence_end;
+	/* For the detector: the pages that were last read in a row, and the window after them. */
+	_Atomic uint64_t sequence_start, sequence_end, window_end;
 	atomic_bool has_huge_readahead;
 };
 

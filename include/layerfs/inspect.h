@@ -24,7 +24,7 @@ struct layerfs_file_info {
 	/* From layerfs_listing_describe(): */
 	const struct layerfs_id *image;		       /* of its flat bytes, or NULL */
 	uint64_t working_set_pages, working_set_bytes; /* no bytes if it has none */
-	bool working_set_inherited;
+	bool working_set_inherited, working_set_learnt;
 	uint64_t reserved[4];
 };
 

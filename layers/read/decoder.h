@@ -8,7 +8,7 @@ struct decoder;
 
 /* Counts that only grow. */
 struct reader_counts {
-	uint64_t pages_verified, pages_supplied, frames_decoded, stored_bytes_read;
+	uint64_t pages_verified, frames_decoded, stored_bytes_read;
 };
 
 struct decoder *decoder_new(void);

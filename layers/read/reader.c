@@ -152,7 +152,6 @@ static uint64_t take_supplied(struct reader *reader)
 		if (supplier->supply(supplier, reader->layers[i], reader->data_pages[i],
 				     reader->buffers[i]))
 			supplied |= (uint64_t)1 << i;
-	reader->counts.pages_supplied += (uint64_t)__builtin_popcountll(supplied);
 	return supplied;
 }
 

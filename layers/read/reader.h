@@ -35,7 +35,7 @@ void reader_demand_checksums(struct reader *reader);
  */
 int reader_read_pages(struct reader *reader, const struct stack *stack, void *buf, uint64_t page,
 		      size_t count, struct layerfs_error *err);
-/* The same for @count pages in ascending order, which arrive packed. */
+/* The same for @count pages in any order, which arrive packed. */
 int reader_gather(struct reader *reader, const struct stack *stack, void *buf,
 		  const uint64_t *pages, size_t count, struct layerfs_error *err);
 /* The same for any bytes. -ERANGE if they pass the end. */

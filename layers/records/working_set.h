@@ -1,50 +1,84 @@
 /*
- * The pages that a file's readers touched, as a record in AREA_WORKING_SETS that belongs to the top
- * layer of its stack. It holds their list and a compressed copy of them, so that all can be had
- * with one sequential read. Nothing in it is trusted: a wrong or damaged record costs only time.
+ * The pages that a file's readers touch, in the order of first touch. Its record holds their list
+ * and may hold a compressed copy of them, so that all can be had with one sequential read. Nothing
+ * in it is trusted: a wrong or damaged record costs only time.
  */
 #pragma once
 
 #include "layers/read/stack.h"
 
-#define MAX_WORKING_SET_PAGES ((size_t)1 << 18)
 /* The copy comes in batches. */
 #define WORKING_SET_BATCH_PAGES ((size_t)64)
+/* docs/format.md gives the bytes of a record. */
+#define WORKING_SET_MAGIC "lfswset1"
+#define WORKING_SET_COUNT_AT 8
+#define WORKING_SET_FLAGS_AT 12
+#define WORKING_SET_CHECKSUM_AT 16
+#define WORKING_SET_HEADER_BYTES ((size_t)24)
+#define WORKING_SET_NUMBER_BYTES ((size_t)4)
+
+enum working_set_flags {
+	SET_LEARNT = 1 << 0,  /* and not recorded by a user */
+	SET_DOUBTED = 1 << 1, /* it is a guess, or the last restore used little of it */
+};
 
 typedef ARRAY(uint64_t) page_list;
 
-/* The position among @count ascending @pages of the first that is at least @page. */
-size_t pages_search(const uint64_t *pages, size_t count, uint64_t page);
+/*
+ * A recorded set belongs to the top layer of its file. A learnt one belongs to all the layers up to
+ * that one, so that gc deletes its copy of their pages with any of them.
+ */
+struct set_name {
+	enum store_area area;
+	struct layerfs_id id;
+	size_t layers; /* of the file, up to the one that it belongs to */
+};
+
+struct set_name working_set_name(const struct manifest_entry *file, uint32_t flags);
+/* From the ID of a learnt set to that of the file that has @layer on top too. */
+struct layerfs_id working_set_id_over(const struct layerfs_id *below,
+				      const struct layerfs_id *layer);
+/* The topmost record for @file, so that a child inherits its parent's. */
+bool working_set_find(const struct layerfs_store *store, const struct manifest_entry *file,
+		      struct set_name *name);
 
 /* Immutable and thread-safe. */
 struct working_set {
-	uint64_t *pages; /* ascending */
-	size_t count;
+	struct set_name name;
+	page_list pages;   /* any numbers, also past the end of the file */
+	page_list dropped; /* lately, from a learnt one */
+	uint32_t flags;
 	uint64_t stored_bytes;
 
 	int fd;
 	uint64_t *batch_offsets; /* one more than there are batches */
 };
 
-/* The topmost of @file's layers that has a record, or NULL. So a child inherits its parent's. */
-const struct layerfs_id *working_set_owner(const struct layerfs_store *store,
-					   const struct manifest_entry *file);
-/* The set for @file, without pages that lie past its end. -ENOENT if it has none. */
+/* -ENOENT if @file has none. */
 int working_set_open(const struct layerfs_store *store, const struct manifest_entry *file,
 		     struct working_set **set, struct layerfs_error *err);
-/* The same for the record of @owner, and a file of @length bytes. */
-int working_set_open_of(const struct layerfs_store *store, const struct layerfs_id *owner,
-			uint64_t length, struct working_set **set, struct layerfs_error *err);
 void working_set_close(struct working_set *set);
 DEFINE_CLEANUP(struct working_set *, working_set_close)
 
-/* Whether the record in @fd is as it was written. That proves nothing about its pages. */
-bool working_set_is_intact(int fd);
+/* Adds those of @all that a file of @length bytes has. Returns 0 or -ENOMEM. */
+int pages_within(const page_list *all, uint64_t length, page_list *pages);
 
 static inline size_t working_set_batches(const struct working_set *set)
 {
-	return div_round_up(set->count, WORKING_SET_BATCH_PAGES);
+	return div_round_up(set->pages.count, WORKING_SET_BATCH_PAGES);
 }
+
+static inline bool working_set_has_copy(const struct working_set *set)
+{
+	return set->batch_offsets[working_set_batches(set)] > set->batch_offsets[0];
+}
+
+/* Of the header, the list and the sizes of the batches. */
+size_t working_set_front_bytes(size_t count);
+/* Of all the record in @fd but the checksum's own bytes. */
+int working_set_checksum(int fd, uint8_t checksum[8]);
+/* Whether the record in @fd is as it was written. That proves nothing about its pages. */
+bool working_set_is_intact(int fd);
 
 /* For one thread at a time. */
 struct batch_buffer {
@@ -57,26 +91,3 @@ struct batch_buffer *batch_buffer_new(void);
 void batch_buffer_free(struct batch_buffer *buffer);
 /* Returns how many pages the copy of a batch has. They are not checked. */
 size_t working_set_unpack(const struct working_set *set, size_t batch, struct batch_buffer *buffer);
-
-/*
- * Loads the hashes of @pages, which may wait for a remote. If that fails, give the prefetch up:
- * each page would meet the same damage or outage again, and take as long over it.
- */
-int working_set_load_hashes(const struct stack *stack, const uint64_t *pages, size_t count,
-			    const struct read_mode *mode);
-
-/*
- * Returns a descriptor of @file's record, which holds no page that @file's layers lack. The stored
- * one may: it can have been recorded over other lower layers, which must not leave with it.
- */
-int working_set_open_sendable(struct layerfs_store *store, const struct manifest_entry *file);
-
-/* Makes @pages (ascending, at least one) the set of @stack, durably. Hold a lease on that. */
-int working_set_save(struct layerfs_store *store, const struct stack *stack, const uint64_t *pages,
-		     size_t count, struct layerfs_error *err);
-/*
- * Gives the layer @heir the list of @file's set. Not the copy: that may hold overwritten pages,
- * which must not outlive their layer.
- */
-int working_set_hand_down(struct layerfs_store *store, const struct manifest_entry *file,
-			  const struct layerfs_id *heir, struct layerfs_error *err);

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 
 /* Reads come nearly in order, so this many unpack each batch once. */
-#define KEPT_BATCHES 4
+#define KEPT_BATCHES 8
+/* Captures are born with a list alone, so the copy may lie some records down. */
+#define RECORDS_TRIED 8
 
 /* By what a page is in its layer, which is the same through every file that shows it. */
 struct copied_page {
@@ -20,15 +22,19 @@ struct unpacked_batch {
 
 struct working_set_copy {
 	struct page_supplier supplier;
-	const struct working_set *set;
+	struct working_set *set;
 	const struct stack *stack;
-	size_t layers; /* of @stack, that the set was recorded over */
 	ARRAY(struct copied_page) pages;
 
 	pthread_mutex_t lock;
 	pthread_cond_t loaded;
 	bool is_read_ahead;
 	struct unpacked_batch batches[KEPT_BATCHES];
+	struct page_aside {
+		bool is_wanted;
+		uint8_t *bytes;
+	} * aside; /* by position, up to the last that is copied */
+	size_t positions;
 };
 
 static int compare_pages(const void *left, const void *right)
@@ -40,21 +46,37 @@ static int compare_pages(const void *left, const void *right)
 	return (a->data_page > b->data_page) - (a->data_page < b->data_page);
 }
 
-/* NULL for a page of zeros. */
-static const struct stack_run *run_at(const struct stack *stack, uint64_t page)
+/* Without a layer for a page of zeros, or one that lies above the set. */
+static struct copied_page locate(const struct working_set_copy *copy, uint64_t page)
 {
+	const struct stack *stack = copy->stack;
 	const size_t number = stack_find(stack, page);
 	const struct stack_run *run = number < stack->run_count ? &stack->runs[number] : NULL;
 
-	return run && run->page <= page && run->kind != EXTENT_ZERO ? run : NULL;
+	if (!run || run->page > page || run->kind == EXTENT_ZERO ||
+	    run->layer >= copy->set->name.layers)
+		return (struct copied_page){ 0 };
+	return (struct copied_page){ stack_run_source(stack, run),
+				     (uint32_t)(run->data_page + page - run->page), 0 };
 }
 
-static bool is_copied(const struct working_set_copy *copy, size_t position,
-		      const struct stack_run *run)
+static const struct copied_page *find(const struct working_set_copy *copy,
+				      struct copied_page wanted)
 {
-	const uint64_t *offsets = &copy->set->batch_offsets[position / WORKING_SET_BATCH_PAGES];
+	return bsearch(&wanted, copy->pages.items, copy->pages.count, sizeof(wanted),
+		       compare_pages);
+}
 
-	return run->layer < copy->layers && offsets[1] > offsets[0];
+static void put_aside(struct working_set_copy *copy, const struct unpacked_batch *batch)
+{
+	const size_t first = batch->number * WORKING_SET_BATCH_PAGES;
+
+	for (size_t i = 0; i < batch->pages && first + i < copy->positions; i++) {
+		struct page_aside *page = &copy->aside[first + i];
+
+		if (page->is_wanted && !page->bytes && (page->bytes = malloc(PAGE_BYTES)))
+			memcpy(page->bytes, batch->buffer->pages[i], PAGE_BYTES);
+	}
 }
 
 static bool holds(const struct unpacked_batch *batch, size_t number)
@@ -78,6 +100,7 @@ static bool load(struct working_set_copy *copy, size_t number)
 	batch->pages = working_set_unpack(copy->set, number, batch->buffer);
 	pthread_mutex_lock(&copy->lock);
 	batch->is_loading = false;
+	put_aside(copy, batch);
 	pthread_cond_broadcast(&copy->loaded);
 	return true;
 }
@@ -105,16 +128,18 @@ static bool supply(struct page_supplier *supplier, const struct layer *layer, ui
 		   uint8_t *page)
 {
 	struct working_set_copy *copy = CONTAINER_OF(supplier, struct working_set_copy, supplier);
-	const struct copied_page wanted = { layer, (uint32_t)data_page, 0 }, *found = NULL;
+	const struct copied_page *found =
+		find(copy, (struct copied_page){ layer, (uint32_t)data_page, 0 });
 	const struct unpacked_batch *batch;
 
-	if (copy->pages.count > 0)
-		found = bsearch(&wanted, copy->pages.items, copy->pages.count, sizeof(wanted),
-				compare_pages);
 	if (!found)
 		return false;
 
 	LOCK_SCOPE(&copy->lock);
+	if (copy->aside[found->position].bytes) {
+		memcpy(page, copy->aside[found->position].bytes, PAGE_BYTES);
+		return true;
+	}
 	batch = find_batch(copy, found->position / WORKING_SET_BATCH_PAGES);
 	if (!batch || found->position % WORKING_SET_BATCH_PAGES >= batch->pages)
 		return false;
@@ -122,37 +147,50 @@ static bool supply(struct page_supplier *supplier, const struct layer *layer, ui
 	return true;
 }
 
-struct working_set_copy *working_set_copy_new(const struct working_set *set,
-					      const struct stack *stack,
-					      const struct layerfs_id *owner)
+static int index_pages(struct working_set_copy *copy)
 {
-	struct working_set_copy *copy = malloc(sizeof(*copy));
+	const struct working_set *set = copy->set;
+
+	for (size_t i = 0; i < set->pages.count; i++) {
+		const uint64_t *offsets = &set->batch_offsets[i / WORKING_SET_BATCH_PAGES];
+		struct copied_page page = { 0 };
+
+		if (offsets[1] > offsets[0])
+			page = locate(copy, set->pages.items[i]);
+		page.position = (uint32_t)i;
+		if (page.layer && array_push(&copy->pages, page) < 0)
+			return -ENOMEM;
+		copy->positions = page.layer ? i + 1 : copy->positions;
+	}
+	if (copy->positions == 0)
+		return -ENOENT;
+	qsort(copy->pages.items, copy->pages.count, sizeof(*copy->pages.items), compare_pages);
+	copy->aside = calloc(copy->positions, sizeof(*copy->aside));
+	return copy->aside ? 0 : -ENOMEM;
+}
+
+struct working_set_copy *working_set_copy_open(const struct layerfs_store *store,
+					       const struct manifest_entry *file,
+					       const struct stack *stack)
+{
+	CLEANUP(working_set_copy_freep) struct working_set_copy *copy = malloc(sizeof(*copy));
+	struct manifest_entry below = *file;
 
 	if (!copy)
 		return NULL;
 	*copy = (struct working_set_copy){ .supplier = { supply },
-					   .set = set,
 					   .stack = stack,
-					   .layers = stack->layer_count,
 					   .lock = PTHREAD_MUTEX_INITIALIZER,
 					   .loaded = PTHREAD_COND_INITIALIZER };
-	while (copy->layers > 0 && !id_equal(&stack->layers[copy->layers - 1]->id, owner))
-		copy->layers--;
-	if (array_reserve(&copy->pages, set->count) < 0)
-		return copy;
-	for (size_t i = 0; i < set->count; i++) {
-		const struct stack_run *run = run_at(stack, set->pages[i]);
-
-		if (run && is_copied(copy, i, run))
-			copy->pages.items[copy->pages.count++] = (struct copied_page){
-				stack_run_source(stack, run),
-				(uint32_t)(run->data_page + set->pages[i] - run->page), (uint32_t)i
-			};
+	for (int i = 0; i < RECORDS_TRIED && working_set_open(store, &below, &copy->set, NULL) == 0;
+	     i++) {
+		if (working_set_has_copy(copy->set))
+			return index_pages(copy) == 0 ? TAKE_PTR(copy) : NULL;
+		below.layer_count = copy->set->name.layers - 1;
+		working_set_close(TAKE_PTR(copy->set));
 	}
-	if (copy->pages.count > 0)
-		qsort(copy->pages.items, copy->pages.count, sizeof(*copy->pages.items),
-		      compare_pages);
-	return copy;
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
+	return NULL;
 }
 
 void working_set_copy_free(struct working_set_copy *copy)
@@ -160,30 +198,38 @@ void working_set_copy_free(struct working_set_copy *copy)
 	if (!copy)
 		return;
 	working_set_copy_trim(copy);
+	for (size_t i = 0; copy->aside && i < copy->positions; i++)
+		free(copy->aside[i].bytes);
+	free(copy->aside);
 	free(copy->pages.items);
+	working_set_close(copy->set);
 	free(copy);
 }
 
 struct page_supplier *working_set_copy_supplier(struct working_set_copy *copy)
 {
-	return &copy->supplier;
+	return copy ? &copy->supplier : NULL;
 }
 
-int working_set_copy_lacks(const struct working_set_copy *copy, page_list *pages)
+bool working_set_copy_has(const struct working_set_copy *copy, uint64_t page)
 {
-	for (size_t i = 0; i < copy->set->count; i++) {
-		const struct stack_run *run = run_at(copy->stack, copy->set->pages[i]);
+	return copy && find(copy, locate(copy, page));
+}
 
-		if (run && !is_copied(copy, i, run) && array_push(pages, copy->set->pages[i]) < 0)
-			return -ENOMEM;
-	}
-	return 0;
+void working_set_copy_set_aside(struct working_set_copy *copy, uint64_t page)
+{
+	const struct copied_page *found = copy ? find(copy, locate(copy, page)) : NULL;
+
+	if (found)
+		copy->aside[found->position].is_wanted = true;
 }
 
 void working_set_copy_trim(struct working_set_copy *copy)
 {
-	LOCK_SCOPE(&copy->lock);
+	if (!copy)
+		return;
 
+	LOCK_SCOPE(&copy->lock);
 	for (size_t i = 0; i < KEPT_BATCHES; i++)
 		if (!copy->batches[i].is_loading)
 			batch_buffer_free(TAKE_PTR(copy->batches[i].buffer));

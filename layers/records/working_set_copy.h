@@ -6,14 +6,17 @@
 
 struct working_set_copy;
 
-/* @set was recorded for the layers of @stack up to @owner. Both must outlive the copy. */
-struct working_set_copy *working_set_copy_new(const struct working_set *set,
-					      const struct stack *stack,
-					      const struct layerfs_id *owner);
+/* The topmost that @file has, or NULL. Its @stack must outlive it. */
+struct working_set_copy *working_set_copy_open(const struct layerfs_store *store,
+					       const struct manifest_entry *file,
+					       const struct stack *stack);
 void working_set_copy_free(struct working_set_copy *copy);
+DEFINE_CLEANUP(struct working_set_copy *, working_set_copy_free)
 
+/* These take a @copy of NULL too. */
 struct page_supplier *working_set_copy_supplier(struct working_set_copy *copy);
-/* Adds the pages of the set that only their layers have. Returns 0 or -ENOMEM. */
-int working_set_copy_lacks(const struct working_set_copy *copy, page_list *pages);
-/* Gives back the memory and the page cache that reading has taken. */
+bool working_set_copy_has(const struct working_set_copy *copy, uint64_t page);
+/* Before it is shared: @page will be wanted after its neighbours, so keep it when they are read. */
+void working_set_copy_set_aside(struct working_set_copy *copy, uint64_t page);
+/* Gives back the memory and the page cache that reading has taken, but for those pages. */
 void working_set_copy_trim(struct working_set_copy *copy);

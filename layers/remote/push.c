@@ -7,7 +7,7 @@
 #include "layers/lazy/origin.h"
 #include "layers/records/image_record.h"
 #include "layers/records/signature.h"
-#include "layers/records/working_set.h"
+#include "layers/records/working_set_write.h"
 #include "layers/remote/signatures.h"
 #include "layers/remote/working_sets.h"
 #include "layers/store/tag.h"
@@ -208,16 +208,36 @@ static int keep_theirs(const struct push *push, enum store_area area,
 	return 0;
 }
 
+/* A learnt set replaces only a learnt one, and only with its own snapshot. */
+static bool has_better_set(const struct push *push, const struct manifest_entry *file)
+{
+	struct remote_object theirs;
+	const struct layerfs_id *owner;
+	struct set_name ours;
+	int flags;
+
+	if (!working_set_find(push->network.store, file, &ours) || ours.area != AREA_LEARNT)
+		return false;
+	owner = &file->layers[ours.layers - 1];
+	theirs = remote_object(AREA_WORKING_SETS, id_hex(owner).text);
+	if (is_registry(push) && !inventory_find(&push->same, AREA_WORKING_SETS, owner, &theirs))
+		return false;
+	flags = working_sets_flags(push->remote, &theirs, &push->network.policy);
+	return flags >= 0 && (!(flags & SET_LEARNT) || ours.layers < file->layer_count);
+}
+
 static int push_working_set(void *context, size_t index, struct layerfs_error *err)
 {
 	struct push *push = context;
 	const struct layerfs_id *id = &push->layers.items[index];
 	struct remote_object *object = &push->sent.objects.items[push->layers.count + index];
 	const struct manifest_entry *file = push->set_users[index];
-	CLEANUP(closep) int fd = file ? working_set_open_sendable(push->network.store, file) : -1;
+	CLEANUP(closep) int fd = -1;
 	struct stat st;
 
-	if (fd < 0 || fstat(fd, &st) < 0 || (uint64_t)st.st_size > MAX_SENT_WORKING_SET_BYTES)
+	if (file && !has_better_set(push, file))
+		fd = working_set_open_sendable(push->network.store, file);
+	if (fd < 0 || fstat(fd, &st) < 0)
 		return keep_theirs(push, AREA_WORKING_SETS, id, object);
 	*object = remote_object(AREA_WORKING_SETS, id_hex(id).text);
 	if (!is_registry(push) && !push->force &&
@@ -235,11 +255,12 @@ static int push_working_sets(struct push *push, struct layerfs_error *err)
 		return error_no_memory(err);
 	for (size_t i = 0; i < push->manifest->entry_count; i++) {
 		const struct manifest_entry *file = &push->manifest->entries[i];
-		const struct layerfs_id *owner = working_set_owner(push->network.store, file);
+		struct set_name name;
 
-		if (owner)
-			push->set_users[id_list_find(&push->layers, owner) - push->layers.items] =
-				file;
+		if (working_set_find(push->network.store, file, &name))
+			push->set_users[id_list_find(&push->layers,
+						     &file->layers[name.layers - 1]) -
+					push->layers.items] = file;
 	}
 	return parallel_for(push->layers.count, PARALLEL_UPLOADS, push_working_set, push, err);
 }

@@ -1,6 +1,6 @@
 #include "layers/remote/working_sets.h"
 
-#include "layers/records/working_set.h"
+#include "layers/records/working_set_write.h"
 #include "support/io.h"
 #include "support/parallel.h"
 
@@ -10,7 +10,7 @@
 
 struct remote_set {
 	struct remote_object object; /* its size is 0 if the remote has none */
-	bool needed;
+	struct manifest_entry owner; /* the file that needs it, up to its layer; or zeroed */
 };
 
 struct set_fetch {
@@ -27,6 +27,17 @@ bool working_sets_match(struct remote *remote, const struct remote_object *objec
 	const struct http_body ours = { .fd = fd, .size = size };
 
 	return RETRY(try, policy, NULL, remote_compare_start(remote, object, &ours, try)) == 0;
+}
+
+int working_sets_flags(struct remote *remote, const struct remote_object *object,
+		       const struct backoff *policy)
+{
+	uint8_t start[WORKING_SET_FLAGS_AT + 1];
+	uint64_t size = object->size ?: UNKNOWN_SIZE;
+
+	return RETRY(try, policy, NULL,
+		     remote_read_start(remote, object, start, sizeof(start), &size, try, NULL))
+		       ?: start[WORKING_SET_FLAGS_AT];
 }
 
 static int probe(void *context, size_t index, struct layerfs_error *err)
@@ -97,31 +108,44 @@ static int check_digest(const struct remote_object *object, int fd, struct layer
 	return ret == 0 && strcmp(digest.text, object->digest.text) != 0 ? -EBADMSG : ret;
 }
 
+/* What this host has learnt suits it better than what another has. */
+static bool is_here(const struct set_fetch *fetch, const struct remote_set *theirs)
+{
+	const struct working_set_source *source = fetch->source;
+	CLEANUP(working_set_closep) struct working_set *ours = NULL;
+	int flags;
+
+	if (working_set_open(fetch->store, &theirs->owner, &ours, NULL) < 0 ||
+	    ours->name.layers < theirs->owner.layer_count || !working_set_is_intact(ours->fd))
+		return false;
+	flags = working_sets_flags(source->remote, &theirs->object, source->policy);
+	return flags < 0 || flags & SET_LEARNT ||
+	       (ours->stored_bytes == theirs->object.size &&
+		working_sets_match(source->remote, &theirs->object, ours->fd, ours->stored_bytes,
+				   source->policy));
+}
+
 static int fetch_set(void *context, size_t index, struct layerfs_error *err)
 {
 	const struct set_fetch *fetch = context;
-	const struct working_set_source *source = fetch->source;
-	const struct remote_object *object = &fetch->of_layer[index].object;
-	const struct id_hex name = id_hex(&fetch->layers->items[index]);
+	const struct remote_set *set = &fetch->of_layer[index];
 	CLEANUP(staged_file_close) struct staged_file file = { .fd = -1 };
-	CLEANUP(closep) int own = -1;
-	struct stat st;
+	uint8_t flags;
 	int ret;
 
-	if (!fetch->of_layer[index].needed)
+	if (set->owner.layer_count == 0 || is_here(fetch, set))
 		return 0;
-	own = store_open_object(fetch->store, AREA_WORKING_SETS, name.text, &st, NULL);
-	if (own >= 0 && (uint64_t)st.st_size == object->size && working_set_is_intact(own) &&
-	    working_sets_match(source->remote, object, own, object->size, source->policy))
-		return 0;
-	ret = staging_create(fetch->staging, &file, err);
-	if (ret == 0)
-		ret = download(source, object, file.fd, err);
-	if (ret == 0 && digest_is_checkable(&object->digest))
-		ret = check_digest(object, file.fd, err);
-	if (ret == 0 && working_set_is_intact(file.fd))
-		ret = staging_keep(fetch->staging, &file, AREA_WORKING_SETS, name.text, err);
-	return backoff_gave_up(ret) ? error_context(err, ret, "%s", object->path) : 0;
+	ret = staging_create(fetch->staging, &file, err)
+		      ?: download(fetch->source, &set->object, file.fd, err);
+	if (ret == 0 && digest_is_checkable(&set->object.digest))
+		ret = check_digest(&set->object, file.fd, err);
+	if (ret == 0 && working_set_is_intact(file.fd) &&
+	    pread_exact(file.fd, &flags, 1, WORKING_SET_FLAGS_AT) == 0) {
+		const struct set_name name = working_set_name(&set->owner, flags);
+
+		ret = staging_keep(fetch->staging, &file, name.area, id_hex(&name.id).text, err);
+	}
+	return backoff_gave_up(ret) ? error_context(err, ret, "%s", set->object.path) : 0;
 }
 
 static void choose_topmost(const struct set_fetch *fetch, const struct manifest_entry *file)
@@ -132,7 +156,8 @@ static void choose_topmost(const struct set_fetch *fetch, const struct manifest_
 					 fetch->layers->items];
 
 		if (set->object.size > 0 && set->object.size <= MAX_SENT_WORKING_SET_BYTES) {
-			set->needed = true;
+			set->owner = *file;
+			set->owner.layer_count = i + 1;
 			return;
 		}
 	}

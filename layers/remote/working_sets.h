@@ -4,11 +4,13 @@
 #include "layers/remote/backends/remote.h"
 #include "layers/store/staging.h"
 
-#define MAX_SENT_WORKING_SET_BYTES (64 * MIB)
-
 /* Whether the remote's @object has the size of the file @fd, and the same list of pages. */
 bool working_sets_match(struct remote *remote, const struct remote_object *object, int fd,
 			uint64_t size, const struct backoff *policy);
+
+/* Returns the flags of the remote's record @object, or a negative errno. */
+int working_sets_flags(struct remote *remote, const struct remote_object *object,
+		       const struct backoff *policy);
 
 /* A remote and what it has of a snapshot. */
 struct working_set_source {

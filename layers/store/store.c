@@ -11,6 +11,7 @@ const char *store_area_name(enum store_area area)
 		[AREA_LAYERS] = "layers",
 		[AREA_PARTIAL] = "partial",
 		[AREA_WORKING_SETS] = "working-sets",
+		[AREA_LEARNT] = "learnt",
 		[AREA_SIGNATURES] = "signatures",
 		[AREA_IMAGES] = "images",
 		[AREA_CAPTURES] = "captures",

@@ -19,6 +19,7 @@ enum store_area {
 	AREA_LAYERS,
 	AREA_PARTIAL,	   /* records of layers: what a remote has, and what was fetched of it */
 	AREA_WORKING_SETS, /* records of layers */
+	AREA_LEARNT,	   /* working sets that are only a cache; see struct set_name */
 	AREA_SIGNATURES,   /* records of snapshots */
 	AREA_IMAGES,	   /* records of snapshots */
 	AREA_CAPTURES,	   /* records of snapshots: whose last capture each is */

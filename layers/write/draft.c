@@ -3,7 +3,7 @@
 #include <search.h>
 
 #include "layers/records/image_record.h"
-#include "layers/records/working_set.h"
+#include "layers/records/working_set_write.h"
 #include "layers/store/lease.h"
 #include "layers/write/input.h"
 #include "layers/write/merge.h"
@@ -292,25 +292,19 @@ int draft_add_file(struct draft *draft, const char *path, const char *source_pat
 }
 
 /* A child finds its parent's working set through their common layers, unless it dropped some. */
-static void hand_down_working_set(const struct draft *draft, const struct manifest_entry *file)
+static void inherit_working_set(const struct draft *draft, const struct manifest *manifest,
+				const struct manifest_entry *file)
 {
-	struct layerfs_snapshot *original = draft->options.original;
+	const struct draft_options *options = &draft->options;
 	const struct manifest_entry *parent =
-		original ? manifest_find(snapshot_manifest(original), file->path)
-			 : parent_file(draft, file->path);
-	const struct layerfs_id *owner, *heir;
+		options->original ? manifest_find(snapshot_manifest(options->original), file->path)
+				  : parent_file(draft, file->path);
+	const bool was_touched = options->touched && strcmp(file->path, options->touched_file) == 0;
 
-	if (!parent || file->length < parent->length || file->layer_count == 0 ||
-	    (!original && file->layer_count > parent->layer_count))
-		return;
-	heir = &file->layers[file->layer_count - 1];
-	owner = working_set_owner(draft->store, parent);
-	for (size_t i = 0; owner && i < file->layer_count; i++)
-		if (id_equal(&file->layers[i], owner))
-			return;
-	/* It is only a hint, so a failure costs only time. */
-	if (owner && !store_has(draft->store, AREA_WORKING_SETS, heir))
-		working_set_hand_down(draft->store, parent, heir, NULL);
+	if (was_touched ||
+	    (parent && (options->original || file->layer_count <= parent->layer_count)))
+		working_set_inherit(draft->store, &manifest->id, file, parent,
+				    was_touched ? options->touched : NULL);
 }
 
 int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot **out,
@@ -345,7 +339,7 @@ int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot *
 	if (ret < 0)
 		return ret;
 	for (size_t i = 0; i < manifest->entry_count; i++)
-		hand_down_working_set(draft, &manifest->entries[i]);
+		inherit_working_set(draft, manifest, &manifest->entries[i]);
 	if (out)
 		*out = TAKE_PTR(snapshot);
 	return 0;

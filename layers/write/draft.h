@@ -3,6 +3,7 @@
 
 #include "layers/read/snapshot.h"
 #include "layers/records/grant.h"
+#include "layers/records/working_set.h"
 #include "layers/write/source.h"
 
 struct draft;
@@ -15,6 +16,9 @@ struct draft_options {
 	const struct parent_fetcher *fetcher; /* may be NULL */
 	/* Whose working sets the files get, if not the parent's. It too must outlive the draft. */
 	struct layerfs_snapshot *original;
+	/* The pages of @touched_file that its VM was using; may be NULL. */
+	const page_list *touched;
+	const char *touched_file;
 	struct layerfs_compression compression;
 	bool dedup;
 	bool resize;	    /* see LAYERFS_IMPORT_RESIZE */

@@ -22,7 +22,7 @@ class Restored(harness.Case):
         self.data = patched(base, {10 * PAGE: noise(4 * PAGE), 20 * PAGE: bytes(4 * PAGE)})
         self.import_bytes(base, "base")
         self.parent = self.import_bytes(self.data, "parent", "--parent", "base")
-        self.mnt = self.mount(*self.mount_options)
+        self.mnt = self.mount("-o", "nolearn", *self.mount_options)  # so that only captures write
         self.memory = self.mnt / "tags/parent/memory"
         self.vmm = StandIn(self, self.prefix)
 

@@ -44,8 +44,7 @@ def cached_pages(mapping):
 
 
 def drop_cache(path):
-    """Through a writable descriptor, whose open prefetches nothing."""
-    fd = os.open(path, os.O_RDWR)
+    fd = os.open(path, os.O_RDONLY)
     os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
     os.close(fd)
 

@@ -166,6 +166,7 @@ static int store_copy(const struct capture *capture, struct layerfs_snapshot **s
 	const struct layerfs_capture_file state = { .name = LAYERFS_STATE_FILE,
 						    .bytes = capture->state,
 						    .len = capture->state_len };
+	CLEANUP(array_freep) page_set touched = guest_ram_touched(capture->ram);
 	const struct commit commit = {
 		.parent = capture->chain.snapshot ? &capture->chain.file
 						  : guest_ram_parent(capture->ram),
@@ -174,6 +175,7 @@ static int store_copy(const struct capture *capture, struct layerfs_snapshot **s
 		.runs = capture->copy.runs.items,
 		.run_count = capture->copy.runs.count,
 		.packed = capture->copy.packed,
+		.touched = &touched,
 		.files = &state,
 		.file_count = capture->state != NULL,
 		.added = options->files,

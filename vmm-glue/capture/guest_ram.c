@@ -4,6 +4,7 @@
 
 #include "layers/store/manifest.h"
 #include "support/error.h"
+#include "vmm-glue/process/pages.h"
 #include "vmm-glue/process/populated.h"
 
 #define LISTED_RANGES 4
@@ -340,4 +341,15 @@ int guest_ram_changes(const struct guest_ram *ram, const page_set *except, run_l
 	for (size_t i = 0; ret == 0 && i < ram->regions.count; i++)
 		ret = scan_region(ram, &ram->regions.items[i], except, runs, err);
 	return ret;
+}
+
+page_set guest_ram_touched(const struct guest_ram *ram)
+{
+	page_set pages = { 0 };
+
+	for (size_t i = 0; i < ram->regions.count; i++)
+		process_touched_pages(ram->pid, ram->regions.items[i].address,
+				      ram->regions.items[i].page, ram->regions.items[i].count,
+				      &pages);
+	return pages;
 }

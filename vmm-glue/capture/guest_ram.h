@@ -56,6 +56,9 @@ uint64_t guest_ram_missing_pages(const struct guest_ram *ram);
 int guest_ram_changes(const struct guest_ram *ram, const page_set *except, run_list *runs,
 		      struct layerfs_error *err);
 
+/* As far as that can be known. */
+page_set guest_ram_touched(const struct guest_ram *ram);
+
 static inline uint64_t region_end(const struct region *region)
 {
 	return region->address + region->count * PAGE_BYTES;

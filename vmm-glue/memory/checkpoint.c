@@ -1,6 +1,7 @@
 /* A capture: find the changes, store them, and make the result the current snapshot. */
 #include <sys/mman.h>
 
+#include "layers/control.h"
 #include "layers/store/tag.h"
 #include "support/bytes.h"
 #include "support/error.h"
@@ -97,6 +98,7 @@ static int open_through_mount(struct layerfs_memory *memory, const char *mount, 
 	ret = backing_open(path, memory->size, budget, stored, err);
 	if (ret < 0)
 		return error_context(err, ret, "the mount does not serve the new snapshot");
+	control_running((*stored)->file->fd);
 	return 0;
 }
 
@@ -109,6 +111,7 @@ static int store_capture(struct layerfs_capture *capture, const char *tag,
 	const struct snapshot_file *parent =
 		(capture->pages_stored ? memory->mapped : memory->current)->file;
 	const char *mount = parent ? parent->mount : memory->cold_mount;
+	CLEANUP(array_freep) page_set touched = { 0 };
 	const struct commit commit = { .parent = parent,
 				       .name = parent ? parent->name : MEMORY_FILE,
 				       .length = memory->size,
@@ -116,6 +119,7 @@ static int store_capture(struct layerfs_capture *capture, const char *tag,
 				       .run_count = capture->runs.count,
 				       .packed = capture->copy.bytes,
 				       .origin = (uintptr_t)memory->address,
+				       .touched = &touched,
 				       .files = files,
 				       .file_count = file_count,
 				       .compression = memory->options.compression,
@@ -127,6 +131,7 @@ static int store_capture(struct layerfs_capture *capture, const char *tag,
 	CLEANUP(backing_freep) struct backing *opened = NULL;
 	int ret = tag ? layerfs_tag_check(tag, err) : 0;
 
+	process_touched_pages(0, commit.origin, 0, pages_in(memory->size), &touched);
 	if (ret == 0)
 		ret = mount_store_path(mount, &store_path, err);
 	if (ret == 0)

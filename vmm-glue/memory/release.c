@@ -13,14 +13,16 @@
 /* The base stays for the next clone, unless it is this VM's own. */
 static void evict(const struct layerfs_memory *memory)
 {
-	control_idle(memory->current->file->fd);
 	plan_evict(&memory->current->plan, memory->current->file, memory->made_base);
 }
 
 int memory_release(struct layerfs_memory *memory, struct layerfs_error *err)
 {
+	int ret;
+
+	control_idle(memory->current->file->fd);
 	/* This frees the page tables too, and unmaps the shared pages. */
-	int ret = memory_compose(memory, memory->current, err);
+	ret = memory_compose(memory, memory->current, err);
 
 	backing_drop_views(memory->current);
 	evict(memory);

@@ -7,6 +7,9 @@
 #include "support/error.h"
 #include "vmm-glue/process/pages.h"
 
+#define SHARE_IN_A_GUESS 16
+#define PAGES_IN_ANY_GUESS 8192
+
 struct guest_source {
 	struct runs_source runs;
 	const struct commit *commit;
@@ -73,6 +76,28 @@ static int find_grant(const struct layerfs_store *store, const struct commit *co
 	return lease_find_grantee(store, mount.st_dev, &grant->grantee, err);
 }
 
+/*
+ * A guest that has run for long has touched far more than a restore will. Then what it wrote last
+ * is the better guess, unless that is too much as well.
+ */
+static void guess_working_set(const struct commit *commit, page_list *pages)
+{
+	const uint64_t most = MAX(pages_in(commit->length) / SHARE_IN_A_GUESS, PAGES_IN_ANY_GUESS);
+	const page_set *touched = commit->touched;
+	uint64_t written = 0;
+
+	if (touched && page_set_pages(touched) > most)
+		touched = NULL;
+	for (size_t i = 0; touched && i < touched->count; i++)
+		for (uint64_t j = 0; j < touched->items[i].count; j++)
+			array_push(pages, touched->items[i].page + j);
+	for (size_t i = 0; i < commit->run_count; i++)
+		written += commit->runs[i].zero ? 0 : commit->runs[i].count;
+	for (size_t i = 0; written <= most && i < commit->run_count; i++)
+		for (uint64_t j = 0; !commit->runs[i].zero && j < commit->runs[i].count; j++)
+			array_push(pages, commit->runs[i].page + j);
+}
+
 int commit_write(struct layerfs_store *store, const struct commit *commit,
 		 struct layerfs_snapshot **snapshot, struct layerfs_error *err)
 {
@@ -81,9 +106,13 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 					 .resize = commit->resize };
 	struct guest_source source = { .commit = commit };
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *parent = NULL;
+	CLEANUP(array_freep) page_list touched = { 0 };
 	CLEANUP(draft_freep) struct draft *draft = NULL;
 	int ret = commit->parent ? snapshot_open_id(store, &commit->parent->id, &parent, err) : 0;
 
+	guess_working_set(commit, &touched);
+	options.touched = &touched;
+	options.touched_file = commit->name;
 	options.parent = parent;
 	if (parent && commit->parent->mount) {
 		mount.mount = commit->parent->mount;

@@ -5,6 +5,7 @@
 
 #include "layers/read/snapshot.h"
 #include "layers/write/source.h"
+#include "vmm-glue/compose/page_set.h"
 #include "vmm-glue/compose/snapshot_file.h"
 
 struct commit {
@@ -17,6 +18,8 @@ struct commit {
 	const uint8_t *packed;
 	pid_t pid;
 	uint64_t origin; /* the address of page 0 there */
+
+	const page_set *touched; /* by the guest, for its working set; may be NULL */
 
 	const struct layerfs_capture_file *files;
 	size_t file_count;

@@ -71,7 +71,7 @@ static int search_regions(struct search *search, struct scan_request request)
 	return 0;
 }
 
-static int search_entries(struct search *search)
+static int search_entries(struct search *search, uint64_t unwanted)
 {
 	uint64_t entries[ENTRIES_AT_ONCE];
 
@@ -83,7 +83,7 @@ static int search_entries(struct search *search)
 
 		for (size_t i = 0; ret == 0 && i < count; i++)
 			if (entries[i] & (ENTRY_PRESENT | ENTRY_SWAPPED) &&
-			    !(entries[i] & ENTRY_FILE))
+			    !(entries[i] & unwanted))
 				ret = page_set_add(search->pages, search->page + i, 1);
 		if (ret < 0)
 			return ret;
@@ -109,11 +109,23 @@ int process_private_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t c
 		return fd;
 	ret = search_regions(&search, private_pages);
 	if (ret == 0)
-		ret = search_entries(&search);
+		ret = search_entries(&search, ENTRY_FILE);
 	if (ret < 0)
 		return error_cause(err, ret, "cannot tell which pages process %d has written",
 				   (int)(pid ? pid : getpid()));
 	return 0;
+}
+
+int process_touched_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t count,
+			  page_set *pages)
+{
+	static const struct scan_request touched = { .any_of = KIND_PRESENT | KIND_SWAPPED };
+	CLEANUP(closep) int fd = proc_open(pid, "pagemap", NULL);
+	struct search search = {
+		fd, address - page * PAGE_BYTES, page, page + count, pages, pages
+	};
+
+	return fd < 0 ? fd : search_regions(&search, touched) ?: search_entries(&search, 0);
 }
 
 static int search_watched(pid_t pid, uint64_t address, uint64_t page, uint64_t count,

@@ -11,6 +11,9 @@
  */
 int process_private_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t count,
 			  page_set *pages, page_set *zeros, struct layerfs_error *err);
+/* The same for all that it has touched. The kernel maps cached neighbours of those too. */
+int process_touched_pages(pid_t pid, uint64_t address, uint64_t page, uint64_t count,
+			  page_set *pages);
 
 /*
  * For a range that a userfaultfd watches asynchronously: write-protects its private pages; and adds

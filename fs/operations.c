@@ -7,6 +7,7 @@
 #include "fs/daemon/libfuse.h"
 #include "fs/open.h"
 #include "fs/report.h"
+#include "fs/tree/clones.h"
 
 #define YEAR ((uint64_t)365 * 24 * 60 * 60)
 #define FOR_EVER ((double)YEAR)
@@ -37,13 +38,13 @@ static void reply_failure(fuse_req_t req, int code, const struct layerfs_error *
  */
 static time_t time_of(const struct mount_state *state, const struct node_key *key)
 {
-	if (key->kind < NODE_TAG)
+	if (key->kind < NODE_TAG || key_is_in_clones(key))
 		return state->mounted_at;
 	return (time_t)(11 * YEAR + XXH3_64bits(key, sizeof(*key)) % (40 * YEAR));
 }
 
 /* Nothing in it ever changes but the blocks of a repaired stack: a new size would cut the cache. */
-static struct stat attributes_of(struct worker *worker, fuse_ino_t ino)
+static struct stat fixed_attributes_of(struct worker *worker, fuse_ino_t ino)
 {
 	const struct node_key *key = nodes_key(&worker->nodes, ino);
 	struct measures measures = nodes_measures(&worker->nodes, ino);
@@ -70,11 +71,32 @@ static struct stat attributes_of(struct worker *worker, fuse_ino_t ino)
 	};
 }
 
+/* Returns for how long they hold. */
+static double attributes_of(fuse_req_t req, fuse_ino_t ino, struct stat *attributes)
+{
+	struct worker *worker = worker_of(req);
+	const struct node_key *key = nodes_key(&worker->nodes, ino);
+	struct disk_attributes disk;
+
+	*attributes = fixed_attributes_of(worker, ino);
+	if (key->kind != NODE_CLONE_DISK)
+		return FOR_EVER;
+	attributes->st_mode = S_IFREG | (worker->state->options.read_only ? 0400 : 0600);
+	thread_will_block(thread_of(req));
+	if (clones_stat_disk(worker->access, &worker->contents, key, &disk, &thread_of(req)->mode,
+			     NULL) == 0) {
+		attributes->st_uid = disk.owner;
+		attributes->st_blocks = (blkcnt_t)disk.measures.blocks;
+		attributes->st_mtim = attributes->st_ctim = disk.written_at;
+	}
+	return 0;
+}
+
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 {
 	struct worker *worker = worker_of(req);
 	struct tree tree = worker_tree(worker, thread_of(req));
-	struct fuse_entry_param entry = { .attr_timeout = FOR_EVER };
+	struct fuse_entry_param entry = { 0 };
 	struct layerfs_error err;
 	struct measures measures;
 	struct place child;
@@ -90,7 +112,7 @@ static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 		reply_failure(req, ret, &err);
 		return;
 	}
-	entry.attr = attributes_of(worker, entry.ino);
+	entry.attr_timeout = attributes_of(req, entry.ino, &entry.attr);
 	entry.entry_timeout = tree_name_is_volatile(&child.key) ? 0 : FOR_EVER;
 	fuse_reply_entry(req, &entry);
 }
@@ -103,10 +125,52 @@ static void on_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)
 
 static void on_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	const struct stat attributes = attributes_of(worker_of(req), ino);
+	struct stat attributes;
+	const double timeout = attributes_of(req, ino, &attributes);
 
 	(void)info;
-	fuse_reply_attr(req, &attributes, FOR_EVER);
+	fuse_reply_attr(req, &attributes, timeout);
+}
+
+/* Root may give a clone to another user, and a VMM may set the length that a disk has. */
+static void on_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *wanted, int fields,
+		       struct fuse_file_info *info)
+{
+	struct worker *worker = worker_of(req);
+	const struct node_key *key = nodes_key(&worker->nodes, ino);
+	CLEANUP(clone_closep) struct clone *clone = NULL;
+	struct layerfs_error err;
+	int ret = 0;
+
+	if (key->kind != NODE_CLONE_DISK) {
+		fuse_reply_err(req, EROFS);
+		return;
+	}
+	if (fields & FUSE_SET_ATTR_MODE ||
+	    (fields & FUSE_SET_ATTR_UID && fuse_req_ctx(req)->uid != 0) ||
+	    (fields & FUSE_SET_ATTR_SIZE &&
+	     (uint64_t)wanted->st_size != nodes_measures(&worker->nodes, ino).size)) {
+		fuse_reply_err(req, EPERM);
+		return;
+	}
+	if (fields & FUSE_SET_ATTR_UID) {
+		thread_will_block(thread_of(req));
+		ret = clone_open_id(worker->store, &key->id, &clone, &err)
+			      ?: clone_give(clone, wanted->st_uid, clone->head.grantee, &err);
+	}
+	if (ret < 0)
+		reply_failure(req, ret, &err);
+	else
+		on_getattr(req, ino, info);
+}
+
+/* After one refusal the kernel would send no other, not even for a clone's disk. */
+static void on_fsync(fuse_req_t req, fuse_ino_t ino, int only_data, struct fuse_file_info *info)
+{
+	(void)ino;
+	(void)only_data;
+	(void)info;
+	fuse_reply_err(req, 0);
 }
 
 static void on_readlink(fuse_req_t req, fuse_ino_t ino)
@@ -263,6 +327,8 @@ static const struct fuse_lowlevel_ops operations = {
 	.lookup = on_lookup,
 	.forget = on_forget,
 	.getattr = on_getattr,
+	.setattr = on_setattr,
+	.fsync = on_fsync,
 	.readlink = on_readlink,
 	.open = on_open,
 	.opendir = on_open,
@@ -284,6 +350,8 @@ static int refusal_of(uint32_t opcode)
 	case FUSE_FORGET:
 	case FUSE_BATCH_FORGET:
 	case FUSE_GETATTR:
+	case FUSE_SETATTR:
+	case FUSE_FSYNC:
 	case FUSE_READLINK:
 	case FUSE_OPEN:
 	case FUSE_OPENDIR:
@@ -294,7 +362,6 @@ static int refusal_of(uint32_t opcode)
 	case FUSE_STATFS:
 		return 0;
 	case FUSE_WRITE:
-	case FUSE_SETATTR:
 	case FUSE_FALLOCATE:
 	case FUSE_COPY_FILE_RANGE:
 	case FUSE_CREATE:

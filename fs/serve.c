@@ -7,11 +7,12 @@
 #include "fs/daemon/connection.h"
 #include "fs/daemon/log.h"
 #include "fs/daemon/service.h"
+#include "fs/disk_requests.h"
 #include "fs/open.h"
 #include "fs/operations.h"
 #include "fs/read.h"
 #include "fs/report.h"
-#include "fs/tree/worker.h"
+#include "fs/tree/disks.h"
 
 static void recover(void *context, struct thread *thread)
 {
@@ -27,6 +28,8 @@ static void answer(void *context, struct thread *thread)
 {
 	struct worker *worker = context;
 
+	if (disk_request_answer(worker, thread))
+		return;
 	if (thread->slot->request.header.opcode == FUSE_READ)
 		read_answer(worker, thread);
 	else if (thread->slot->request.header.opcode == FUSE_IOCTL)
@@ -108,11 +111,13 @@ int serve_as_worker(const struct served_store *served)
 	while (!connection_is_over(worker.state->device_fd)) {
 		handle_signal(worker.state, sigtimedwait(&signals, NULL, &tick));
 		threads_find_abandoned();
+		disks_tick(&worker);
 		contents_expire(&worker.contents);
 		restores_tick(&worker);
 		report_count_fetches(&worker);
 		log_tick();
 	}
+	disks_close_all(&worker);
 	restores_end_all(&worker);
 	return EXIT_SUCCESS;
 }

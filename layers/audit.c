@@ -1,5 +1,7 @@
 #include "layers/audit.h"
 
+#include <layerfs/clone.h>
+
 #include <layerfs/inspect.h>
 
 #include "layers/lazy/copy/partial.h"
@@ -266,6 +268,15 @@ static int audit_tag(void *context, const char *tag, struct layerfs_error *err)
 	return ret == -ENOENT ? 0 : note(audit, ret, "tag", tag, NULL, err);
 }
 
+static int audit_clone(void *audit, const struct layerfs_clone_info *clone,
+		       struct layerfs_error *err)
+{
+	if (!clone->damage)
+		return 0;
+	return note(audit, error_set(err, -EBADMSG, "%s", clone->damage), "clone", clone->name,
+		    NULL, err);
+}
+
 /* Without snapshots to check, it checks the whole store. */
 static int audit_store(struct audit *audit, struct layerfs_error *err)
 {
@@ -284,6 +295,8 @@ static int audit_store(struct audit *audit, struct layerfs_error *err)
 		ret = audit_layer(audit, &audit->layers.items[i], err);
 	if (ret == 0)
 		ret = audit_snapshots(audit, err);
+	if (ret == 0 && all)
+		ret = layerfs_clone_list(audit->store, audit_clone, audit, err);
 	return ret == 0 && all ? store_each(audit->store, AREA_TAGS, audit_tag, audit, err) : ret;
 }
 

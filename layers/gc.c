@@ -4,6 +4,7 @@
  */
 #include <fcntl.h>
 
+#include "layers/clone/sweep.h"
 #include "layers/records/working_set.h"
 #include "layers/store/lease.h"
 #include "layers/store/manifest.h"
@@ -135,9 +136,16 @@ static int keep_leased(struct collection *gc, const struct layerfs_id *id,
 			     "no layer was deleted, since what an open snapshot needs is unknown");
 }
 
+static int keep_cloned(void *context, const struct layerfs_id *id, struct layerfs_error *err)
+{
+	return keep_snapshot(context, id, err);
+}
+
 static int mark(struct collection *gc, struct layerfs_error *err)
 {
-	int ret = store_each(gc->store, AREA_TAGS, keep_tagged, gc, err);
+	int ret =
+		store_each(gc->store, AREA_TAGS, keep_tagged, gc, err)
+			?: clones_sweep(gc->store, gc->dry_run, keep_cloned, gc, &gc->report, err);
 
 	for (size_t i = 0; ret == 0 && i < gc->snapshots.ids.count; i++)
 		if (!gc->snapshots.kept[i] &&

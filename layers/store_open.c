@@ -135,7 +135,6 @@ static int open_area(struct layerfs_store *store, enum store_area area, struct l
 	const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
 	const char *name = store_area_name(area);
 	int fd = openat(store->fd, name, flags);
-	struct stat root;
 
 	if (fd < 0 && errno == ENOENT) {
 		if (mkdirat(store->fd, name, 0700) == 0 || errno == EEXIST)
@@ -143,12 +142,12 @@ static int open_area(struct layerfs_store *store, enum store_area area, struct l
 		else if (errno == EROFS || errno == EACCES || area == AREA_LEARNT)
 			return 0;
 		/* Root may be the first to open a user's store that lacks it. */
-		if (fd >= 0 && geteuid() == 0 && fstat(store->fd, &root) == 0 &&
-		    fchown(fd, root.st_uid, root.st_gid) < 0 && errno != EPERM)
+		if (fd >= 0 && store_inherit_owner(store->fd, fd) < 0)
 			return error_errno(err, "store %s: cannot create '%s'", store->path, name);
 	}
-	/* A reader of a shared store can do without its owner's cache. */
-	if (fd < 0 && errno == EACCES && area == AREA_LEARNT)
+	/* A store that is shared for reading need not share these. */
+	if (fd < 0 && errno == EACCES &&
+	    (area == AREA_LEARNT || area == AREA_CAPTURES || area == AREA_CLONES))
 		return 0;
 	if (fd < 0 && (errno == ELOOP || errno == ENOTDIR))
 		return error_set(err, -ENOTDIR,

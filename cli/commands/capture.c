@@ -1,9 +1,40 @@
+#include <layerfs/clone.h>
+
 #include "cli/output.h"
 #include "cli/store.h"
 #include "cli/values.h"
 #include "cli/vmm.h"
 
-static int run(const struct invocation *call, struct layerfs_error *err)
+static int capture_clone(const struct invocation *call, struct layerfs_error *err)
+{
+	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
+	struct layerfs_clone_capture_options options = { 0 };
+	struct invocation on_existing = *call;
+	struct command command = *call->command;
+	const char *tag = call->operands[0];
+	struct layerfs_id id;
+	int ret;
+
+	for (const struct command_option *option = command.options; option->name; option++)
+		if (option_given(call, option->name) && strcmp(option->name, "clone") != 0 &&
+		    strcmp(option->name, "compress") != 0 && strcmp(option->name, "timeout") != 0)
+			return usage_error(err, "--%s does not go with --clone", option->name);
+	command.missing_store = MISSING_STORE_FAILS;
+	on_existing.command = &command;
+	ret = check_tag(tag, err)
+		      ?: parse_compression(option_value(call, "compress"), &options.compression,
+					   err);
+	if (ret == 0)
+		ret = open_fetching_store(&on_existing, &store, err);
+	if (ret == 0)
+		ret = layerfs_clone_capture(store, option_value(call, "clone"), tag, &options, &id,
+					    err);
+	if (ret == 0)
+		print_snapshot_id(call, &id);
+	return ret;
+}
+
+static int capture_vmm(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(added_files_free) added_files added = { 0 };
 	CLEANUP(opened_vmm_close) struct opened_vmm opened = { 0 };
@@ -34,10 +65,16 @@ static int run(const struct invocation *call, struct layerfs_error *err)
 	return 0;
 }
 
+static int run(const struct invocation *call, struct layerfs_error *err)
+{
+	return option_given(call, "clone") ? capture_clone(call, err) : capture_vmm(call, err);
+}
+
 static const struct command_option options[] = {
 	PID_OPTION,
 	QMP_OPTION,
 	FIRECRACKER_OPTION,
+	{ .name = "clone", .value = "NAME", .help = "the disks alone, of a clone that no VM uses" },
 	{ .name = "parent",
 	  .value = "SNAPSHOT",
 	  .help = "build on this, not on the VM's last capture",
@@ -55,7 +92,7 @@ const struct command capture_command = {
 	.name = "capture",
 	.group = GROUP_SERVE,
 	.summary = "snapshot a VMM's guest, storing only what it has changed",
-	.usage = "--qmp SOCKET TAG\n--firecracker SOCKET TAG\n--pid PID TAG",
+	.usage = "--qmp SOCKET TAG\n--firecracker SOCKET TAG\n--pid PID TAG\n--clone NAME TAG",
 	.description =
 		"Reads the pages that a guest has changed since its restore, and stores those "
 		"that differ as a delta on its last capture, or else on the snapshot that it "

@@ -1,5 +1,6 @@
 #include <layerfs/remote.h>
 
+#include "cli/clones.h"
 #include "cli/listing.h"
 #include "cli/store.h"
 #include "cli/tree.h"
@@ -149,6 +150,8 @@ static int run_ls(const struct invocation *call, struct layerfs_error *err)
 			  : open_store(call, &store, err);
 
 	interruptible_end();
+	if (ret == 0 && option_given(call, "clones"))
+		return clones_print(call, store, err);
 	if (ret == 0)
 		ret = layerfs_list(store, &options, &table.listing, err)
 			      ?: find_unavailable(call, store, &table, err);
@@ -163,6 +166,7 @@ static int run_ls(const struct invocation *call, struct layerfs_error *err)
 
 static const struct command_option ls_options[] = {
 	{ .name = "tree", .help = "draw which snapshots share which layers" },
+	{ .name = "clones", .help = "list the clones instead" },
 	{ .name = "tags", .help = "print the tags alone, one on each line" },
 	{ 0 },
 };

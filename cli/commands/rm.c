@@ -1,5 +1,7 @@
 #include <string.h>
 
+#include <layerfs/clone.h>
+
 #include "cli/store.h"
 #include "cli/values.h"
 
@@ -20,7 +22,17 @@ static int check_exists(struct layerfs_store *store, const char *tag, struct lay
 	return check_tag(tag, err) ?: ret;
 }
 
-static int run_rm(const struct invocation *call, struct layerfs_error *err)
+static int remove_clones(const struct invocation *call, struct layerfs_error *err)
+{
+	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
+	int ret = open_store(call, &store, err);
+
+	for (char **name = call->operands; ret == 0 && *name; name++)
+		ret = layerfs_clone_remove(store, *name, err);
+	return ret;
+}
+
+static int remove_tags(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	int ret = open_store(call, &store, err);
@@ -36,14 +48,25 @@ static int run_rm(const struct invocation *call, struct layerfs_error *err)
 	return ret;
 }
 
+static int run_rm(const struct invocation *call, struct layerfs_error *err)
+{
+	return option_given(call, "clone") ? remove_clones(call, err) : remove_tags(call, err);
+}
+
+static const struct command_option options[] = {
+	{ .name = "clone", .help = "delete clones and their writes, unless they are in use" },
+	{ 0 },
+};
+
 const struct command rm_command = {
 	.name = "rm",
 	.group = GROUP_STORE,
-	.summary = "remove tags",
-	.usage = "TAG...",
+	.summary = "remove tags or clones",
+	.usage = "TAG...\n--clone NAME...",
 	.description = "Removes each TAG, or none if one of them does not exist. Their snapshots "
 		       "stay, under their IDs, until 'layerfs gc'.",
 	.example = "layerfs rm warm && layerfs gc",
+	.options = options,
 	.min_operands = 1,
 	.max_operands = ANY_NUMBER,
 	.completes = { COMPLETE_TAG },

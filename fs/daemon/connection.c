@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/uio.h>
 
+#include "fs/daemon/state.h"
 #include "support/proc.h"
 
 /* Stalled readahead must not use up the requests in flight. The kernel caps it for users. */
@@ -67,11 +68,7 @@ int connection_greet(int device_fd, const struct mount_options *options, struct 
 		.max_readahead = options->record ? 0 : options->readahead,
 		.max_background = MAX_BACKGROUND,
 		.congestion_threshold = MAX_BACKGROUND,
-		/*
-		 * The least, so that any request fits a slot. It also caps the kernel's folios:
-		 * recording, and failing one page alone, need reads of single pages.
-		 */
-		.max_write = PAGE_BYTES,
+		.max_write = MAX_WRITE_BYTES,
 		.time_gran = 1,
 		.max_pages = (uint16_t)(options->max_read / PAGE_BYTES),
 	};

@@ -37,6 +37,8 @@ mode_t key_file_type(const struct node_key *key)
 	case NODE_LINKS:
 	case NODE_MAPS:
 	case NODE_LAYER:
+	case NODE_CLONES:
+	case NODE_CLONE_FILES:
 		return S_IFDIR;
 	case NODE_TAG:
 	case NODE_LAYER_LINK:

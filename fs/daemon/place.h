@@ -7,6 +7,7 @@ enum origin_kind {
 	ORIGIN_NONE,
 	ORIGIN_SNAPSHOT,
 	ORIGIN_LAYER,
+	ORIGIN_CLONE,
 };
 
 /* The object of the store that a node comes from. Stacks and images may have many. */

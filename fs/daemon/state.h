@@ -85,6 +85,17 @@ struct mount_state {
 	struct node nodes[MAX_NODES];
 };
 
+#define MAX_WRITE_BYTES (256 * KIB)
+#define REQUEST_TAIL_BYTES (MAX_WRITE_BYTES + FUSE_MIN_READ_BUFFER)
+
+/*
+ * Each slot has a tail, which takes at its own offsets what a write has past the slot's end. The
+ * tails follow the state in its file. NULL in a mount that the first release started.
+ */
+uint8_t *state_request_tail(const struct mount_state *state, uint32_t slot);
+/* The same in every worker, and in no other mount. */
+struct layerfs_id state_identity(const struct mount_state *state);
+
 /* It stays mapped for as long as the process lives. */
 int state_create(struct mount_state **state, struct layerfs_error *err);
 /* -EPROTONOSUPPORT if a program of another STATE_VERSION made it. */

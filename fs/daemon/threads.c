@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <time.h>
 
 #include "fs/daemon/connection.h"
@@ -64,26 +65,45 @@ static void blame_request(int number)
  * If the kernel has to fault a page in to deliver a request while the worker is being killed, it
  * fails the request instead.
  */
-static void make_resident(struct request_slot *slot)
+static void make_resident(void *memory, size_t len)
 {
-	volatile uint8_t *bytes = slot->request.bytes;
+	volatile uint8_t *bytes = memory;
 
-	for (size_t i = 0; i < sizeof(slot->request); i += PAGE_BYTES / 2)
+	for (size_t i = 0; i < len; i += PAGE_BYTES / 2)
 		bytes[i] = bytes[i];
-	bytes[sizeof(slot->request) - 1] = bytes[sizeof(slot->request) - 1];
-	mlock(slot, sizeof(*slot));
+	bytes[len - 1] = bytes[len - 1];
+	mlock(memory, len);
 }
 
 /* False once the connection has ended. */
-static bool receive(struct request_slot *slot)
+static bool receive(struct thread *thread)
 {
+	struct request_slot *slot = thread->slot;
+	struct iovec parts[2] = { { &slot->request, sizeof(slot->request) } };
+
+	if (thread->tail)
+		parts[1] = (struct iovec){ thread->tail + sizeof(slot->request), MAX_WRITE_BYTES };
 	slot->request.header.len = 0;
 	slot->replays = 0;
 	slot->crashes = 0;
-	while (read(pool.state->device_fd, &slot->request, sizeof(slot->request)) < 0)
+	while (readv(pool.state->device_fd, parts, ARRAY_SIZE(parts)) < 0)
 		if (errno == ENODEV || errno == ECONNABORTED)
 			return false;
 	return true;
+}
+
+const uint8_t *thread_whole_request(struct thread *thread)
+{
+	const struct request_slot *slot = thread->slot;
+
+	if (slot->request.header.len <= sizeof(slot->request))
+		return slot->request.bytes;
+	return memcpy(thread->tail, &slot->request, sizeof(slot->request));
+}
+
+bool threads_take_large_requests(void)
+{
+	return pool.threads[0].tail;
 }
 
 static void replay(struct thread *thread)
@@ -124,6 +144,10 @@ static bool carry_on(struct thread *thread)
 	pool.serving--;
 	reader_free(thread->reader);
 	free(thread->buffer);
+	if (thread->tail) {
+		munlock(thread->tail, REQUEST_TAIL_BYTES);
+		madvise(thread->tail, REQUEST_TAIL_BYTES, MADV_REMOVE);
+	}
 	*thread = (struct thread){ 0 };
 	return false;
 }
@@ -157,7 +181,9 @@ static void *serve(void *argument)
 
 	thread->id = pthread_self();
 	thread->mode.cancelled = &thread->abandoned;
-	make_resident(slot);
+	make_resident(slot, sizeof(*slot));
+	if (thread->tail)
+		make_resident(thread->tail, REQUEST_TAIL_BYTES);
 	if (slot->request.header.len) {
 		bool is_ahead = has_head_start(slot);
 
@@ -168,7 +194,7 @@ static void *serve(void *argument)
 			return NULL;
 	}
 	await_head_starts();
-	while (receive(slot)) {
+	while (receive(thread)) {
 		if (slot->request.header.opcode == FUSE_INTERRUPT)
 			kill(getpid(), SIGUSR1);
 		else
@@ -190,7 +216,9 @@ static int spawn(uint32_t position)
 
 	if (pool.state->slot_count <= position)
 		pool.state->slot_count = position + 1;
-	*thread = (struct thread){ .slot = &pool.state->slots[position], .exists = true };
+	*thread = (struct thread){ .slot = &pool.state->slots[position],
+				   .tail = state_request_tail(pool.state, position),
+				   .exists = true };
 	pthread_attr_init(&attributes);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 	pthread_attr_setstacksize(&attributes, STACK_BYTES);

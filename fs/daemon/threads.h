@@ -17,6 +17,7 @@ struct thread {
 	uint8_t *buffer;
 
 	/* Private. */
+	uint8_t *tail; /* of its slot, or NULL */
 	pthread_t id;
 	bool exists, is_blocked;
 	uint64_t blocked_request, blocked_at_ns;
@@ -37,6 +38,10 @@ int threads_start(struct mount_state *state, answer_function *recover, answer_fu
 /* A thread's number, and back. */
 uint32_t thread_number(const struct thread *thread);
 struct thread *thread_of_number(uint32_t number);
+
+/* Its request in one piece, also if that is longer than a slot. */
+const uint8_t *thread_whole_request(struct thread *thread);
+bool threads_take_large_requests(void);
 
 /* Its request may take long. */
 void thread_will_block(struct thread *thread);

@@ -125,6 +125,16 @@ int access_snapshot(struct access *access, const struct layerfs_id *id, struct l
 	return snapshot_check_trust(access->store, id, &access->trust, err);
 }
 
+/* Tenants may share a snapshot, so to have a clone's snapshot gives no right to the clone. */
+int access_clone(struct access *access, const struct clone *clone, struct layerfs_error *err)
+{
+	if (access->tenant && clone->head.grantee != tenant_grantee(access->tenant))
+		return error_set(err, -ENOENT, "no clone '%s'", clone->name);
+	if (!access->options->trust[0])
+		return 0;
+	return snapshot_check_trust(access->store, &clone->head.snapshot, &access->trust, err);
+}
+
 /* Adds the layers of the snapshots that were signed since the last time. Hold the lock. */
 static int find_signed_layers(struct access *access, struct layerfs_error *err)
 {

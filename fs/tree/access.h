@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/tree/tenant.h"
+#include "layers/clone/clone.h"
 #include "layers/read/blob.h"
 
 /* Thread-safe. */
@@ -23,6 +24,7 @@ struct tenant *access_tenant(const struct access *access);
 /* -ENOENT for what is hidden or not in the store, -EBADMSG for what is not trusted. */
 int access_snapshot(struct access *access, const struct layerfs_id *id, struct layerfs_error *err);
 int access_layer(struct access *access, const struct layerfs_id *id, struct layerfs_error *err);
+int access_clone(struct access *access, const struct clone *clone, struct layerfs_error *err);
 int access_tag(struct access *access, const char *name, struct layerfs_id *id,
 	       struct layerfs_error *err);
 

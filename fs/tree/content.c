@@ -181,6 +181,13 @@ static struct content *use(struct content *content)
 	return content;
 }
 
+struct content *content_ref(struct content *content)
+{
+	LOCK_SCOPE(&content->cache->lock);
+
+	return use(content);
+}
+
 static struct content *find(struct contents *contents, const struct node_key *key)
 {
 	LOCK_SCOPE(&contents->lock);

@@ -56,6 +56,8 @@ int content_get_manifest(struct contents *contents, const struct layerfs_id *sna
 /* The flat file of a snapshot. */
 int content_get_file(struct contents *contents, const struct origin *file, struct content **content,
 		     const struct read_mode *mode, struct layerfs_error *err);
+/* Another reference. */
+struct content *content_ref(struct content *content);
 void content_put(struct content *content);
 DEFINE_CLEANUP(struct content *, content_put)
 

@@ -8,6 +8,7 @@
 
 #include "fs/tree/listing.h"
 
+struct disk;
 struct restore;
 
 /* Who reads through a handle. All but the first are the prefetcher's own. */
@@ -22,6 +23,7 @@ enum reader_kind {
 struct open_file {
 	struct handle *handle;
 	struct content *_Atomic content;
+	struct disk *_Atomic disk;
 	listing names;
 	char *report;
 

@@ -51,7 +51,8 @@ int listing_read(struct tree *tree, const struct node_key *directory, listing *n
 	ret = add_name(&lister, ".", err);
 	if (ret == 0)
 		ret = add_name(&lister, "..", err);
-	lister.may_change = directory->kind >= NODE_TAGS && directory->kind <= NODE_IMAGES;
+	lister.may_change = (directory->kind >= NODE_TAGS && directory->kind <= NODE_IMAGES) ||
+			    directory->kind >= NODE_CLONES;
 	if (ret == 0)
 		ret = tree_each_name(tree, directory, add_name, &lister, err);
 	if (ret == 0)

@@ -37,6 +37,11 @@ int tenant_start(struct tenant *tenant, const struct mount_state *state, struct 
 		       ?: tenant_refresh(tenant, err);
 }
 
+uint64_t tenant_grantee(const struct tenant *tenant)
+{
+	return tenant->grantee;
+}
+
 /* Hold the lock. */
 static int add_snapshot(struct tenant *tenant, const struct layerfs_id *id,
 			struct layerfs_error *err)

@@ -13,6 +13,7 @@ DEFINE_CLEANUP(struct tenant *, tenant_free)
 
 /* For a new worker: lets captures find this mount, and finds those made so far. */
 int tenant_start(struct tenant *tenant, const struct mount_state *state, struct layerfs_error *err);
+uint64_t tenant_grantee(const struct tenant *tenant);
 /* Drops the captures that gc has taken. If it says so, tenant_list_new() must start anew. */
 bool tenant_prune(struct tenant *tenant);
 /* Looks for new captures. The three calls below do not. */

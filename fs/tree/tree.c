@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "fs/tree/clones.h"
+
 #define LINK_NAME_FORMAT "%04zu"
 
 /* The names that do not come from the store. */
@@ -16,6 +18,7 @@ static const struct fixed_name {
 	{ NODE_FILES, NODE_LINKS, "LAYERS" },	    { NODE_FILES, NODE_MAPS, "MAPS" },
 	{ NODE_LAYER, NODE_INFO, "info" },	    { NODE_LAYER, NODE_EXTENTS, "extents" },
 	{ NODE_LAYER, NODE_PAGES, "pages" },	    { NODE_LAYER, NODE_FLAT, "flat" },
+	{ NODE_ROOT, NODE_CLONES, "clones" },
 };
 
 static bool holds_fixed(const struct node_key *directory, const struct fixed_name *fixed)
@@ -83,15 +86,12 @@ static int child_in_manifest(const struct manifest *manifest, const struct node_
 {
 	const struct manifest_entry *parent =
 		directory->entry == TOP_ENTRY ? NULL : &manifest->entries[directory->entry];
-	const struct manifest_entry *found = NULL;
-	char path[MAX_PATH_BYTES + 1];
+	const struct manifest_entry *found;
 	uint32_t entry;
 
 	if (parent && !parent->is_directory)
 		return child_of_stack(directory, parent, name, child, err);
-	if ((size_t)snprintf(path, sizeof(path), "%s%s%s", parent ? parent->path : "",
-			     parent ? "/" : "", name) < sizeof(path))
-		found = manifest_find(manifest, path);
+	found = manifest_find_in(manifest, parent, name);
 	if (!found)
 		return no_such_name(name, err);
 
@@ -161,6 +161,8 @@ int tree_child(struct tree *tree, const struct node_key *directory, const char *
 				  TOP_ENTRY);
 		return 0;
 	}
+	if (key_is_in_clones(directory))
+		return clones_child(tree->access, tree->contents, directory, name, child, err);
 	if (!mirrors_manifest(directory))
 		return child_in_store(tree, directory->kind, name, child, err);
 	ret = content_get_manifest(tree->contents, &directory->id, &snapshot, err);
@@ -184,7 +186,7 @@ int tree_listed_child(struct tree *tree, const struct node_key *directory, const
 bool tree_name_is_volatile(const struct node_key *child)
 {
 	return child->kind == NODE_TAG || child->kind == NODE_LAYER ||
-	       key_has_many_origins(child) ||
+	       key_has_many_origins(child) || child->kind > NODE_CLONES ||
 	       (child->kind == NODE_FILES && child->entry == TOP_ENTRY);
 }
 
@@ -242,6 +244,12 @@ int tree_measure(struct tree *tree, const struct place *place, struct measures *
 	} else if (key_file_type(&place->key) == S_IFLNK) {
 		ret = tree_link_target(tree, &place->key, target, err);
 		measures->size = ret == 0 ? strlen(target) : 0;
+	} else if (place->key.kind == NODE_CLONE_DISK) {
+		struct disk_attributes disk = { 0 };
+
+		ret = clones_stat_disk(tree->access, tree->contents, &place->key, &disk, tree->mode,
+				       err);
+		*measures = disk.measures;
 	} else if (key_file_type(&place->key) == S_IFREG) {
 		ret = content_get(tree->contents, place, &content, tree->mode, err);
 		if (ret == 0)
@@ -335,6 +343,15 @@ int tree_each_name(struct tree *tree, const struct node_key *directory,
 		return access_each(tree->access, AREA_LAYERS, visit, context, err);
 	if (directory->kind == NODE_IMAGES)
 		return access_each(tree->access, AREA_IMAGES, visit, context, err);
+	if (directory->kind == NODE_CLONES)
+		return store_each(tree->contents->store, AREA_CLONES, visit, context, err);
+	if (directory->kind == NODE_CLONE_FILES) {
+		uint32_t entry = 0;
+
+		ret = clones_find_directory(tree->access, tree->contents, directory, &snapshot,
+					    &entry, err);
+		return ret ?: each_name_in_manifest(snapshot->manifest, entry, visit, context, err);
+	}
 
 	for (size_t i = 0; ret == 0 && i < ARRAY_SIZE(fixed_names); i++)
 		if (holds_fixed(directory, &fixed_names[i]))

@@ -37,6 +37,11 @@ int lease_holder_open(const struct layerfs_store *store, struct layerfs_error *e
 	return open_locks(store, O_RDONLY, err);
 }
 
+int lease_seizer_open(const struct layerfs_store *store, struct layerfs_error *err)
+{
+	return open_locks(store, O_RDWR, err);
+}
+
 int lease_take(int holder, const struct layerfs_id *id, struct layerfs_error *err)
 {
 	int ret;

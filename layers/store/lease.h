@@ -21,6 +21,8 @@ int lease_exclude_gc(const struct layerfs_store *store, struct layerfs_error *er
 int lease_begin_gc(const struct layerfs_store *store, struct layerfs_error *err);
 /* True also if it cannot tell. */
 bool lease_is_held(int collector, const struct layerfs_id *id);
+/* A descriptor for the two calls around this that waits for nobody. */
+int lease_seizer_open(const struct layerfs_store *store, struct layerfs_error *err);
 /* Keeps new leases waiting until lease_release(). False if there is one already. */
 bool lease_try_seize(int collector, const struct layerfs_id *id);
 

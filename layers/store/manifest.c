@@ -328,6 +328,18 @@ void manifest_free(struct manifest *manifest)
 	free(manifest);
 }
 
+const struct manifest_entry *manifest_find_in(const struct manifest *manifest,
+					      const struct manifest_entry *directory,
+					      const char *name)
+{
+	char path[MAX_PATH_BYTES + 1];
+
+	if ((size_t)snprintf(path, sizeof(path), "%s%s%s", directory ? directory->path : "",
+			     directory ? "/" : "", name) >= sizeof(path))
+		return NULL;
+	return manifest_find(manifest, path);
+}
+
 int manifest_layers(const struct manifest *manifest, id_list *layers, struct layerfs_error *err)
 {
 	if (array_reserve(layers, manifest->layer_count) < 0)

@@ -40,5 +40,9 @@ DEFINE_CLEANUP(struct manifest *, manifest_free)
 int manifest_compare_paths(const char *a, const char *b);
 /* The file or directory at @path, or NULL. */
 const struct manifest_entry *manifest_find(const struct manifest *manifest, const char *path);
+/* The same for @name in @directory, which is NULL for the top. */
+const struct manifest_entry *manifest_find_in(const struct manifest *manifest,
+					      const struct manifest_entry *directory,
+					      const char *name);
 /* Its layers, sorted, each once. */
 int manifest_layers(const struct manifest *manifest, id_list *layers, struct layerfs_error *err);

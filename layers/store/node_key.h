@@ -30,6 +30,11 @@ enum node_kind {
 	/* A flat file. The key's ID is a hash of its layers' IDs, and the detail is its length. */
 	NODE_STACK,
 	NODE_IMAGE, /* the key's ID is that of its bytes */
+
+	NODE_CLONES,
+	/* The key's ID is a clone's, and its detail a clone_path_number(). */
+	NODE_CLONE_FILES, /* clones/NAME, whose entry is TOP_ENTRY, or a directory below it */
+	NODE_CLONE_DISK,
 };
 
 /* In place of a position in the manifest: the snapshot's own directory. */

@@ -18,6 +18,7 @@ const char *store_area_name(enum store_area area)
 		[AREA_SNAPSHOTS] = "snapshots",
 		[AREA_TAGS] = "tags",
 		[AREA_TMP] = "tmp",
+		[AREA_CLONES] = "clones",
 	};
 
 	return names[area];
@@ -55,15 +56,27 @@ int store_open_object(const struct layerfs_store *store, enum store_area area, c
 	return fd < 0 ? read_failure(store, area, name, fd, err) : fd;
 }
 
-int store_inherit_access(const struct layerfs_store *store, enum store_area area, int fd)
+int store_inherit_owner(int dir_fd, int fd)
 {
-	struct stat dir, own;
+	struct stat dir;
 
-	if (fstat(store->area_fds[area], &dir) < 0 || fstat(fd, &own) < 0)
+	if (fstat(dir_fd, &dir) < 0)
 		return negative_errno();
-	/* A file system without owners or modes refuses these, and loses nothing by it. */
+	/* A file system without owners or modes refuses to set them, and loses nothing by it. */
 	if (geteuid() == 0 && dir.st_uid != 0 && fchown(fd, dir.st_uid, dir.st_gid) < 0 &&
 	    errno != EPERM)
+		return negative_errno();
+	return 0;
+}
+
+int store_inherit_access(const struct layerfs_store *store, enum store_area area, int fd)
+{
+	int ret = store_inherit_owner(store->area_fds[area], fd);
+	struct stat dir, own;
+
+	if (ret < 0)
+		return ret;
+	if (fstat(store->area_fds[area], &dir) < 0 || fstat(fd, &own) < 0)
 		return negative_errno();
 	if (!S_ISDIR(own.st_mode) && fchmod(fd, 0600 | (dir.st_mode & 0044)) < 0 && errno != EPERM)
 		return negative_errno();

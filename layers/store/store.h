@@ -26,6 +26,7 @@ enum store_area {
 	AREA_SNAPSHOTS,	   /* manifests */
 	AREA_TAGS,
 	AREA_TMP,
+	AREA_CLONES,
 	AREA_COUNT,
 };
 
@@ -77,6 +78,8 @@ int store_open_object(const struct layerfs_store *store, enum store_area area, c
  * folder gets only the owner.
  */
 int store_inherit_access(const struct layerfs_store *store, enum store_area area, int fd);
+/* If root has made @fd in the folder @dir_fd, gives it to that folder's owner. */
+int store_inherit_owner(int dir_fd, int fd);
 /* Makes the names in @area durable. */
 int store_sync(const struct layerfs_store *store, enum store_area area, struct layerfs_error *err);
 

@@ -222,19 +222,13 @@ static int describe(struct manifest_entry *file, const struct stack *stack,
 	return 0;
 }
 
-int draft_add_source(struct draft *draft, const char *path, struct page_source *source,
-		     struct layerfs_error *err)
+int draft_add_delta(struct draft *draft, const char *path, const struct stack *parent,
+		    struct page_source *source, struct layerfs_error *err)
 {
 	CLEANUP(stack_freep) struct stack *stack = NULL;
-	const struct stack *parent;
 	struct manifest_entry *file;
 	int ret = add_path(draft, path, false, err);
 
-	if (ret == 0)
-		ret = draft_parent_stack(draft, path,
-					 source->is_stream || source->is_diff ? UINT64_MAX
-									      : source->length,
-					 &parent, err);
 	if (ret == 0)
 		ret = write_over(draft, path, parent, source, &stack, err);
 	if (ret == 0 && stack->length > source->length)
@@ -247,6 +241,16 @@ int draft_add_source(struct draft *draft, const char *path, struct page_source *
 		ret = image_draft_add(&draft->images, file->path, stack, draft->store->progress,
 				      err);
 	return ret;
+}
+
+int draft_add_source(struct draft *draft, const char *path, struct page_source *source,
+		     struct layerfs_error *err)
+{
+	const uint64_t length = source->is_stream || source->is_diff ? UINT64_MAX : source->length;
+	const struct stack *parent;
+
+	return draft_parent_stack(draft, path, length, &parent, err)
+		       ?: draft_add_delta(draft, path, parent, source, err);
 }
 
 int draft_add_bytes(struct draft *draft, const char *path, const void *bytes, size_t len,

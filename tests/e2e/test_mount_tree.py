@@ -48,7 +48,8 @@ class Tree(harness.Case):
         mnt = self.mount()
         top = mnt / "snapshots" / digits
 
-        self.assertCountEqual(os.listdir(mnt), ["status", "tags", "snapshots", "layers", "images"])
+        self.assertCountEqual(os.listdir(mnt),
+                              ["status", "tags", "snapshots", "layers", "images", "clones"])
         self.assertEqual(os.readlink(mnt / "tags/vm"), f"../snapshots/{digits}")
         self.assertCountEqual(os.listdir(top),
                               ["MANIFEST", "LAYERS", "MAPS", "memory", "blobs", "empty"])

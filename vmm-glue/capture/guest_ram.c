@@ -306,18 +306,18 @@ void guest_ram_free(struct guest_ram *ram)
 	free(ram->regions.items);
 }
 
-static int scan_region(const struct guest_ram *ram, const struct region *region,
-		       const page_set *except, run_list *runs, struct layerfs_error *err)
+static int find_in_region(const struct guest_ram *ram, const struct region *region,
+			  const page_set *except, run_list *runs, struct layerfs_error *err)
 {
-	const struct scan_target target = { .pid = ram->pid,
-					    .address = region->address,
-					    .page = region->page,
-					    .count = region->count,
-					    .plan = &ram->parent.plan,
-					    .file = guest_ram_parent(ram) };
+	const struct mapped_pages target = { .pid = ram->pid,
+					     .address = region->address,
+					     .page = region->page,
+					     .count = region->count,
+					     .plan = &ram->parent.plan,
+					     .file = guest_ram_parent(ram) };
 	CLEANUP(changes_free) struct changes changes = { 0 };
 	CLEANUP(array_freep) run_list found = { 0 };
-	int ret = target.file ? changes_scan(&target, &changes, err)
+	int ret = target.file ? changes_find(&target, &changes, err)
 			      : process_populated_pages(
 					ram->pid, region->address,
 					(struct page_range){ region->page, region->count },
@@ -339,7 +339,7 @@ int guest_ram_changes(const struct guest_ram *ram, const page_set *except, run_l
 	int ret = 0;
 
 	for (size_t i = 0; ret == 0 && i < ram->regions.count; i++)
-		ret = scan_region(ram, &ram->regions.items[i], except, runs, err);
+		ret = find_in_region(ram, &ram->regions.items[i], except, runs, err);
 	return ret;
 }
 

@@ -54,7 +54,8 @@ static int make_room(struct page_copy *copy, size_t len, const struct layerfs_st
 	return 0;
 }
 
-static int scan(struct page_copy *copy, const struct guest_ram *ram, struct layerfs_error *err)
+static int find_changes(struct page_copy *copy, const struct guest_ram *ram,
+			struct layerfs_error *err)
 {
 	int ret;
 
@@ -103,7 +104,7 @@ static bool has_swapped_pages(pid_t pid)
 int page_copy_prepare(struct page_copy *copy, const struct guest_ram *ram,
 		      const struct layerfs_store *store, struct layerfs_error *err)
 {
-	int ret = scan(copy, ram, err);
+	int ret = find_changes(copy, ram, err);
 
 	if (ret == 0)
 		ret = make_room(copy, copy->len + copy->len / 8, store, err);
@@ -117,7 +118,7 @@ int page_copy_prepare(struct page_copy *copy, const struct guest_ram *ram,
 int page_copy_take(struct page_copy *copy, const struct guest_ram *ram,
 		   const struct layerfs_store *store, struct layerfs_error *err)
 {
-	int ret = scan(copy, ram, err);
+	int ret = find_changes(copy, ram, err);
 
 	if (ret == 0)
 		ret = make_room(copy, copy->len, store, err);

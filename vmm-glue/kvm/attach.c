@@ -62,7 +62,7 @@ static int set_up(struct layerfs_vm *vm, const struct layerfs_vm_options *option
 	if (ret < 0)
 		return ret;
 	vm->tracking = true;
-	/* Only now: tracking starts without a scan if nobody has had the address yet. */
+	/* Only now: tracking starts without a search if nobody has had the address yet. */
 	vm->host = layerfs_memory_address(vm->memory);
 	ret = regions_make_slots(vm, err);
 	return ret < 0 ? ret : first_generation(vm, err);

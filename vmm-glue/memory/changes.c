@@ -27,24 +27,25 @@ int memory_prepare(struct layerfs_memory *memory, struct layerfs_error *err)
 	return ret == 0 && memory->collect ? memory->collect(memory->collect_context, err) : ret;
 }
 
-int memory_scan(struct layerfs_memory *memory, struct changes *changes, struct layerfs_error *err)
+int memory_ask_kernel(struct layerfs_memory *memory, struct changes *changes,
+		      struct layerfs_error *err)
 {
-	const struct scan_target target = { .address = (uintptr_t)memory->address,
-					    .count = memory->pages,
-					    .plan = &memory->mapped->plan,
-					    .file = memory->mapped->file };
-	int ret = changes_scan(&target, changes, err);
+	const struct mapped_pages target = { .address = (uintptr_t)memory->address,
+					     .count = memory->pages,
+					     .plan = &memory->mapped->plan,
+					     .file = memory->mapped->file };
+	int ret = changes_find(&target, changes, err);
 
 	if (ret == 0)
 		budget_account(&memory->mappings, changes->mappings);
 	return ret;
 }
 
-static int scan_against_current(struct layerfs_memory *memory, struct changes *changes,
-				struct layerfs_error *err)
+static int ask_against_current(struct layerfs_memory *memory, struct changes *changes,
+			       struct layerfs_error *err)
 {
 	CLEANUP(array_freep) page_set stale = { 0 };
-	int ret = memory_scan(memory, changes, err);
+	int ret = memory_ask_kernel(memory, changes, err);
 
 	if (ret < 0)
 		return ret;
@@ -64,7 +65,7 @@ int memory_changes(struct layerfs_memory *memory, struct changes *changes,
 		   struct layerfs_error *err)
 {
 	if (!memory->collect)
-		return scan_against_current(memory, changes, err);
+		return ask_against_current(memory, changes, err);
 	if (marks_list(memory->marks, &changes->written) < 0 ||
 	    page_set_unite(&changes->zeroed, &memory->discarded) < 0 ||
 	    page_set_subtract(&changes->zeroed, &changes->written) < 0 ||
@@ -109,7 +110,7 @@ int memory_mark_changed(struct layerfs_memory *memory, struct layerfs_error *err
 {
 	CLEANUP(changes_free) struct changes changes = { 0 };
 	CLEANUP(array_freep) page_set differing = { 0 };
-	int ret = memory_scan(memory, &changes, err);
+	int ret = memory_ask_kernel(memory, &changes, err);
 
 	if (ret < 0)
 		return ret;
@@ -163,7 +164,7 @@ int layerfs_memory_track(struct layerfs_memory *memory, layerfs_collect_fn colle
 			"this memory's writes are tracked already; map it again for another VM");
 	ret = check_idle(memory, err);
 	if (ret == 0 && memory->touched)
-		ret = scan_against_current(memory, &changes, err);
+		ret = ask_against_current(memory, &changes, err);
 	if (ret < 0)
 		return ret;
 	if (!memory->marks)

@@ -13,7 +13,8 @@ int memory_mark_changed(struct layerfs_memory *memory, struct layerfs_error *err
 /* -EBUSY during a capture. Otherwise it brings the marks up to date. */
 int memory_prepare(struct layerfs_memory *memory, struct layerfs_error *err);
 /* What may differ from @mapped, as the kernel has it. */
-int memory_scan(struct layerfs_memory *memory, struct changes *changes, struct layerfs_error *err);
+int memory_ask_kernel(struct layerfs_memory *memory, struct changes *changes,
+		      struct layerfs_error *err);
 /* What may differ from @current: the written and the zeroed pages. It leaves the marks set. */
 int memory_changes(struct layerfs_memory *memory, struct changes *changes,
 		   struct layerfs_error *err);

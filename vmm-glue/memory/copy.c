@@ -32,7 +32,8 @@ static int make_copy(const struct layerfs_memory *memory, const page_set *writte
 		return error_errno(err, "cannot copy %s of changed pages", size_text(len).text);
 	*copy = (struct packed_pages){ to, len };
 
-	/* What a scan finds may be protected, or be anything that was mapped over the memory. */
+	/* What the kernel reports may be protected, or be anything that was mapped over the memory.
+	 */
 	if (!memory->collect)
 		ret = process_read(0, (uintptr_t)memory->address, runs->items, runs->count, to,
 				   err);

@@ -135,7 +135,7 @@ static int trim(struct layerfs_memory *memory, const page_set *hot, struct layer
 	CLEANUP(changes_free) struct changes changes = { 0 };
 	CLEANUP(array_freep) page_set stale = { 0 };
 	page_set *idle = &changes.written;
-	int ret = memory_scan(memory, &changes, err);
+	int ret = memory_ask_kernel(memory, &changes, err);
 
 	if (ret < 0)
 		return ret;

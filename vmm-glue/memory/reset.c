@@ -71,11 +71,11 @@ static bool move_pages(struct layerfs_memory *memory, struct backing *target,
 	return by_copying ? copy_back(memory, target, dirty) : memory_drop(memory, dirty);
 }
 
-static bool move_scanned(struct layerfs_memory *memory, struct backing *target)
+static bool move_untracked(struct layerfs_memory *memory, struct backing *target)
 {
 	CLEANUP(changes_free) struct changes changes = { 0 };
 
-	return memory_scan(memory, &changes, NULL) == 0 &&
+	return memory_ask_kernel(memory, &changes, NULL) == 0 &&
 	       move_pages(memory, target, &changes, false);
 }
 
@@ -90,7 +90,8 @@ static bool move_tracked(struct layerfs_memory *memory, struct backing *target)
 
 int memory_move(struct layerfs_memory *memory, struct backing *target, struct layerfs_error *err)
 {
-	bool moved = memory->collect ? move_tracked(memory, target) : move_scanned(memory, target);
+	bool moved =
+		memory->collect ? move_tracked(memory, target) : move_untracked(memory, target);
 
 	/* Whatever keeps the short way from working, mapping everything anew is right. */
 	if (!moved)

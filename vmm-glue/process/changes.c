@@ -4,8 +4,8 @@
 #include "support/vmas.h"
 #include "vmm-glue/process/pages.h"
 
-struct scan {
-	const struct scan_target *target;
+struct search {
+	const struct mapped_pages *target;
 	struct changes *changes;
 	uint64_t next_page;
 	page_set borrowed; /* foreign and not anonymous: it may hold anything, private or not */
@@ -18,7 +18,7 @@ static bool is_anonymous(const struct vma *vma)
 }
 
 /* @vma has page @vma_page of its file where the snapshot has the start of @piece. */
-static bool gives_piece(const struct scan_target *target, const struct vma *vma, uint64_t vma_page,
+static bool gives_piece(const struct mapped_pages *target, const struct vma *vma, uint64_t vma_page,
 			const struct segment *piece)
 {
 	const struct snapshot_file *file = target->file;
@@ -35,18 +35,18 @@ static bool gives_piece(const struct scan_target *target, const struct vma *vma,
 
 static int sort_vma(void *context, const struct vma *vma, struct layerfs_error *err)
 {
-	struct scan *scan = context;
-	const struct scan_target *target = scan->target;
+	struct search *search = context;
+	const struct mapped_pages *target = search->target;
 	const struct page_range range = { target->page +
 						  (vma->start - target->address) / PAGE_BYTES,
 					  (vma->end - vma->start) / PAGE_BYTES };
-	page_set *strays = is_anonymous(vma) ? &scan->ballooned : &scan->borrowed;
+	page_set *strays = is_anonymous(vma) ? &search->ballooned : &search->borrowed;
 
-	scan->changes->mappings++;
-	if (page_set_add(&scan->changes->unmapped, scan->next_page, range.page - scan->next_page) <
-	    0)
+	search->changes->mappings++;
+	if (page_set_add(&search->changes->unmapped, search->next_page,
+			 range.page - search->next_page) < 0)
 		return error_no_memory(err);
-	scan->next_page = range_end(&range);
+	search->next_page = range_end(&range);
 
 	FOR_EACH_PIECE (piece, target->plan, &range) {
 		uint64_t vma_page = vma->offset / PAGE_BYTES + (piece.page - range.page);
@@ -70,41 +70,41 @@ static int note_zero_pages(struct changes *changes, const struct plan *plan, pag
 	return page_set_unite(&changes->zeroed, zero_pages);
 }
 
-static int scan_range(struct scan *scan, struct layerfs_error *err)
+static int search_range(struct search *search, struct layerfs_error *err)
 {
 	CLEANUP(array_freep) page_set zero_pages = { 0 };
-	const struct scan_target *target = scan->target;
-	struct changes *changes = scan->changes;
+	const struct mapped_pages *target = search->target;
+	struct changes *changes = search->changes;
 	int ret;
 
 	ret = process_each_vma(target->pid, target->address,
-			       target->address + target->count * PAGE_BYTES, sort_vma, scan, err);
+			       target->address + target->count * PAGE_BYTES, sort_vma, search, err);
 	if (ret == 0)
 		ret = process_private_pages(target->pid, target->address, target->page,
 					    target->count, &changes->written, &zero_pages, err);
 	if (ret < 0)
 		return ret;
 
-	if (page_set_add(&changes->unmapped, scan->next_page,
-			 target->page + target->count - scan->next_page) < 0 ||
+	if (page_set_add(&changes->unmapped, search->next_page,
+			 target->page + target->count - search->next_page) < 0 ||
 	    note_zero_pages(changes, target->plan, &zero_pages) < 0 ||
-	    page_set_unite(&changes->written, &scan->borrowed) < 0 ||
-	    page_set_unite(&changes->zeroed, &scan->ballooned) < 0 ||
+	    page_set_unite(&changes->written, &search->borrowed) < 0 ||
+	    page_set_unite(&changes->zeroed, &search->ballooned) < 0 ||
 	    page_set_subtract(&changes->zeroed, &changes->written) < 0 ||
-	    page_set_unite(&changes->foreign, &scan->borrowed) < 0 ||
-	    page_set_unite(&changes->foreign, &scan->ballooned) < 0)
+	    page_set_unite(&changes->foreign, &search->borrowed) < 0 ||
+	    page_set_unite(&changes->foreign, &search->ballooned) < 0)
 		return error_no_memory(err);
 	return 0;
 }
 
-int changes_scan(const struct scan_target *target, struct changes *changes,
+int changes_find(const struct mapped_pages *target, struct changes *changes,
 		 struct layerfs_error *err)
 {
-	struct scan scan = { .target = target, .changes = changes, .next_page = target->page };
-	int ret = scan_range(&scan, err);
+	struct search search = { .target = target, .changes = changes, .next_page = target->page };
+	int ret = search_range(&search, err);
 
-	free(scan.borrowed.items);
-	free(scan.ballooned.items);
+	free(search.borrowed.items);
+	free(search.ballooned.items);
 	return ret;
 }
 

@@ -12,7 +12,7 @@ struct changes {
 	size_t mappings;   /* in the range */
 };
 
-struct scan_target {
+struct mapped_pages {
 	pid_t pid;
 	uint64_t address;     /* of @page */
 	uint64_t page, count; /* within @plan */
@@ -24,7 +24,7 @@ struct scan_target {
  * Adds to @changes. A mapping is the snapshot's if it is private and has the flat file or the
  * plan's source at the right offset, or is anonymous where the plan has zeros.
  */
-int changes_scan(const struct scan_target *target, struct changes *changes,
+int changes_find(const struct mapped_pages *target, struct changes *changes,
 		 struct layerfs_error *err);
 void changes_free(struct changes *changes);
 

@@ -149,13 +149,13 @@ static int choose(const struct job *job, struct page_range range, struct choice 
 		  bool prefetches, struct layerfs_error *err)
 {
 	const struct remap *remap = job->remap;
-	const struct scan_target target = { remap->pid,	     address_of(job, range.page),
-					    range.page,	     range.count,
-					    &job->from_plan, remap->from };
+	const struct mapped_pages target = { remap->pid,      address_of(job, range.page),
+					     range.page,      range.count,
+					     &job->from_plan, remap->from };
 	CLEANUP(changes_free) struct changes changes = { 0 };
 	CLEANUP(array_freep) page_set equal = { 0 };
 	page_set *unknown = &changes.written, *kept = &changes.zeroed;
-	int ret = changes_scan(&target, &changes, err);
+	int ret = changes_find(&target, &changes, err);
 
 	if (ret < 0)
 		return ret;

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: build.sh DIR [small|python]
+# Usage: build.sh DIR [small|python|large]
 #
 # Makes a Linux guest for QEMU: DIR/vmlinuz and DIR/KIND.cpio. The guest warms a heap, prints
 # "ready", and then answers each line on its serial port:
@@ -11,11 +11,12 @@
 # program for the host, which therefore tells what a guest must answer.
 #
 # small has a heap of 8 MiB and fits in 128 MiB. python has Debian's Python and wants 512 MiB.
+# large is that with ten times the records, and wants 5 GiB.
 # The file cmdline has kernel arguments that spare an emulated guest its calibrations and self-tests.
 set -eu
 
 here=$(cd "$(dirname "$0")" && pwd)
-dir=${1:?usage: build.sh DIR [small|python]}
+dir=${1:?usage: build.sh DIR [small|python|large]}
 kind=${2:-small}
 
 add_small() {
@@ -34,10 +35,15 @@ add_python() {
 	} | xargs cp --parents --dereference --preserve=timestamps -t "$root"
 }
 
+add_large() {
+	add_python
+	sed -i -E 's/^(POPULAR_)?RECORDS = .*/& * 10/' "$root/workload"
+}
+
 case $kind in
-small | python) ;;
+small | python | large) ;;
 *)
-	echo "build.sh: there is no guest called $kind; choose small or python" >&2
+	echo "build.sh: there is no guest called $kind; choose small, python or large" >&2
 	exit 2
 	;;
 esac

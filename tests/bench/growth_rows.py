@@ -5,7 +5,7 @@ import mmap
 
 import rows
 from harness import MIB, PAGE
-from mount_rows import Contenders
+from mount_rows import Contenders, measure_restores
 from rows import emit, layerfs, milliseconds
 from store_rows import import_time
 
@@ -44,7 +44,8 @@ def use_memory(size):
 def work_on(images, count, folder):
     image, pages, other_pages = write_copies(images, count, folder)
     contenders = Contenders(image, folder)
-    contenders.record(pages)
+    if count > 1:
+        measure_restores(contenders, pages, other_pages, "ten times the data: ", ROUNDS)
 
     def every_page(name):
         with getattr(contenders, name)() as path:
@@ -54,9 +55,6 @@ def work_on(images, count, folder):
     return {
         "import": lambda: import_time(folder / "imported", image),
         "id": lambda: milliseconds(layerfs, contenders.store, "id", image),
-        "cold working set, recorded": lambda: contenders.cold("recorded", pages),
-        "cold working set, recorded on another run": lambda: contenders.cold("recorded", other_pages),
-        "cold working set, nothing recorded": lambda: contenders.cold("ours", pages),
         "cold touch of every page": lambda: every_page("ours"),
         "verify": lambda: milliseconds(layerfs, contenders.store, "verify"),
         "squashfs": lambda: every_page("kernel"),

@@ -6,6 +6,7 @@ them already:
 
 base.mem, base.state  its memory and its devices, once it is warm
 clone.mem             the memory of a clone of that after 50 requests
+large.mem, .state     the same as base, with ten times the RAM and the heap
 second-boot.mem       the memory of another boot of the same guest
 working-set-N.txt     the pages that restore N touched for 50 requests, in order of first touch
 """
@@ -51,6 +52,7 @@ def make_images(folder):
         log_working_set(image, folder, number)
     with run_clone(image, folder, 1) as clone:
         clone.dump_memory(folder / "clone.mem")
+    boot(Image("large"), folder / "large.mem", folder / "large.state")
     boot(image, folder / "second-boot.mem", folder / "second-boot.state")
 
 

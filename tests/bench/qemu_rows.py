@@ -2,10 +2,8 @@
 """Stock QEMU and the 512 MiB Python guest: the pause of a capture, sharing, and a cold start."""
 
 import contextlib
-import functools
 import os
 import shlex
-import shutil
 import time
 
 import rows
@@ -19,8 +17,8 @@ NEW_REQUEST = 987_654
 SIBLINGS = [f"sibling-{number}" for number in range(4)]
 
 
-def serve(guest, first=0):
-    for request in range(first, first + REQUESTS):
+def serve(guest, first=0, count=REQUESTS):
+    for request in range(first, first + count):
         guest.request(request)
 
 
@@ -139,36 +137,40 @@ class Bench:
         emit("a second boot, with --dedup", "pages", [self.pages_of_second_boot("--dedup")],
              "without", [self.pages_of_second_boot()], 0.8)
 
-    def first_answer(self, restore):
-        """From before QEMU starts. The request is not one that was recorded."""
-        return answered_since(time.perf_counter(), restore)
 
-    def cold_plain(self):
-        evict(self.images / "base.mem", self.images / "base.state")
-        return self.first_answer(self.restore_plain)
+def measure_cold_start(images, scratch, name, kind, scale):
+    """From before QEMU starts. The request is none of those that the first restore had."""
+    image, store = Image(kind), scratch / name
+    memory, state = images / f"{name}.mem", images / f"{name}.state"
 
-    def cold(self, store, prefix=()):
-        evict(store)
-        with rows.mounted(store, self.mountpoint):
-            return self.first_answer(functools.partial(self.restore, prefix=prefix))
+    def plain():
+        evict(memory, state)
+        return answered_since(time.perf_counter(), lambda: Guest.restore(image, memory, state))
 
-    def measure_cold_start(self):
-        recorded = self.scratch / "recorded"
-        shutil.copytree(self.store, recorded)
-        with rows.mounted(recorded, self.mountpoint, "--record"), self.restore() as guest:
-            serve(guest)
-        times = rows.rounds({"plain": self.cold_plain, "flat": lambda: self.cold(recorded),
-                             "composed": lambda: self.cold(recorded, COMPOSED),
-                             "unrecorded": lambda: self.cold(self.store)})
-        for row, name, limit in (("QEMU, cold, to the first answer, recorded", "flat", 1.0),
-                                 ("the same under run", "composed", 1.0),
-                                 ("the same, nothing recorded", "unrecorded", None)):
-            emit(row, "ms", times[name], "plain file", times["plain"], limit)
+    @contextlib.contextmanager
+    def mounted(sets=None, prefix=()):
+        with rows.mounted(rows.cold(store, sets), scratch / "mnt") as mount:
+            yield lambda: Guest.restore(image, mount / "tags/vm/memory", mount / "tags/vm/state", prefix=prefix)
+
+    def ours(*arguments):
+        with mounted(*arguments) as restore:
+            return answered_since(time.perf_counter(), restore)
+
+    layerfs(store, "import", memory, "vm", "--add", f"state={state}")
+    with mounted() as restore, restore() as guest:
+        serve(guest, count=REQUESTS * scale)
+    sets = rows.learnt(store)
+    times = rows.rounds({"plain": plain, "second restore": lambda: ours(sets), "first restore": ours,
+                         "second restore, under `run`": lambda: ours(sets, COMPOSED)})
+    for row in list(times)[1:]:
+        emit(f"{'ten times the data: ' * (scale > 1)}QEMU's first answer, {row}", "ms", times[row],
+             "plain file", times["plain"], None if row == "first restore" else 0.8)
 
 
 def measure(images, scratch):
+    measure_cold_start(images, scratch, "base", "python", 1)
+    measure_cold_start(images, scratch, "large", "large", 10)
     bench = Bench(images, scratch)
-    bench.measure_cold_start()
     with rows.mounted(bench.store, bench.mountpoint):
         bench.measure_pause()
         bench.measure_chain()

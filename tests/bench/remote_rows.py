@@ -16,7 +16,7 @@ from qemu_guest import Guest, Image
 from qemu_rows import NEW_REQUEST, answered_since, serve
 
 FAR_MS = 20
-RECORDED_REQUEST = 0
+KNOWN_REQUEST = 0
 
 
 @contextlib.contextmanager
@@ -64,18 +64,21 @@ class Restores:
     def restore(self, mount):
         return Guest.restore(self.image, mount / "tags/guest/memory", mount / "tags/guest/state")
 
-    def record(self, store):
-        with rows.mounted(store, self.scratch / "mnt", "--record") as mount, self.restore(mount) as clone:
+    def learn(self, store):
+        with rows.mounted(store, self.scratch / "mnt") as mount, self.restore(mount) as clone:
             serve(clone)
 
     def from_store(self, store, *pull, request=NEW_REQUEST):
         """With `pull`, the clock starts before a pull with these arguments."""
+        sets = rows.learnt(store)
         rows.evict(store)
         with rows.mounted(store, self.scratch / "mnt") as mount:
             start = time.perf_counter()
             if pull:
                 rows.layerfs(store, "pull", *pull, "guest")
-            return answered_since(start, lambda: self.restore(mount), request)
+            taken = answered_since(start, lambda: self.restore(mount), request)
+        rows.cold(store, sets)
+        return taken
 
     def after_lazy_pull(self, remote, **options):
         store = emptied(self.scratch / "host")
@@ -93,16 +96,16 @@ def restore_rows(restores, origin, near, far, far_web):
         "local": functools.partial(restores.from_store, origin),
         "nginx": functools.partial(restores.after_lazy_pull, far_web),
         "registry": functools.partial(restores.after_lazy_pull, far),
-        "local, again": functools.partial(restores.from_store, origin, request=RECORDED_REQUEST),
-        "nginx, again": functools.partial(restores.after_lazy_pull, far_web, request=RECORDED_REQUEST),
+        "local, again": functools.partial(restores.from_store, origin, request=KNOWN_REQUEST),
+        "nginx, again": functools.partial(restores.after_lazy_pull, far_web, request=KNOWN_REQUEST),
         **{(remote, *mode): functools.partial(restores.with_pull, *mode, remote)
            for remote in (near, far) for mode in ((), ("--lazy",))},
     })
     for name in "registry", "nginx":
         rows.emit(f"QEMU's first answer, lazy, {name} {FAR_MS} ms away", "ms", samples[name],
-                  "from a local store", samples["local"], 1.5)
-    rows.emit("the same, to a request that was recorded", "ms", samples["nginx, again"],
-              "from a local store", samples["local, again"], 1.5)
+                  "from a local store", samples["local"], 1.3)
+    rows.emit("the same, to a request that was learnt from", "ms", samples["nginx, again"],
+              "from a local store", samples["local, again"], 1.3)
     for remote, distance in (near, 0), (far, FAR_MS):
         rows.emit(f"lazy pull and first answer, {distance} ms away", "ms",
                   samples[remote, "--lazy"], "the same with a full pull", samples[remote,])
@@ -116,7 +119,7 @@ def measure(images, scratch):
     os.environ.update(environment)
     origin, restores = scratch / "origin", Restores(scratch)
     rows.layerfs(origin, "import", images / "base.mem", "guest", "--add", f"state={images}/base.state")
-    restores.record(origin)
+    restores.learn(origin)
     rows.layerfs(origin, "push", "guest", scratch / "served")
 
     with servers.Nginx(scratch / "nginx", scratch / "served") as web, far_away(web) as far_web, \

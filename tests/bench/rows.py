@@ -61,6 +61,20 @@ def evict(*paths):
                     assert not mapping.cached_pages(mapped), f"{file} stays in the page cache"
 
 
+def learnt(store):
+    return {record.name: record.read_bytes() for record in store.glob("learnt/*")}
+
+
+def cold(store, sets=None):
+    """Leaves a store out of the page cache, and with only these learnt sets, from learnt()."""
+    for record in store.glob("learnt/*"):
+        record.unlink()
+    for name, data in (sets or {}).items():
+        (store / "learnt" / name).write_bytes(data)
+    evict(store)
+    return store
+
+
 def stored_bytes(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 

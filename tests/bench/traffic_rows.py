@@ -18,7 +18,7 @@ def measure(images, scratch):
     os.environ.update(environment)
     origin, restores = scratch / "origin", Restores(scratch)
     rows.layerfs(origin, "import", images / "base.mem", "guest", "--add", f"state={images}/base.state")
-    restores.record(origin)
+    restores.learn(origin)
     rows.layerfs(origin, "import", images / "clone.mem", "child", "--parent", "guest")
 
     with servers.Registry(scratch / "registry") as registry, Front(registry.port) as relay:
@@ -40,7 +40,7 @@ def measure(images, scratch):
         emit("a lazy pull, with the working set")
         with rows.mounted(store, scratch / "mnt") as mount, restores.restore(mount) as clone:
             clone.request(NEW_REQUEST)
-            emit("that, and the answer to a request that was not recorded")
+            emit("that, and the answer to a new request")
             for request in LATER_REQUESTS:
                 clone.request(request)
             emit(f"that, and {len(LATER_REQUESTS)} more")

@@ -39,12 +39,17 @@ def qemu_version():
     return tuple(map(int, re.search(r"version (\d+)\.(\d+)", text).groups()))
 
 
+@functools.cache
+def _answers(workload, lines):
+    return subprocess.check_output([workload], input=lines, text=True).splitlines()[1:]
+
+
 class Image:
-    """A kernel and an initramfs ("small" or "python"), and the machine that runs them."""
+    """A kernel and an initramfs ("small", "python" or "large"), and the machine that runs them."""
 
     def __init__(self, kind="small", machine="microvm", mebibytes=None):
         self.machine = machine
-        self.size = (mebibytes or {"small": 128, "python": 512}[kind]) << 20
+        self.size = (mebibytes or {"small": 128, "python": 512, "large": 5120}[kind]) << 20
         folder = BUILD / "guest"
         subprocess.run([SOURCE / "examples/guest/build.sh", folder, kind], check=True)
         self.kernel = folder / "vmlinuz"
@@ -54,7 +59,7 @@ class Image:
     def answers(self, requests):
         """What a guest must answer to these requests, from the same program on the host."""
         lines = "".join(f"{request}\n" for request in requests)
-        return subprocess.check_output([self.workload], input=lines, text=True).splitlines()[1:]
+        return _answers(self.workload, lines)
 
 
 class Guest:

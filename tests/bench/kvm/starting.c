@@ -107,13 +107,22 @@ struct burst_samples {
 	struct samples cold, warm, checked, cached;
 };
 
-static void time_bursts(struct burst_samples *samples)
+static void forget_learnt_sets(void)
+{
+	run_program((const char *[]){ "find", rig_store, "-path", "*/learnt/*", "-delete", NULL });
+}
+
+static void time_bursts(struct burst_samples *samples, bool is_first)
 {
 	for (int round = 0; round < SLOW_ROUNDS; round++) {
 		uint64_t before;
 
+		while (status_value("working_sets_unsaved ") > 0)
+			usleep(10000);
 		/* The next worker has no hashes, tables or frames in its memory. */
 		assert_int_equal(kill((pid_t)status_value("worker_pid "), SIGKILL), 0);
+		if (is_first)
+			forget_learnt_sets();
 		evict_caches();
 		before = status_value("pages_verified ");
 		time_burst(&samples->cold);
@@ -123,49 +132,16 @@ static void time_bursts(struct burst_samples *samples)
 	}
 }
 
-static void read_working_set(void)
-{
-	struct vmm vmm;
-
-	clone_of(&vmm, sizes[SMALL].tag, &bench_options);
-	assert_filled(&vmm, scattered(SMALL, WORKING_SET, 0, 1));
-	vmm_stop(&vmm);
-}
-
-/* The guest runs in a child, so that its failure leaves nothing mounted. */
-static void record_working_set(void)
-{
-	char mount[PATH_MAX];
-	int status = -1;
-	pid_t child;
-
-	snprintf(mount, sizeof(mount), "%s-recording", rig_mount);
-	assert_int_equal(mkdir(mount, 0700), 0);
-	run_program((const char *[]){ "layerfs", "mount", "--record", "--store", rig_store, mount,
-				      NULL });
-	child = fork();
-	if (child == 0) {
-		rig_mount = mount;
-		read_working_set();
-		_exit(EXIT_SUCCESS);
-	}
-	if (child > 0)
-		waitpid(child, &status, 0);
-	run_program((const char *[]){ "layerfs", "umount", mount, NULL });
-	assert_int_equal(status, 0);
-}
-
 void measure_burst(void)
 {
-	struct burst_samples plain = { 0 }, recorded = { 0 };
+	struct burst_samples plain = { 0 }, learnt = { 0 };
 
-	time_bursts(&plain);
-	record_working_set();
-	time_bursts(&recorded);
-	emit("50 KVM clones at once, cold, recorded", "ms", &recorded.cold, "warm", &recorded.warm,
+	time_bursts(&plain, true);
+	time_bursts(&learnt, false);
+	emit("50 KVM clones at once, cold, second restore", "ms", &learnt.cold, "warm",
+	     &learnt.warm, 1.2);
+	emit("50 KVM clones at once, cold, first restore", "ms", &plain.cold, "warm", &plain.warm,
 	     1.2);
-	emit("50 KVM clones at once, cold, nothing recorded", "ms", &plain.cold, "warm",
-	     &plain.warm, 1.2);
 	emit("pages checked for those 50", "pages", &plain.checked, "pages served", &plain.cached,
 	     1);
 }

@@ -45,7 +45,7 @@ const struct command warm_command = {
 	.summary = "fill the page cache ahead of a burst of clones",
 	.usage = "[--composed] [--all] SNAPSHOT|PATH",
 	.description =
-		"Reads the recorded working set of each file of SNAPSHOT, or all of a file "
+		"Reads the working set of each file of SNAPSHOT, or all of a file "
 		"that has none, in every mount that shows it. A PATH under one mount, of a "
 		"snapshot or of one of its files, warms only that. It is safe beside running "
 		"VMs.",

@@ -136,7 +136,7 @@ static bool may_drop(const struct lesson *lesson, uint32_t *flags)
 		judged += lesson->verdicts[i] != UNKNOWN;
 	if (judged == 0 || (lesson->probes_faulted < 2 && lesson->new_faults < MIN_RESTORE_PAGES))
 		return false;
-	if (*flags & SET_DOUBTED || lesson->new_faults >= MAX(reused, 2 * PROBED_GROUP_PAGES) ||
+	if (*flags & SET_DOUBTED || lesson->new_faults >= MAX(reused, (size_t)2 * PROBED_GROUP_PAGES) ||
 	    reused + lesson->new_faults >= judged * PROBED_GROUP_PAGES / 2) {
 		*flags &= ~(uint32_t)SET_DOUBTED;
 		return true;
@@ -158,7 +158,7 @@ static int merge(const struct lesson *lesson, bool drops, struct page_order *bet
 
 	if (!is_placed || array_reserve(&better->pages, old->count) < 0 ||
 	    array_reserve(&better->dropped, old->count) < 0)
-		return -ENOMEM;
+		return -ENOMEM; /* NOLINT(clang-analyzer-unix.Malloc) */
 	for (size_t i = 0; i < old->count; i++) {
 		page_list *list = !drops || is_kept(lesson, i) ? &better->pages : &better->dropped;
 
@@ -196,7 +196,7 @@ bool learn(const struct page_order *set, size_t probe, const struct trace *trace
 	*better = (struct page_order){ .flags = set->flags };
 	if (!lesson.in_set || !lesson.was_dropped || !lesson.was_read || !lesson.was_touched ||
 	    !lesson.was_faulted || !lesson.verdicts)
-		return false;
+		return false; /* NOLINT(clang-analyzer-unix.Malloc) */
 	for (size_t i = 0; i < count; i++)
 		bitmap_set(lesson.in_set, set->pages.items[i]);
 	for (size_t i = 0; i < set->dropped.count; i++)

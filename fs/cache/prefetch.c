@@ -65,7 +65,7 @@ static int add_composed(struct worker *worker, struct population *population,
 		ret = array_push(&population->files.items[positions[entry.depth] - 1].pages,
 				 entry.source);
 	}
-	return ret;
+	return ret; /* NOLINT(clang-analyzer-unix.Malloc) */
 }
 
 /* Takes @population, which says what the pages are read for and has no files yet. */

@@ -280,13 +280,13 @@ struct restore *restore_note_read(struct worker *worker, struct open_file *file,
 	if (!restore)
 		return NULL;
 	if (file->reader == READER_CLIENT) {
-		restore->active_clients += !TAKE_VALUE(file->is_active, true);
+		restore->active_clients += !atomic_exchange(&file->is_active, true);
 		if (restore->faults++ == 0)
 			restore->busy_since = now_ns();
 	}
 	if (file->has_huge_readahead)
-		restore->trace.readers.items[file->member].has_huge_readahead =
-			restore->has_huge_readahead = true;
+		restore->has_huge_readahead =
+			restore->trace.readers.items[file->member].has_huge_readahead = true;
 	if (pages.count > 0 && (!restore->was_loaded || restore->learns))
 		trace_add(&restore->trace, file->member, pages, is_fault);
 	return use(restore);

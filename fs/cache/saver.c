@@ -34,8 +34,9 @@ static struct {
 	    .changed = PTHREAD_COND_INITIALIZER,
 	    .entries = TAILQ_HEAD_INITIALIZER(saver.entries) };
 
+/* The body may forget the entry. */
 #define FOR_EACH_ENTRY(at)                                                                         \
-	for (struct entry *at = TAILQ_FIRST(&saver.entries), *next_;                               \
+	for (struct entry *next_, *(at) = TAILQ_FIRST(&saver.entries);                             \
 	     (at) && (next_ = TAILQ_NEXT(at, link), true); (at) = next_)
 
 static bool is_learnt(const struct entry *entry)
@@ -86,7 +87,7 @@ static int save(struct worker *worker, const struct origin *origin, const struct
 	int ret = content_get_manifest(&worker->contents, &origin->id, &snapshot, err)
 			  ?: content_get_file(&worker->contents, origin, &file, BLOB_NO_WAIT, err);
 
-	if (ret < 0)
+	if (ret != 0)
 		return store_has(worker->store, AREA_SNAPSHOTS, &origin->id) ? ret : 0;
 	entry = &snapshot->manifest->entries[origin->entry];
 	old = working_set_copy_open(worker->store, entry, file->stack);

@@ -191,7 +191,7 @@ int trace_each(const struct trace *trace, const struct stack *stack,
 	for (size_t i = 0; i < trace->readers.count; i++)
 		is_composed |= trace->readers.items[i].layer != NULL;
 	if (find_sweeps(trace, &sweeps) < 0 || (is_composed && list_sources(stack, &sources) < 0))
-		return -ENOMEM;
+		return -ENOMEM; /* NOLINT(clang-analyzer-unix.Malloc) */
 	for (size_t i = 0; i < trace->reads.count; i++) {
 		const struct trace_read *read = &trace->reads.items[i];
 		const struct layer *layer = trace->readers.items[read->reader].layer;

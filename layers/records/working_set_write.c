@@ -172,7 +172,7 @@ static int add_new(page_list *pages, const page_list *more, uint64_t length)
 	CLEANUP(freep) uint64_t *has = bitmap_new(pages_in(length));
 
 	if (!has || array_reserve(pages, more->count) < 0)
-		return -ENOMEM;
+		return -ENOMEM; /* NOLINT(clang-analyzer-unix.Malloc) */
 	for (size_t i = 0; i < pages->count; i++)
 		bitmap_set(has, pages->items[i]);
 	for (size_t i = 0; i < more->count; i++)
@@ -209,7 +209,7 @@ void working_set_inherit(struct layerfs_store *store, const struct layerfs_id *s
 	}
 	if (pages.count - inherited <=
 	    MAX(inherited / SHARE_WORTH_A_RECORD, PAGES_WORTH_NO_RECORD)) {
-		if (inherited == 0 || id_equal(&found.id, &old->name.id))
+		if (!old || inherited == 0 || id_equal(&found.id, &old->name.id))
 			return;
 		pages.count = inherited;
 		set.flags = old->flags;

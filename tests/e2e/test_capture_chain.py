@@ -4,6 +4,7 @@ import mmap
 import os
 import random
 import sys
+import time
 from pathlib import Path
 
 import harness
@@ -44,6 +45,28 @@ class Chain(Restored):
                     self.vmm.libc("madvise", ram + span.start, PAGE, mmap.MADV_DONTNEED)
             self.assert_captures(bytes(data))
             self.parent = self.capture()
+
+    def test_a_process_that_writes_while_its_stored_pages_are_compared(self):
+        """Each capture is of one moment, also after one that was killed, and a stop lasts."""
+        data, rng = noise(12 * MIB), random.Random(2)
+        self.snapshot("import", self.sparse_file("large", len(data)), "large")
+        ram = self.vmm.map_file(self.mnt / "tags/large/memory")
+        self.vmm.write(ram, data)
+        cells = range(0, len(data), 64 * PAGE)
+        self.vmm.keep_counting([ram + cell for cell in cells], pause=0.01)
+        for _ in range(int(os.environ.get("LAYERFS_CASES", 4))):
+            killed = self.spawn(harness.LAYERFS, "capture", "--pid", self.vmm.pid, "killed")
+            time.sleep(rng.random() / 40)
+            harness.stop(killed)
+            self.capture()
+            got = self.exported("child")
+            counts = [int.from_bytes(got[cell:cell + 8], "little") for cell in cells]
+            self.assertEqual(counts, sorted(counts, reverse=True))
+            self.assertLessEqual(counts[0] - counts[-1], 1)
+            self.assert_same_bytes(got, patched(data, {cell: got[cell:cell + 8] for cell in cells}))
+        self.stop_vmm()
+        self.capture()
+        self.assertIn("State:\tT", Path(f"/proc/{self.vmm.pid}/status").read_text())
 
     def test_parent_overrides_and_the_chain_goes_on_from_there(self):
         ram = self.map()

@@ -19,12 +19,14 @@ static const uint64_t largest_parts[] = { 254 * GIB, UINT64_MAX };
 static int lay_out(uint64_t bytes, uint64_t hotplug_bytes, region_list *ram)
 {
 	const uint64_t pages = pages_in(bytes);
+	uint64_t page = 0;
 	int ret = 0;
 
-	for (uint64_t page = 0, part = 0, count; ret == 0 && page < pages; page += count) {
-		count = MIN(pages - page, largest_parts[part] / PAGE_BYTES);
-		part++;
+	for (size_t i = 0; ret == 0 && i < ARRAY_SIZE(largest_parts) && page < pages; i++) {
+		const uint64_t count = MIN(pages - page, largest_parts[i] / PAGE_BYTES);
+
 		ret = array_push(ram, (struct region){ 0, page, count });
+		page += count;
 	}
 	if (ret == 0 && hotplug_bytes > 0)
 		ret = array_push(ram, (struct region){ 0, pages, pages_in(hotplug_bytes) });

@@ -3,6 +3,7 @@
 #include <search.h>
 
 #include "layers/records/image_record.h"
+#include "layers/records/last_capture.h"
 #include "layers/records/working_set_write.h"
 #include "layers/store/lease.h"
 #include "layers/write/input.h"
@@ -336,6 +337,8 @@ int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot *
 		ret = image_draft_stage(&draft->images, manifest, draft->staging, err);
 	if (ret == 0 && draft->options.grant.grantee)
 		ret = grant_stage(draft->staging, &manifest->id, &draft->options.grant, err);
+	if (ret == 0 && draft->options.chain)
+		ret = last_capture_stage(draft->staging, &manifest->id, draft->options.chain, err);
 	if (ret == 0 && tag)
 		ret = staging_put_tag(draft->staging, tag, &manifest->id, err);
 	if (ret == 0)
@@ -344,6 +347,8 @@ int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot *
 		return ret;
 	for (size_t i = 0; i < manifest->entry_count; i++)
 		inherit_working_set(draft, manifest, &manifest->entries[i]);
+	if (draft->options.chain)
+		last_capture_forget_others(draft->store, &manifest->id, draft->options.chain);
 	if (out)
 		*out = TAKE_PTR(snapshot);
 	return 0;

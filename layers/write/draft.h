@@ -21,9 +21,10 @@ struct draft_options {
 	const char *touched_file;
 	struct layerfs_compression compression;
 	bool dedup;
-	bool resize;	    /* see LAYERFS_IMPORT_RESIZE */
-	struct grant grant; /* unless its grantee is 0 */
-	bool images;	    /* record each file's Terrapin tree */
+	bool resize;			/* see LAYERFS_IMPORT_RESIZE */
+	struct grant grant;		/* unless its grantee is 0 */
+	const struct layerfs_id *chain; /* of which this is to be the last capture; may be NULL */
+	bool images;			/* record each file's Terrapin tree */
 };
 
 /* @options may be NULL. */

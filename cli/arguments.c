@@ -253,6 +253,15 @@ static int count_operands(const struct invocation *call, struct layerfs_error *e
 	return 0;
 }
 
+/* For a line that could not be read to its end. */
+static bool asks_for_json(char **words)
+{
+	for (; *words && strcmp(*words, "--") != 0; words++)
+		if (strcmp(*words, "--json") == 0)
+			return true;
+	return false;
+}
+
 int arguments_parse(int argc, char **argv, struct invocation *call, struct layerfs_error *err)
 {
 	int ret;
@@ -265,12 +274,12 @@ int arguments_parse(int argc, char **argv, struct invocation *call, struct layer
 	if (!call->operands)
 		return error_no_memory(err);
 	ret = parse_line(call, err);
+	call->json = ret < 0 ? asks_for_json(argv + 1) : option_given(call, "json");
 	if (ret < 0)
 		return ret;
 
 	if (!call->store)
 		call->store = option_value(call, "store");
-	call->json = option_given(call, "json");
 	call->quiet = option_given(call, "quiet");
 	if (!call->command || option_given(call, "help") || option_given(call, "version"))
 		return 0;

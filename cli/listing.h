@@ -18,8 +18,15 @@ int shown_id_width(void);
 void print_tags(const struct layerfs_snapshot_info *snapshot);
 json_t *json_tags(const struct layerfs_snapshot_info *snapshot);
 
+/* "2024-05-01T12:00:00Z", or "-" for 0. */
+struct phrase time_text(uint64_t us);
+/* Each "KEY=VALUE" after @before, made printable. */
+void print_labels(const char *before, const char *const *labels, size_t count);
+json_t *json_labels(const char *const *labels, size_t count);
+
 /* The members that describe a snapshot in any report. */
-json_t *json_snapshot(const struct layerfs_snapshot_info *snapshot);
+json_t *json_snapshot(const struct layerfs_listing *listing,
+		      const struct layerfs_snapshot_info *snapshot);
 
 /* The file that stands for a snapshot: memory, else the longest. Without files, an empty one. */
 const struct layerfs_file_info *main_file(const struct layerfs_snapshot_info *snapshot);

@@ -54,7 +54,7 @@ static int dispatch(const struct invocation *call, struct layerfs_error *err)
 	else if (call->command)
 		return call->command->run(call, err);
 	else
-		return BAD_USAGE;
+		return call->json ? usage_error(err, "missing command") : BAD_USAGE;
 	return 0;
 }
 
@@ -75,6 +75,44 @@ static bool nobody_reads_results(void)
 	struct pollfd out = { .fd = STDOUT_FILENO };
 
 	return poll(&out, 1, 0) > 0 && (out.revents & (POLLERR | POLLHUP));
+}
+
+/* Programs rely on these names. */
+static const char *failure_code(int code)
+{
+	static const struct {
+		const char *name;
+		int errors[10];
+	} codes[] = {
+		{ "usage", { -BAD_USAGE } },
+		{ "not_found", { ENOENT, ESRCH } },
+		{ "conflict", { ESTALE, EEXIST, EBUSY, ENOTEMPTY, EALREADY } },
+		{ "no_space", { ENOSPC, EDQUOT } },
+		{ "denied", { EACCES, EPERM, EROFS, EKEYREJECTED } },
+		{ "unreachable",
+		  { ETIMEDOUT, EHOSTUNREACH, ENOLINK, EREMOTE, EREMOTEIO, ECONNREFUSED, ECONNRESET,
+		    ENOTCONN, ECONNABORTED } },
+		{ "damaged", { EBADMSG } },
+		{ "wrong_key", { ENOKEY } },
+		{ "ambiguous", { ENOTUNIQ } },
+		{ "too_large", { E2BIG, EFBIG, ENAMETOOLONG } },
+		{ "unsupported", { ENOTSUP, EPROTONOSUPPORT, ENOSYS } },
+		{ "invalid", { EINVAL, EMEDIUMTYPE, EISDIR, ENOTDIR } },
+		{ "interrupted", { ECANCELED } },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(codes); i++)
+		for (const int *error = codes[i].errors; *error; error++)
+			if (*error == -code)
+				return codes[i].name;
+	return "failed";
+}
+
+static void end_json(int code, const struct layerfs_error *err)
+{
+	if (code < 0 && interrupting_signal())
+		code = -ECANCELED;
+	print_json_end(code < 0 ? failure_code(code) : NULL, err->message);
 }
 
 static enum exit_status report_failure(const struct invocation *call, int code,
@@ -104,6 +142,8 @@ int main(int argc, char **argv)
 	if (ret == 0)
 		ret = dispatch(&call, &err);
 	interruptible_end();
+	if (call.json)
+		end_json(ret, &err);
 	if (ret < 0)
 		flush_results(NULL);
 	else

@@ -3,7 +3,10 @@
 
 #include <inttypes.h>
 
+#include <layerfs/inspect.h>
+
 #include "cli/output.h"
+#include "cli/store.h"
 
 #define LATENCY_METRIC "read_latency_seconds"
 
@@ -82,6 +85,23 @@ static void print_latency(const struct layerfs_mount_info *mount)
 	print_count(LATENCY_METRIC "_count", mount, counter_value(mount, LATENCY_COUNT));
 }
 
+/* Nothing for a store that the caller cannot read. */
+static void print_store_size(const struct layerfs_mount_info *mount)
+{
+	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
+	json_auto_t *path = NULL;
+	uint64_t bytes;
+
+	if (find_store(mount->store, MISSING_STORE_FAILS, NULL, &store, NULL) < 0 ||
+	    layerfs_store_size(store, &bytes, NULL) < 0)
+		return;
+	path = json_text(layerfs_store_path(store));
+	begin_sample("store_bytes", mount);
+	fputs(",store=", stdout);
+	json_dumpf(path, stdout, JSON_ENCODE_ANY);
+	printf("} %" PRIu64 "\n", bytes);
+}
+
 enum gauge {
 	GAUGE_PROCESSES,
 	GAUGE_SHARED,
@@ -130,7 +150,7 @@ static void print_gauge(enum gauge gauge, const struct layerfs_mount_info *mount
 	}
 }
 
-void metrics_print(const struct layerfs_mount_info *first, size_t count)
+void metrics_print(const struct layerfs_mount_info *first, size_t count, const char *store)
 {
 	const struct layerfs_mount_info *mount, *end = count ? first + count : first;
 
@@ -144,6 +164,13 @@ void metrics_print(const struct layerfs_mount_info *first, size_t count)
 	declare(LATENCY_METRIC, "histogram", "How long the mount took to answer a read.");
 	for (mount = first; mount < end; mount++)
 		print_latency(mount);
+
+	declare("store_bytes", "gauge", "The size of the store's files.");
+	for (mount = first; mount < end; mount++)
+		if (mount->store && *mount->store)
+			print_store_size(mount);
+	if (count == 0)
+		print_store_size(&(struct layerfs_mount_info){ .path = "", .store = store });
 
 	declare("sharing_factor", "gauge", "The sharing factor over all snapshots of the mount.");
 	for (mount = first; mount < end; mount++) {

@@ -11,4 +11,5 @@ uint64_t counter_value(const struct layerfs_mount_info *mount, const char *key);
 /* The RAM that the mappers see, over the RAM that they take with each page counted once. */
 double sharing_factor(const struct layerfs_usage *usage);
 
-void metrics_print(const struct layerfs_mount_info *first, size_t count);
+/* Without mounts, it gives the size of @store, or of the default one. */
+void metrics_print(const struct layerfs_mount_info *first, size_t count, const char *store);

@@ -10,13 +10,30 @@
 #define LINE_BYTES 2048
 
 static int failure; /* to write a result */
+static json_t *report;
+static struct layerfs_error last_error; /* under the lock of stderr */
 
 void print_json(json_t *value)
 {
-	if (json_dumpf(value, stdout, JSON_REAL_PRECISION(15)) < 0 && !failure)
-		failure = value ? negative_errno() : -ENOMEM;
+	if (!value && !failure)
+		failure = -ENOMEM;
+	json_decref(TAKE_VALUE(report, value));
+}
+
+void print_json_end(const char *code, const char *message)
+{
+	json_auto_t *object = TAKE_PTR(report) ?: (code ? json_object() : NULL);
+
+	if (!object && !code)
+		return;
+	if (code)
+		json_put(&object, "error",
+			 json_pack("{ss so}", "code", code, "message",
+				   json_text(*message ? message : last_error.message)));
+	/* In ASCII, no label can steer a terminal. */
+	if (json_dumpf(object, stdout, JSON_REAL_PRECISION(15) | JSON_ENSURE_ASCII) < 0 && !failure)
+		failure = object ? negative_errno() : -ENOMEM;
 	putchar('\n');
-	json_decref(value);
 }
 
 json_t *json_text(const char *text)
@@ -83,6 +100,9 @@ static void print_line(const char *prefix, const char *message)
 void print_error(const char *message)
 {
 	print_line("layerfs: ", message);
+	flockfile(stderr);
+	snprintf(last_error.message, sizeof(last_error.message), "%s", message);
+	funlockfile(stderr);
 }
 
 void print_warning(void *unused, const char *message)

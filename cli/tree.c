@@ -1,8 +1,7 @@
 /*
- * Sorted by their layers, the stacks that begin alike are neighbours, so a branch of the tree is a
- * range of that array. The heaviest branch goes on in its parent's column, as in a graph of
- * commits. Any other has at most half of the snapshots, which keeps the drawing narrow at any
- * depth.
+ * Each snapshot hangs from its nearest ancestor. The heaviest child goes on in its parent's column,
+ * as in a graph of commits. Any other has at most half of the snapshots, which keeps the drawing
+ * narrow at any depth.
  */
 #include "cli/tree.h"
 
@@ -11,22 +10,17 @@
 
 #include "cli/listing.h"
 
-struct leaf {
+struct node {
 	const struct layerfs_snapshot_info *snapshot;
-	const struct layerfs_id *layers;
-	size_t depth;
+	const struct layerfs_file_info *file; /* its main one */
+	struct node *parent, *first_child, *next_sibling;
+	size_t weight;	 /* itself and all below it */
+	size_t children; /* that have not added their weight yet */
+	bool has_gap;	 /* its parent is not the node above it */
 };
-
-struct branch {
-	const struct leaf *leaves;
-	size_t count;
-	const char *first_tag; /* in alphabetical order; NULL if it has none */
-};
-
-typedef ARRAY(struct branch) branch_list;
 
 struct glyphs {
-	const char *snapshot, *layer, *fork, *last_fork, *line;
+	const char *snapshot, *gap, *fork, *last_fork, *line;
 };
 
 struct drawing {
@@ -45,68 +39,117 @@ static const struct glyphs *choose_glyphs(void)
 	return strcmp(nl_langinfo(CODESET), "UTF-8") == 0 ? &unicode : &ascii;
 }
 
-static int compare_leaves(const void *left, const void *right)
+static int compare_common_layers(const struct node *a, const struct node *b)
 {
-	const struct leaf *a = left, *b = right;
-	size_t common = MIN(a->depth, b->depth);
-	int order = common ? memcmp(a->layers, b->layers, common * sizeof(*a->layers)) : 0;
+	const size_t common = MIN(a->file->layer_count, b->file->layer_count);
 
-	if (order == 0 && a->depth != b->depth)
-		return a->depth < b->depth ? -1 : 1;
-	return order ? order : memcmp(&a->snapshot->id, &b->snapshot->id, sizeof(a->snapshot->id));
+	return common ? memcmp(a->file->layers, b->file->layers, common * sizeof(*a->file->layers))
+		      : 0;
 }
 
-static int compare_tags(const char *a, const char *b)
+static int compare_stacks(const void *left, const void *right)
 {
-	return a && b ? strverscmp(a, b) : !a - !b;
+	const struct node *a = *(struct node *const *)left, *b = *(struct node *const *)right;
+	const size_t a_depth = a->file->layer_count, b_depth = b->file->layer_count;
+
+	return compare_common_layers(a, b) ?: (a_depth > b_depth) - (a_depth < b_depth) ?: a > b;
 }
 
-static int compare_branches(const void *left, const void *right)
+/* Without provenance, the layers are all there is to go by. Sorted by them, a base comes first. */
+static void link_by_layers(struct node **sorted, size_t count)
 {
-	const struct branch *a = left, *b = right;
-	int order = compare_tags(a->first_tag, b->first_tag);
+	struct node *below = NULL;
 
-	if (a->count != b->count)
-		return a->count < b->count ? -1 : 1;
-	return order ? order : compare_leaves(a->leaves, b->leaves);
-}
-
-/* Splits the leaves that go on past @depth by their next layer, the heaviest branch last. */
-static int split(struct branch whole, size_t depth, branch_list *parts)
-{
-	struct branch *part = NULL;
-
-	parts->count = 0;
-	for (const struct leaf *leaf = whole.leaves; leaf < whole.leaves + whole.count; leaf++) {
-		const char *tag = leaf->snapshot->tag_count ? leaf->snapshot->tags[0] : NULL;
-
-		if (leaf->depth == depth)
-			continue;
-		if (!part || memcmp(&part->leaves->layers[depth], &leaf->layers[depth],
-				    sizeof(*leaf->layers)) != 0) {
-			if (array_push(parts, (struct branch){ .leaves = leaf }) < 0)
-				return -ENOMEM;
-			part = &parts->items[parts->count - 1];
-		}
-		part->count++;
-		if (compare_tags(tag, part->first_tag) < 0)
-			part->first_tag = tag;
+	qsort(sorted, count, sizeof(struct node *), compare_stacks);
+	for (size_t i = 0; i < count; i++) {
+		while (below &&
+		       (below->file->layer_count == 0 || compare_common_layers(below, sorted[i]) ||
+			below->file->layer_count >= sorted[i]->file->layer_count))
+			below = below->parent;
+		sorted[i]->parent = below;
+		below = sorted[i];
 	}
-	if (parts->count > 1)
-		qsort(parts->items, parts->count, sizeof(*parts->items), compare_branches);
-	return 0;
 }
 
-/* The line of layer number @depth, counted from 1, with the snapshots that end there. */
-static void draw_line(const struct drawing *drawing, struct branch branch, size_t depth, bool forks)
+static void link_by_provenance(const struct layerfs_listing *listing, struct node *nodes)
+{
+	for (struct node *node = nodes; node < nodes + listing->snapshot_count; node++) {
+		const struct layerfs_snapshot_info *snapshot = node->snapshot;
+
+		if (snapshot->ancestor)
+			node->parent = &nodes[snapshot->ancestor - listing->snapshots];
+		else if (snapshot->created_us && !snapshot->parent)
+			node->parent = NULL;
+		node->has_gap =
+			snapshot->parent && !layerfs_listing_snapshot(listing, snapshot->parent);
+	}
+}
+
+/* Records may make a circle: a base can be removed, and flattened from its child again. */
+static void break_circles(struct node *nodes, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		for (struct node *node = &nodes[i]; node && !node->weight; node = node->parent) {
+			node->weight = i + 1;
+			if (node->parent && node->parent->weight == i + 1)
+				node->parent = NULL;
+		}
+	}
+}
+
+static void skip_left_out(struct node *node)
+{
+	struct node *shown = node->parent, *next;
+
+	while (shown && shown->snapshot->left_out)
+		shown = shown->parent;
+	for (; node->parent != shown; node = next) {
+		next = TAKE_VALUE(node->parent, shown);
+		node->has_gap = true;
+	}
+}
+
+static void weigh(struct node *nodes, size_t count)
+{
+	for (struct node *node = nodes; node < nodes + count; node++) {
+		node->weight = !node->snapshot->left_out;
+		if (node->parent)
+			node->parent->children++;
+	}
+	for (size_t i = 0; i < count; i++) {
+		for (struct node *node = &nodes[i]; node->children == 0 && node->parent;
+		     node = node->parent) {
+			node->children = SIZE_MAX;
+			node->parent->weight += node->weight;
+			node->parent->children--;
+		}
+	}
+}
+
+static int compare_siblings(const void *left, const void *right)
+{
+	const struct node *a = *(struct node *const *)left, *b = *(struct node *const *)right;
+	const struct layerfs_snapshot_info *x = a->snapshot, *y = b->snapshot;
+
+	if (a->weight != b->weight)
+		return a->weight < b->weight ? -1 : 1;
+	if (x->tag_count && y->tag_count)
+		return strverscmp(x->tags[0], y->tags[0]);
+	return !x->tag_count - !y->tag_count ?: (a > b) - (a < b);
+}
+
+/* The line of @node, or of the gap above it if it is NULL. */
+static void draw_line(const struct drawing *drawing, const struct node *node, bool forks)
 {
 	const struct glyphs *glyphs = drawing->glyphs;
-	const struct layerfs_id *id = depth ? &branch.leaves->layers[depth - 1] : NULL;
-	const struct layerfs_layer_info *layer =
-		id ? layerfs_listing_layer(drawing->listing, id) : NULL;
+	const struct layerfs_layer_info *top = NULL;
 
-	printf("%-*s  %9s  ", shown_id_width(), id ? shown_id(id).text : "(no layer)",
-	       size_text(layer ? layer->stored_bytes : 0).text);
+	if (node && node->file->layer_count > 0)
+		top = layerfs_listing_layer(drawing->listing,
+					    &node->file->layers[node->file->layer_count - 1]);
+	printf("%-*s  %9s  ", shown_id_width(),
+	       top ? shown_id(&top->id).text : (node ? "(no layer)" : ""),
+	       node ? size_text(top ? top->stored_bytes : 0).text : "");
 	for (size_t column = 0; column < drawing->columns; column++) {
 		bool goes_on = drawing->open_columns >> column & 1;
 
@@ -115,78 +158,67 @@ static void draw_line(const struct drawing *drawing, struct branch branch, size_
 		else
 			fputs(goes_on ? glyphs->line : "  ", stdout);
 	}
-	fputs(branch.leaves->depth == depth ? glyphs->snapshot : glyphs->layer, stdout);
-	for (size_t i = 0; i < branch.count && branch.leaves[i].depth == depth; i++) {
-		const struct layerfs_snapshot_info *snapshot = branch.leaves[i].snapshot;
-
-		fputs(i ? ", " : " ", stdout);
-		if (snapshot->tag_count)
-			print_tags(snapshot);
-		else
-			fputs(shown_id(&snapshot->id).text, stdout);
-	}
+	printf("%s%s", node ? glyphs->snapshot : glyphs->gap, node ? " " : "");
+	if (node && node->snapshot->tag_count)
+		print_tags(node->snapshot);
+	else if (node)
+		fputs(shown_id(&node->snapshot->id).text, stdout);
 	putchar('\n');
 }
 
-static int draw_branch(struct drawing drawing, struct branch branch, size_t depth)
+static void draw_branch(struct drawing drawing, const struct node *node);
+
+static void draw_side(struct drawing drawing, const struct node *node)
 {
-	CLEANUP(array_freep) branch_list parts = { 0 };
-	int ret = 0;
-
-	for (bool forks = true; ret == 0; forks = false) {
-		bool has_trunk;
-
-		draw_line(&drawing, branch, depth, forks);
-		ret = split(branch, depth++, &parts);
-		if (ret < 0 || parts.count == 0)
-			break;
-		branch = parts.items[parts.count - 1];
-		has_trunk = branch.count > 1 || branch.leaves->depth > depth;
-		for (size_t i = 0; ret == 0 && i < parts.count - has_trunk; i++) {
-			struct drawing side = drawing;
-
-			side.open_columns |= (uint64_t)(i + 1 < parts.count) << side.columns++;
-			ret = draw_branch(side, parts.items[i], depth);
-		}
-		if (!has_trunk)
-			break;
-	}
-	return ret;
+	drawing.open_columns |= (uint64_t)(node->next_sibling != NULL) << drawing.columns++;
+	draw_branch(drawing, node);
 }
 
-static int draw_forest(const struct layerfs_listing *listing, struct branch all)
+static void draw_branch(struct drawing drawing, const struct node *node)
 {
-	const struct drawing drawing = { .listing = listing, .glyphs = choose_glyphs() };
-	CLEANUP(array_freep) branch_list bases = { 0 };
-	int ret = split(all, 0, &bases);
-
-	printf("%-*s  %9s  SNAPSHOTS\n", shown_id_width(), "LAYER", "STORED");
-	for (size_t i = bases.count; ret == 0 && i-- > 0;) {
-		ret = draw_branch(drawing, bases.items[i], 1);
-		if (i > 0 || all.leaves->depth == 0)
-			putchar('\n');
+	for (bool forks = true; node; forks = false) {
+		if (node->has_gap)
+			draw_line(&drawing, NULL, TAKE_VALUE(forks, false));
+		draw_line(&drawing, node, forks);
+		for (node = node->first_child; node && (node->next_sibling || node->weight == 1);
+		     node = node->next_sibling)
+			draw_side(drawing, node);
 	}
-	if (ret == 0 && all.count > 0 && all.leaves->depth == 0)
-		draw_line(&drawing, all, 0, false);
-	return ret;
 }
 
 int tree_print(const struct layerfs_listing *listing, struct layerfs_error *err)
 {
-	size_t count = listing->snapshot_count;
-	struct leaf *leaves = calloc(count + 1, sizeof(*leaves));
-	int ret;
+	const struct drawing drawing = { .listing = listing, .glyphs = choose_glyphs() };
+	const size_t count = listing->snapshot_count;
+	CLEANUP(freep) struct node *nodes = calloc(count + 1, sizeof(*nodes));
+	CLEANUP(freep) struct node **sorted = calloc(count + 1, sizeof(struct node *));
+	const char *between = "";
 
-	if (!leaves)
-		return error_no_memory(err);
+	if (!nodes || !sorted)
+		return error_no_memory(err); // NOLINT(clang-analyzer-unix.Malloc)
 	for (size_t i = 0; i < count; i++) {
-		const struct layerfs_file_info *file = main_file(&listing->snapshots[i]);
-
-		leaves[i] =
-			(struct leaf){ &listing->snapshots[i], file->layers, file->layer_count };
+		nodes[i].snapshot = &listing->snapshots[i];
+		nodes[i].file = main_file(nodes[i].snapshot);
+		sorted[i] = &nodes[i];
 	}
-	qsort(leaves, count, sizeof(*leaves), compare_leaves);
-	ret = draw_forest(listing, (struct branch){ .leaves = leaves, .count = count });
-	free(leaves);
-	return ret < 0 ? error_no_memory(err) : 0;
+	link_by_layers(sorted, count);
+	link_by_provenance(listing, nodes);
+	break_circles(nodes, count);
+	for (size_t i = 0; i < count; i++)
+		skip_left_out(&nodes[i]);
+	weigh(nodes, count);
+	qsort(sorted, count, sizeof(struct node *), compare_siblings);
+	for (size_t i = count; i-- > 0;)
+		if (sorted[i]->parent && sorted[i]->weight > 0)
+			sorted[i]->next_sibling =
+				TAKE_VALUE(sorted[i]->parent->first_child, sorted[i]);
+
+	printf("%-*s  %9s  SNAPSHOTS\n", shown_id_width(), "LAYER", "STORED");
+	for (size_t i = count; i-- > 0 && sorted[i]->weight > 0;) {
+		if (sorted[i]->parent)
+			continue;
+		fputs(TAKE_VALUE(between, "\n"), stdout);
+		draw_branch(drawing, sorted[i]);
+	}
+	return 0; // NOLINT(clang-analyzer-unix.Malloc)
 }

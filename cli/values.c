@@ -1,6 +1,9 @@
 #include "cli/values.h"
 
 #include <string.h>
+#include <strings.h>
+
+#include <layerfs/verify.h>
 
 #include "support/cleanup.h"
 #include "support/text.h"
@@ -8,6 +11,39 @@
 int check_tag(const char *tag, struct layerfs_error *err)
 {
 	return layerfs_tag_check(tag, err) < 0 ? BAD_USAGE : 0;
+}
+
+int parse_tagging(const struct invocation *call, const char *tag, struct parsed_tagging *tagging,
+		  struct layerfs_error *err)
+{
+	const char *expected = option_value(call, "if-tag");
+
+	tagging->options = (struct layerfs_tag_options){ .labels = option_values(call, "label") };
+	if (expected && strcasecmp(expected, "none") == 0)
+		tagging->options.flags = LAYERFS_TAG_IF_NONE;
+	else if (expected && layerfs_id_parse(expected, &tagging->expected, NULL) == 0)
+		tagging->options.if_tag = &tagging->expected;
+	else if (expected)
+		return usage_error(err, "--if-tag takes a whole ID or 'none', not '%s'", expected);
+	return layerfs_tag_options_check(&tagging->options, err) < 0 ? BAD_USAGE
+								     : check_tag(tag, err);
+}
+
+int parse_selector(const struct invocation *call, struct layerfs_selector *selector,
+		   struct layerfs_error *err)
+{
+	const char *age = option_value(call, "older-than");
+
+	*selector = (struct layerfs_selector){ .labels = option_values(call, "label") };
+	for (const char *const *label = selector->labels; label && *label; label++)
+		if (layerfs_label_check(*label, err) < 0)
+			return BAD_USAGE;
+	if (age && !duration_parse(age, &selector->older_than_us))
+		return usage_error(err, "'%s' is not a duration; give one like 90s, 30m, 12h or 7d",
+				   age);
+	if (age && selector->older_than_us == 0)
+		selector->older_than_us = 1;
+	return 0;
 }
 
 int parse_compression(const char *text, struct layerfs_compression *compression,

@@ -8,6 +8,7 @@
 #include "layers/read/checksum.h"
 #include "layers/read/encoding.h"
 #include "layers/records/image_record.h"
+#include "layers/records/provenance.h"
 #include "layers/records/signature.h"
 #include "layers/store/lease.h"
 #include "layers/store/tag.h"
@@ -217,6 +218,16 @@ static int audit_signatures(struct audit *audit, const struct layerfs_id *id,
 	return note(audit, ret, "signature", id_hex(id).text, id, err);
 }
 
+/* Of the snapshot @id, or of its @tag. */
+static int audit_provenance(struct audit *audit, const struct layerfs_id *id, const char *tag,
+			    struct layerfs_error *err)
+{
+	CLEANUP(provenance_free) struct provenance record = { 0 };
+	int ret = provenance_load(audit->store, id, tag, &record, err);
+
+	return ret == -ENOENT ? 0 : note(audit, ret, "provenance", tag ?: id_hex(id).text, id, err);
+}
+
 /* One that was not asked about is read only to see whether a bad layer hurts it. */
 static int audit_snapshot(struct audit *audit, const struct layerfs_id *id,
 			  struct layerfs_error *err)
@@ -237,6 +248,8 @@ static int audit_snapshot(struct audit *audit, const struct layerfs_id *id,
 		   err);
 	if (ret == 0 && manifest)
 		ret = audit_images(audit, manifest, is_readable, err);
+	if (ret == 0)
+		ret = audit_provenance(audit, id, NULL, err);
 	return ret < 0 ? ret : audit_signatures(audit, id, err);
 }
 
@@ -265,6 +278,8 @@ static int audit_tag(void *context, const char *tag, struct layerfs_error *err)
 		ret = error_set(err, -EBADMSG,
 				"tag '%s': the manifest of its snapshot %s is missing", tag,
 				id_hex(&id).text);
+	if (ret == 0)
+		return audit_provenance(audit, &id, tag, err);
 	return ret == -ENOENT ? 0 : note(audit, ret, "tag", tag, NULL, err);
 }
 

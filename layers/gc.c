@@ -2,9 +2,12 @@
  * Mark and sweep. While it runs no tag moves and nothing is published, but readers go on taking
  * leases, so each object is deleted under a lock that no lease can share.
  */
+#include "layers/gc.h"
+
 #include <fcntl.h>
 
 #include "layers/clone/sweep.h"
+#include "layers/records/tagging.h"
 #include "layers/records/working_set.h"
 #include "layers/store/lease.h"
 #include "layers/store/manifest.h"
@@ -23,6 +26,8 @@ struct collection {
 	int collector;
 	bool dry_run;
 	struct marks snapshots, layers, learnt;
+	const struct snapshot_set *without; /* whose tags count as removed; may be NULL */
+	id_list tagged;
 	enum store_area area; /* being swept */
 	struct layerfs_gc_report report;
 };
@@ -35,6 +40,7 @@ static void collection_destroy(struct collection *gc)
 	free(gc->layers.kept);
 	free(gc->learnt.ids.items);
 	free(gc->learnt.kept);
+	free(gc->tagged.items);
 	lease_end_turnp(&gc->collector);
 }
 
@@ -109,8 +115,12 @@ static int keep_tagged(void *context, const char *tag, struct layerfs_error *err
 	struct layerfs_id id;
 	int ret = tag_read(gc->store, tag, &id, err);
 
-	if (ret == -ENOENT)
+	if (ret == -ENOENT || (gc->without && gc->without->tags.count > 0 &&
+			       bsearch(&tag, gc->without->tags.items, gc->without->tags.count,
+				       sizeof(tag), string_order)))
 		return 0;
+	if (ret == 0 && array_push(&gc->tagged, id) < 0)
+		return error_no_memory(err);
 	if (ret == 0)
 		ret = keep_snapshot(gc, &id, err);
 	if (ret == 0 || ret == -ECANCELED)
@@ -141,11 +151,10 @@ static int keep_cloned(void *context, const struct layerfs_id *id, struct layerf
 	return keep_snapshot(context, id, err);
 }
 
-static int mark(struct collection *gc, struct layerfs_error *err)
+/* All that stays without a tag. */
+static int mark_held(struct collection *gc, struct layerfs_error *err)
 {
-	int ret =
-		store_each(gc->store, AREA_TAGS, keep_tagged, gc, err)
-			?: clones_sweep(gc->store, gc->dry_run, keep_cloned, gc, &gc->report, err);
+	int ret = clones_sweep(gc->store, gc->dry_run, keep_cloned, gc, &gc->report, err);
 
 	for (size_t i = 0; ret == 0 && i < gc->snapshots.ids.count; i++)
 		if (!gc->snapshots.kept[i] &&
@@ -172,6 +181,11 @@ static uint64_t bytes_in(int dir_fd, const char *name, bool descend)
 	return sum;
 }
 
+uint64_t gc_bytes_of(const struct layerfs_store *store, enum store_area area, const char *name)
+{
+	return bytes_in(store->area_fds[area], name, true);
+}
+
 static int delete_object(struct collection *gc, const char *name, struct layerfs_error *err)
 {
 	int area_fd = gc->store->area_fds[gc->area];
@@ -186,7 +200,7 @@ static int delete_object(struct collection *gc, const char *name, struct layerfs
 		gc->report.snapshots++;
 	else if (gc->area == AREA_LAYERS)
 		gc->report.layers++;
-	else
+	else if (gc->area != AREA_PROVENANCE)
 		gc->report.leftovers++;
 	return progress_advance(gc->store->progress, 0, err);
 }
@@ -204,7 +218,13 @@ static int sweep_name(void *context, const char *name, struct layerfs_error *err
 	struct layerfs_id owner;
 	int ret;
 
-	if (!store_name_owner(name, &owner) || !is_garbage(gc, &owner))
+	if (!store_name_owner(name, &owner))
+		return 0;
+	/* Only a snapshot without tags goes by the labels that were left on it. */
+	if (gc->area == AREA_PROVENANCE && id_list_find(&gc->tagged, &owner) &&
+	    tagging_record_use(gc->store, name) == RECORD_LEFT_BEHIND)
+		return delete_object(gc, name, err);
+	if (!is_garbage(gc, &owner))
 		return 0;
 	if (gc->dry_run ? lease_is_held(gc->collector, &owner)
 			: !lease_try_seize(gc->collector, &owner))
@@ -226,7 +246,8 @@ static int collect(struct collection *gc, struct layerfs_error *err)
 	int ret = list_owners(gc, err);
 
 	if (ret == 0)
-		ret = mark(gc, err);
+		ret = store_each(gc->store, AREA_TAGS, keep_tagged, gc, err) ?: mark_held(gc, err);
+	id_list_sort(&gc->tagged);
 	if (ret == 0 && !gc->dry_run)
 		ret = store_sync(gc->store, AREA_TAGS, err);
 	if (ret == 0)
@@ -256,5 +277,88 @@ int layerfs_gc(struct layerfs_store *store, const struct layerfs_gc_options *opt
 	ret = gc.collector < 0 ? gc.collector : collect(&gc, err);
 	if (report)
 		*report = gc.report;
+	return ret;
+}
+
+/* Two dry runs: one keeps just the set, and one all else. */
+struct measurement {
+	struct collection set, rest;
+	bool heeds_leases;
+	uint64_t bytes, freed_bytes;
+};
+
+static void measurement_destroy(struct measurement *measurement)
+{
+	collection_destroy(&measurement->set);
+	collection_destroy(&measurement->rest);
+}
+
+static bool is_marked(struct collection *gc, const struct layerfs_id *owner)
+{
+	const bool *kept = mark_of(marks_of(gc, gc->area), owner);
+
+	return kept && *kept;
+}
+
+static int measure_name(void *context, const char *name, struct layerfs_error *err)
+{
+	struct measurement *measurement = context;
+	struct collection *rest = &measurement->rest;
+	struct layerfs_id owner;
+	uint64_t bytes;
+
+	/* A tag's record goes with the tag, and gc never sees it. */
+	if (!store_name_owner(name, &owner) || !is_marked(&measurement->set, &owner) ||
+	    (rest->area == AREA_PROVENANCE &&
+	     tagging_record_use(rest->store, name) == RECORD_OF_TAG))
+		return 0;
+	measurement->bytes += bytes = gc_bytes_of(rest->store, rest->area, name);
+	if (is_garbage(rest, &owner) &&
+	    !(measurement->heeds_leases && lease_is_held(rest->collector, &owner)))
+		measurement->freed_bytes += bytes;
+	return progress_advance(rest->store->progress, 0, err);
+}
+
+static int measure(struct measurement *measurement, struct layerfs_error *err)
+{
+	int ret = 0;
+
+	measurement->bytes = measurement->freed_bytes = 0;
+	for (enum store_area area = 0; ret == 0 && area <= AREA_SNAPSHOTS; area++) {
+		measurement->set.area = measurement->rest.area = area;
+		ret = store_each(measurement->rest.store, area, measure_name, measurement, err);
+	}
+	return ret;
+}
+
+int gc_measure(struct layerfs_store *store, const struct snapshot_set *set,
+	       struct layerfs_measure_report *report, struct layerfs_error *err)
+{
+	CLEANUP(measurement_destroy)
+	struct measurement measurement = {
+		.set = { store, .collector = -1 },
+		.rest = { store, .collector = lease_exclude_gc(store, err), .dry_run = true,
+			  .without = set },
+	};
+	struct collection *rest = &measurement.rest;
+	uint64_t unheld_bytes;
+	int ret = rest->collector < 0 ? rest->collector : list_owners(rest, err);
+
+	if (ret == 0)
+		ret = list_owners(&measurement.set, err);
+	for (size_t i = 0; ret == 0 && i < set->ids.count; i++) {
+		ret = keep_snapshot(&measurement.set, &set->ids.items[i], err);
+		ret = ret == -ENOENT ? 0 : ret; /* gc has taken it meanwhile */
+	}
+	if (ret == 0)
+		ret = store_each(store, AREA_TAGS, keep_tagged, rest, err)
+			      ?: measure(&measurement, err);
+	unheld_bytes = measurement.freed_bytes;
+	measurement.heeds_leases = true;
+	if (ret == 0)
+		ret = mark_held(rest, err) ?: measure(&measurement, err);
+	report->bytes = measurement.bytes;
+	report->own_bytes = measurement.freed_bytes;
+	report->held_bytes = unheld_bytes - MIN(unheld_bytes, measurement.freed_bytes);
 	return ret;
 }

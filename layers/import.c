@@ -216,10 +216,10 @@ static int add_source(struct import *import, struct layerfs_error *err)
 }
 
 /* All that can be refused before a long read. */
-static int check_request(const char *source, const char *tag,
+static int check_request(const struct layerfs_store *store, const char *source, const char *tag,
 			 const struct layerfs_import_options *options, struct layerfs_error *err)
 {
-	int ret = tag ? layerfs_tag_check(tag, err) : 0;
+	int ret = tagging_check(store, tag, options->tagging, err);
 
 	if (options->flags & LAYERFS_IMPORT_DIFF && !options->parent)
 		return error_set(
@@ -246,7 +246,7 @@ int layerfs_import(struct layerfs_store *store, const char *source, const char *
 		   struct layerfs_error *err)
 {
 	int ret = OPTIONS_CHECK(options, KNOWN_FLAGS, err)
-			  ?: check_request(source, tag, options, err);
+			  ?: check_request(store, source, tag, options, err);
 	CLEANUP(import_destroy)
 	struct import import = {
 		.store = store, .options = options, .source = source, .source_fd = -1
@@ -263,6 +263,7 @@ int layerfs_import(struct layerfs_store *store, const char *source, const char *
 	ret = draft_begin(
 		store,
 		&(struct draft_options){ .parent = import.parent,
+					 .tagging = options->tagging,
 					 .compression = options->compression,
 					 .dedup = options->flags & LAYERFS_IMPORT_DEDUP,
 					 .resize = options->flags & LAYERFS_IMPORT_RESIZE,

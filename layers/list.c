@@ -5,6 +5,7 @@
 
 #include "layers/lazy/copy/partial.h"
 #include "layers/records/image_record.h"
+#include "layers/records/provenance.h"
 #include "layers/records/signature.h"
 #include "layers/records/working_set.h"
 #include "layers/store/tag.h"
@@ -13,6 +14,8 @@
 struct listing {
 	struct layerfs_listing public;
 	tag_list tags;
+	const struct layerfs_selector *selector;
+	uint64_t now_us;
 	ARRAY(void *) blocks; /* all else that it points to */
 };
 
@@ -53,6 +56,18 @@ const struct layerfs_layer_info *layerfs_listing_layer(const struct layerfs_list
 						       const struct layerfs_id *id)
 {
 	return FIND(listing, layer, id);
+}
+
+static int compare_name_with_tag(const void *name, const void *tag)
+{
+	return strcmp(name, ((const struct layerfs_tag_info *)tag)->name);
+}
+
+const struct layerfs_tag_info *layerfs_listing_tag(const struct layerfs_listing *listing,
+						   const char *name)
+{
+	return bsearch(name, listing->tags, listing->tag_count, sizeof(*listing->tags),
+		       compare_name_with_tag);
 }
 
 static int add_files(struct listing *listing, struct layerfs_snapshot_info *snapshot,
@@ -110,25 +125,196 @@ static int add_snapshots(struct listing *listing, struct layerfs_store *store, i
 	return ret;
 }
 
-static int add_tags(struct listing *listing)
+static const char **copy_labels(struct listing *listing, const label_set *labels)
+{
+	const char **copy = allocate(listing, labels->count, sizeof(*copy));
+
+	for (size_t i = 0; copy && i < labels->count; i++)
+		if (!(copy[i] = duplicate(listing, labels->items[i], strlen(labels->items[i]) + 1)))
+			return NULL;
+	return copy;
+}
+
+/* Makes a row of each tag that the selector picks. A snapshot is left out unless one is its own. */
+static int select_tags(struct listing *listing, struct layerfs_store *store, bool reads_records,
+		       struct layerfs_error *err)
 {
 	struct layerfs_listing *public = &listing->public;
 	struct layerfs_tag_info *rows = allocate(listing, listing->tags.count, sizeof(*rows));
-	const char **names = allocate(listing, listing->tags.count, sizeof(*names));
 
-	if (!rows || !names)
-		return -ENOMEM;
-	public->tags = rows;
-	public->tag_count = listing->tags.count;
-	for (size_t i = 0; i < public->tag_count; i++) {
-		struct layerfs_snapshot_info *snapshot =
-			FIND(public, snapshot, &listing->tags.items[i].id);
+	if (!(public->tags = rows))
+		return error_no_memory(err);
+	for (size_t i = 0; i < listing->tags.count; i++) {
+		const struct tag *tag = &listing->tags.items[i];
+		struct layerfs_snapshot_info *snapshot = FIND(public, snapshot, &tag->id);
+		CLEANUP(provenance_free) struct provenance record = { 0 };
+		int ret = reads_records && !tag->damaged
+				  ? provenance_of(store, &tag->id, tag->name, &record, err)
+				  : 0;
+		const bool picked = selector_matches(listing->selector, listing->now_us, &record);
 
-		rows[i] = (struct layerfs_tag_info){ .name = listing->tags.items[i].name,
-						     .snapshot = snapshot };
+		if (ret < 0)
+			return ret;
 		if (snapshot)
-			snapshot->tag_count++;
+			snapshot->left_out = (snapshot->tag_count += picked) == 0;
+		if (!picked)
+			continue;
+		rows[public->tag_count] =
+			(struct layerfs_tag_info){ tag->name, snapshot, record.tagged_us,
+						   copy_labels(listing, &record.labels),
+						   .label_count = record.labels.count };
+		if (!rows[public->tag_count++].labels)
+			return error_no_memory(err);
 	}
+	return 0;
+}
+
+static int compare_short_ids(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct short_id));
+}
+
+static int add_lineage(struct listing *listing, struct layerfs_store *store,
+		       struct layerfs_snapshot_info *row)
+{
+	const struct layerfs_listing *public = &listing->public;
+	CLEANUP(provenance_free) struct provenance record = { 0 };
+	const struct lineage *lineage = &record.lineage;
+	struct stat st;
+
+	if (fstatat(store->area_fds[AREA_PROVENANCE], id_hex(&row->id).text, &st, 0) < 0 ||
+	    provenance_load(store, &row->id, NULL, &record, NULL) < 0)
+		return 0;
+	row->own_bytes += (uint64_t)st.st_size;
+	listing->public.stored_bytes += (uint64_t)st.st_size;
+	row->created_us = lineage->created_us;
+	if (!lineage->has_parent)
+		return 0;
+	row->parent = duplicate(listing, &lineage->parent, sizeof(lineage->parent));
+	row->ancestor = FIND(public, snapshot, &lineage->parent);
+	for (size_t i = 0; !row->ancestor && i < lineage->ancestor_count; i++)
+		row->ancestor = bsearch(&lineage->ancestors[i], public->snapshots,
+					public->snapshot_count, sizeof(*row), compare_short_ids);
+	return row->parent ? 0 : -ENOMEM;
+}
+
+/* The labels of one tag, present or past, on their way into those of its snapshot. */
+struct sighting {
+	struct layerfs_snapshot_info *snapshot;
+	uint64_t tagged_us;
+	const char *label;
+};
+
+struct labelling {
+	struct listing *listing;
+	struct layerfs_store *store;
+	ARRAY(struct sighting) sightings;
+	bool *was_tagged, *was_picked; /* by snapshot, for those that have no tag now */
+};
+
+static int add_sightings(struct labelling *labelling, const struct layerfs_tag_info *tag)
+{
+	struct layerfs_snapshot_info *snapshot = (struct layerfs_snapshot_info *)tag->snapshot;
+	int ret = tag->labels ? 0 : -ENOMEM;
+
+	for (size_t i = 0; ret == 0 && snapshot && i < tag->label_count; i++)
+		ret = array_push(&labelling->sightings,
+				 (struct sighting){ snapshot, tag->tagged_us, tag->labels[i] });
+	return ret;
+}
+
+static int add_past_tag(void *context, const char *name, struct layerfs_error *err)
+{
+	struct labelling *labelling = context;
+	struct listing *listing = labelling->listing;
+	CLEANUP(provenance_free) struct provenance record = { 0 };
+	struct layerfs_tag_info past = { 0 };
+	struct layerfs_id id;
+
+	if (store_name_owner(name, &id))
+		past.snapshot = FIND(&listing->public, snapshot, &id);
+	if (!past.snapshot || past.snapshot->tag_count > 0 || past.snapshot->left_out ||
+	    provenance_load_named(labelling->store, name, &record, NULL) < 0)
+		return 0;
+	labelling->was_tagged[past.snapshot - listing->public.snapshots] = true;
+	if (!selector_matches(listing->selector, listing->now_us, &record))
+		return 0;
+	labelling->was_picked[past.snapshot - listing->public.snapshots] = true;
+	past.tagged_us = record.tagged_us;
+	past.labels = copy_labels(listing, &record.labels);
+	past.label_count = record.labels.count;
+	return add_sightings(labelling, &past) < 0 ? error_no_memory(err) : 0;
+}
+
+static int compare_sightings(const void *left, const void *right)
+{
+	const struct sighting *a = left, *b = right;
+
+	if (a->snapshot != b->snapshot)
+		return a->snapshot < b->snapshot ? -1 : 1;
+	return label_compare(a->label, b->label)
+		       ?: (a->tagged_us > b->tagged_us) - (a->tagged_us < b->tagged_us);
+}
+
+static int unite_labels(struct listing *listing, struct sighting *sightings, size_t count)
+{
+	const char **next = allocate(listing, count, sizeof(*next));
+
+	if (next && count > 0)
+		qsort(sightings, count, sizeof(*sightings), compare_sightings);
+	for (size_t i = 0; next && i < count; i++) {
+		struct layerfs_snapshot_info *snapshot = sightings[i].snapshot;
+
+		if (snapshot->label_count > 0 && label_compare(next[-1], sightings[i].label) == 0)
+			continue;
+		if (snapshot->label_count++ == 0)
+			snapshot->labels = next;
+		*next++ = sightings[i].label;
+	}
+	return next ? 0 : -ENOMEM;
+}
+
+static int add_provenance(struct listing *listing, struct layerfs_store *store,
+			  struct layerfs_error *err)
+{
+	const struct layerfs_listing *public = &listing->public;
+	struct labelling labelling = {
+		listing, store,
+		.was_tagged = allocate(listing, public->snapshot_count, sizeof(bool)),
+		.was_picked = allocate(listing, public->snapshot_count, sizeof(bool))
+	};
+	int ret = labelling.was_tagged && labelling.was_picked ? 0 : -ENOMEM;
+
+	if (ret == 0)
+		ret = store_each(store, AREA_PROVENANCE, add_past_tag, &labelling, err);
+	for (size_t i = 0; ret == 0 && i < public->tag_count; i++)
+		ret = add_sightings(&labelling, &public->tags[i]);
+	if (ret == 0)
+		ret = unite_labels(listing, labelling.sightings.items, labelling.sightings.count);
+	for (size_t i = 0; ret == 0 && i < public->snapshot_count; i++) {
+		struct layerfs_snapshot_info *row =
+			(struct layerfs_snapshot_info *)&public->snapshots[i];
+
+		ret = add_lineage(listing, store, row);
+		if (labelling.was_tagged[i])
+			row->left_out = !labelling.was_picked[i];
+		else if (row->tag_count == 0 && !row->left_out)
+			row->left_out = !selector_matches(
+				listing->selector, listing->now_us,
+				&(struct provenance){ .tagged_us = row->created_us });
+	}
+	free(labelling.sightings.items);
+	return ret == -ENOMEM ? error_no_memory(err) : ret;
+}
+
+static int add_tag_names(struct listing *listing)
+{
+	const struct layerfs_listing *public = &listing->public;
+	const struct layerfs_tag_info *rows = public->tags;
+	const char **names = allocate(listing, public->tag_count, sizeof(*names));
+
+	if (!names)
+		return -ENOMEM;
 	/* Each snapshot gets its stretch of the names, which is filled from the end. */
 	for (size_t i = public->tag_count; i-- > 0;) {
 		struct layerfs_snapshot_info *snapshot =
@@ -200,13 +386,23 @@ int layerfs_list(struct layerfs_store *store, const struct layerfs_list_options 
 	CLEANUP(array_freep) id_list layers = { 0 };
 	int ret = listing ? OPTIONS_CHECK(options, LAYERFS_LIST_TAG_NAMES, err)
 			  : error_no_memory(err);
+	bool is_whole;
 
+	if (ret != 0)
+		return ret; // NOLINT(clang-analyzer-unix.Malloc)
+	is_whole = !(options->flags & LAYERFS_LIST_TAG_NAMES);
+	listing->selector = options->selector;
+	listing->now_us = provenance_now_us();
 	/* Tags first: a snapshot is there before its tag is. */
-	if (ret == 0)
-		ret = tag_list_read(store, &listing->tags, err);
-	if (ret == 0 && !(options->flags & LAYERFS_LIST_TAG_NAMES))
+	ret = selector_check(options->selector, err) ?: tag_list_read(store, &listing->tags, err);
+	if (ret == 0 && is_whole)
 		ret = add_snapshots(listing, store, &layers, err);
-	if (ret == 0 && (add_tags(listing) < 0 || add_layers(listing, store, &layers) < 0))
+	if (ret == 0)
+		ret = select_tags(listing, store, is_whole || !selector_is_empty(options->selector),
+				  err);
+	if (ret == 0 && is_whole)
+		ret = add_provenance(listing, store, err);
+	if (ret == 0 && (add_tag_names(listing) < 0 || add_layers(listing, store, &layers) < 0))
 		ret = error_no_memory(err);
 	if (ret == 0)
 		*out = TAKE_PTR(public);

@@ -31,12 +31,13 @@ int layerfs_flatten(struct layerfs_snapshot *snapshot, const char *tag,
 	int ret = OPTIONS_CHECK(given, 0, err);
 	struct draft_options options = {
 		.original = snapshot,
+		.tagging = given->tagging,
 		.compression = given->compression,
 		.images = store_has(store, AREA_IMAGES, &manifest->id),
 	};
 
-	if (ret == 0 && tag)
-		ret = layerfs_tag_check(tag, err);
+	if (ret == 0)
+		ret = tagging_check(store, tag, given->tagging, err);
 	if (ret == 0 && given->onto)
 		ret = layerfs_snapshot_open(store, given->onto, &base, err);
 	options.parent = base;

@@ -135,6 +135,7 @@ static int open_area(struct layerfs_store *store, enum store_area area, struct l
 	const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
 	const char *name = store_area_name(area);
 	int fd = openat(store->fd, name, flags);
+	struct stat like;
 
 	if (fd < 0 && errno == ENOENT) {
 		if (mkdirat(store->fd, name, 0700) == 0 || errno == EEXIST)
@@ -144,10 +145,14 @@ static int open_area(struct layerfs_store *store, enum store_area area, struct l
 		/* Root may be the first to open a user's store that lacks it. */
 		if (fd >= 0 && store_inherit_owner(store->fd, fd) < 0)
 			return error_errno(err, "store %s: cannot create '%s'", store->path, name);
+		/* Who could list an older store before may still. */
+		if (area == AREA_PROVENANCE && fstat(store->area_fds[AREA_IMAGES], &like) == 0)
+			fchmod(fd, like.st_mode & 07777);
 	}
 	/* A store that is shared for reading need not share these. */
 	if (fd < 0 && errno == EACCES &&
-	    (area == AREA_LEARNT || area == AREA_CAPTURES || area == AREA_CLONES))
+	    (area == AREA_LEARNT || area == AREA_PROVENANCE || area == AREA_CAPTURES ||
+	     area == AREA_CLONES))
 		return 0;
 	if (fd < 0 && (errno == ELOOP || errno == ENOTDIR))
 		return error_set(err, -ENOTDIR,

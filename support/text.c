@@ -179,3 +179,50 @@ const char *environment(const char *name)
 
 	return value && *value ? value : NULL;
 }
+
+int string_order(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Takes a unit off the front of *@text. 0 if there is none. A capital M could mean months. */
+static uint64_t take_unit_us(const char **text)
+{
+	static const struct {
+		const char *name;
+		uint64_t ms;
+	} units[] = { { "ms", 1 },	{ "s", 1000 },	   { "m", 60000 },
+		      { "h", 3600000 }, { "d", 86400000 }, { "w", 604800000 } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(units); i++) {
+		if (string_starts(*text, units[i].name)) {
+			*text += strlen(units[i].name);
+			return units[i].ms * 1000;
+		}
+	}
+	return 0;
+}
+
+bool duration_parse(const char *text, uint64_t *us)
+{
+	double sum = 0;
+
+	do {
+		double number = 0, place = 1;
+		uint64_t unit;
+
+		if (!isdigit((unsigned char)*text))
+			return false;
+		for (; isdigit((unsigned char)*text); text++)
+			number = number * 10 + (*text - '0');
+		if (*text == '.' && isdigit((unsigned char)text[1]))
+			for (text++; isdigit((unsigned char)*text); text++)
+				number += (*text - '0') * (place /= 10);
+		unit = take_unit_us(&text);
+		sum += number * (double)unit;
+		if (unit == 0 || !(sum < (double)INT64_MAX))
+			return false;
+	} while (*text);
+	*us = (uint64_t)sum;
+	return true;
+}

@@ -8,7 +8,8 @@
 static int capture_clone(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	struct layerfs_clone_capture_options options = { 0 };
+	struct parsed_tagging tagging;
+	struct layerfs_clone_capture_options options = { .tagging = &tagging.options };
 	struct invocation on_existing = *call;
 	struct command command = *call->command;
 	const char *tag = call->operands[0];
@@ -17,11 +18,12 @@ static int capture_clone(const struct invocation *call, struct layerfs_error *er
 
 	for (const struct command_option *option = command.options; option->name; option++)
 		if (option_given(call, option->name) && strcmp(option->name, "clone") != 0 &&
-		    strcmp(option->name, "compress") != 0 && strcmp(option->name, "timeout") != 0)
+		    strcmp(option->name, "compress") != 0 && strcmp(option->name, "timeout") != 0 &&
+		    strcmp(option->name, "label") != 0 && strcmp(option->name, "if-tag") != 0)
 			return usage_error(err, "--%s does not go with --clone", option->name);
 	command.missing_store = MISSING_STORE_FAILS;
 	on_existing.command = &command;
-	ret = check_tag(tag, err)
+	ret = parse_tagging(call, tag, &tagging, err)
 		      ?: parse_compression(option_value(call, "compress"), &options.compression,
 					   err);
 	if (ret == 0)
@@ -39,12 +41,14 @@ static int capture_vmm(const struct invocation *call, struct layerfs_error *err)
 	CLEANUP(added_files_free) added_files added = { 0 };
 	CLEANUP(opened_vmm_close) struct opened_vmm opened = { 0 };
 	const char *tag = call->operands[0];
+	struct parsed_tagging tagging;
 	struct layerfs_vmm_capture_options options = {
+		.tagging = &tagging.options,
 		.parent = option_value(call, "parent"),
 		.flags = option_given(call, "resize") ? LAYERFS_VMM_CAPTURE_RESIZE : 0,
 	};
 	struct layerfs_vmm_capture_report report;
-	int ret = check_tag(tag, err);
+	int ret = parse_tagging(call, tag, &tagging, err);
 
 	if (ret == 0)
 		ret = parse_compression(option_value(call, "compress"), &options.compression, err);
@@ -84,6 +88,7 @@ static const struct command_option options[] = {
 	{ .name = "resize",
 	  .help = "let --add take a pipe that is empty or shorter than the parent's file" },
 	COMPRESS_OPTION,
+	TAGGING_OPTIONS,
 	FETCH_TIMEOUT_OPTION,
 	{ 0 },
 };

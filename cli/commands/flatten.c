@@ -5,9 +5,11 @@
 static int run_flatten(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(opened_close) struct opened opened = { 0 };
-	struct layerfs_flatten_options options = { .onto = option_value(call, "onto") };
+	struct parsed_tagging tagging;
+	struct layerfs_flatten_options options = { .onto = option_value(call, "onto"),
+						   .tagging = &tagging.options };
 	struct layerfs_id id;
-	int ret = check_tag(call->operands[1], err);
+	int ret = parse_tagging(call, call->operands[1], &tagging, err);
 
 	if (ret == 0)
 		ret = parse_compression(option_value(call, "compress"), &options.compression, err);
@@ -26,6 +28,7 @@ static const struct command_option flatten_options[] = {
 	  .help = "make one delta over the snapshot BASE",
 	  .completes = COMPLETE_TAG },
 	COMPRESS_OPTION,
+	TAGGING_OPTIONS,
 	FETCH_TIMEOUT_OPTION,
 	{ 0 },
 };

@@ -35,13 +35,15 @@ static int run_import(const struct invocation *call, struct layerfs_error *err)
 	const char *source = call->operands[0], *tag = call->operands[1];
 	struct layerfs_import_options options;
 	struct layerfs_id id;
-	int ret = check_tag(tag, err);
+	struct parsed_tagging tagging;
+	int ret = parse_tagging(call, tag, &tagging, err);
 
 	if (ret == 0 && strcmp(source, "-") == 0 && isatty(STDIN_FILENO))
 		ret = usage_error(err,
 				  "standard input is a terminal; pipe an image in, or name a file");
 	if (ret == 0)
 		ret = parse_options(call, &files, &options, err);
+	options.tagging = &tagging.options;
 	if (ret == 0)
 		ret = open_fetching_store(call, &store, err);
 	if (ret == 0)
@@ -71,6 +73,7 @@ static const struct command_option import_options[] = {
 	{ .name = "image",
 	  .help = "also record the Terrapin tree of each flat file, so that a mount serves it "
 		  "under images/" },
+	TAGGING_OPTIONS,
 	FETCH_TIMEOUT_OPTION,
 	{ 0 },
 };

@@ -1,12 +1,15 @@
+#include <time.h>
+
 #include <layerfs/remote.h>
 
 #include "cli/clones.h"
 #include "cli/listing.h"
 #include "cli/store.h"
 #include "cli/tree.h"
+#include "cli/values.h"
 
 /* A longer tag gets a line of its own on a terminal, and pushes its row out in a pipe. */
-#define WIDEST_TAG_COLUMN 24
+#define WIDEST_TAG_COLUMN 22
 #define REMOTE_TIMEOUT_MS 3000
 #define MOST_WARNINGS 5
 
@@ -30,9 +33,12 @@ static json_t *json_table(const struct table *table, const char *store, bool wit
 
 	for (size_t i = 0; i < listing->snapshot_count; i++) {
 		const struct layerfs_file_info *file = main_file(&listing->snapshots[i]);
-		json_t *json = json_snapshot(&listing->snapshots[i]),
-		       *stack = with_stacks ? json_array() : NULL;
+		json_t *json, *stack;
 
+		if (listing->snapshots[i].left_out)
+			continue;
+		json = json_snapshot(listing, &listing->snapshots[i]);
+		stack = with_stacks ? json_array() : NULL;
 		json_put(&json, "damaged", json_boolean(listing->snapshots[i].damaged));
 		json_put(&json, "unavailable", json_boolean(table->unavailable[i]));
 		for (size_t layer = 0; stack && layer < file->layer_count; layer++)
@@ -49,39 +55,64 @@ static json_t *json_table(const struct table *table, const char *store, bool wit
 			 damaged_tags);
 }
 
-static void print_row(const struct table *table, int tag_width, const char *tag,
-		      const struct layerfs_snapshot_info *snapshot)
+static struct phrase age_text(uint64_t since_us)
 {
-	if (strlen(tag) > WIDEST_TAG_COLUMN && isatty(STDOUT_FILENO)) {
-		puts(tag);
-		tag = "";
+	const long long seconds = MAX(0, time(NULL) - (long long)(since_us / 1000000));
+	const int unit = (seconds >= 60) + (seconds >= 3600) + (seconds >= 86400);
+	struct phrase out = { "-" };
+
+	if (since_us)
+		snprintf(out.text, sizeof(out.text), "%lld%c",
+			 seconds / (int[]){ 1, 60, 3600, 86400 }[unit], "smhd"[unit]);
+	return out;
+}
+
+static void print_row(const struct table *table, int tag_width, const struct layerfs_tag_info *tag)
+{
+	const struct layerfs_snapshot_info *snapshot = tag->snapshot;
+	const char *name = tag->name;
+
+	if (strlen(name) > WIDEST_TAG_COLUMN && isatty(STDOUT_FILENO)) {
+		puts(name);
+		name = "";
 	}
-	printf("%-*s  %-*s  ", tag_width, tag, shown_id_width(),
+	printf("%-*s  %-*s  ", tag_width, name, shown_id_width(),
 	       snapshot ? shown_id(&snapshot->id).text : "?");
-	if (snapshot && !snapshot->damaged)
-		printf("%8s  %6zu  %8s  %8s%s\n", size_text(snapshot->size).text,
-		       (size_t)snapshot->layer_count, size_text(snapshot->own_bytes).text,
-		       size_text(snapshot->shared_bytes).text,
-		       table->unavailable[snapshot - table->listing->snapshots] ? "  unavailable"
-										: "");
-	else
+	if (!snapshot || snapshot->damaged) {
 		puts("damaged: run 'layerfs verify'");
+		return;
+	}
+	printf("%8s  %6zu  %8s  %8s  %4s", size_text(snapshot->size).text,
+	       (size_t)snapshot->layer_count, size_text(snapshot->own_bytes).text,
+	       size_text(snapshot->shared_bytes).text, age_text(tag->tagged_us).text);
+	print_labels("  ", tag->labels, tag->label_count);
+	puts(table->unavailable[snapshot - table->listing->snapshots] ? "  unavailable" : "");
 }
 
 static void print_table(const struct table *table)
 {
 	const struct layerfs_listing *listing = table->listing;
 	size_t width = strlen("TAG");
+	const char *labels = "";
 
+	for (size_t i = 0; i < listing->snapshot_count; i++)
+		if (listing->snapshots[i].label_count > 0)
+			labels = "  LABELS";
 	for (size_t i = 0; i < listing->tag_count; i++)
 		width = MAX(width, MIN(strlen(listing->tags[i].name), WIDEST_TAG_COLUMN));
-	printf("%-*s  %-*s  %8s  %6s  %8s  %8s\n", (int)width, "TAG", shown_id_width(), "ID",
-	       "SIZE", "LAYERS", "ALONE", "SHARED");
+	printf("%-*s  %-*s  %8s  %6s  %8s  %8s  %4s%s\n", (int)width, "TAG", shown_id_width(), "ID",
+	       "SIZE", "LAYERS", "ALONE", "SHARED", "AGE", labels);
 	for (size_t i = 0; i < listing->tag_count; i++)
-		print_row(table, (int)width, listing->tags[i].name, listing->tags[i].snapshot);
-	for (size_t i = 0; i < listing->snapshot_count; i++)
-		if (listing->snapshots[i].tag_count == 0)
-			print_row(table, (int)width, UNTAGGED, &listing->snapshots[i]);
+		print_row(table, (int)width, &listing->tags[i]);
+	for (size_t i = 0; i < listing->snapshot_count; i++) {
+		const struct layerfs_snapshot_info *snapshot = &listing->snapshots[i];
+
+		if (snapshot->tag_count == 0 && !snapshot->left_out)
+			print_row(table, (int)width,
+				  &(struct layerfs_tag_info){
+					  UNTAGGED, snapshot, snapshot->created_us,
+					  snapshot->labels, .label_count = snapshot->label_count });
+	}
 }
 
 static int print_text(const struct invocation *call, const struct layerfs_store *store,
@@ -144,14 +175,18 @@ static int run_ls(const struct invocation *call, struct layerfs_error *err)
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	CLEANUP(table_free) struct table table = { 0 };
 	const bool tags = option_given(call, "tags"), tree = option_given(call, "tree");
-	const struct layerfs_list_options options = { .flags = tags ? LAYERFS_LIST_TAG_NAMES : 0 };
+	struct layerfs_selector selector;
+	const struct layerfs_list_options options = { .selector = &selector,
+						      .flags = tags ? LAYERFS_LIST_TAG_NAMES : 0 };
 	int ret = tags && (call->json || tree)
 			  ? usage_error(err, "--tags goes with neither --json nor --tree")
-			  : open_store(call, &store, err);
+			  : parse_selector(call, &selector, err) ?: open_store(call, &store, err);
 
 	interruptible_end();
 	if (ret == 0 && option_given(call, "clones"))
-		return clones_print(call, store, err);
+		return selector.labels || selector.older_than_us
+			       ? usage_error(err, "clones have neither labels nor an age")
+			       : clones_print(call, store, err);
 	if (ret == 0)
 		ret = layerfs_list(store, &options, &table.listing, err)
 			      ?: find_unavailable(call, store, &table, err);
@@ -165,9 +200,10 @@ static int run_ls(const struct invocation *call, struct layerfs_error *err)
 }
 
 static const struct command_option ls_options[] = {
-	{ .name = "tree", .help = "draw which snapshots share which layers" },
+	{ .name = "tree", .help = "draw which snapshot descends from which" },
 	{ .name = "clones", .help = "list the clones instead" },
 	{ .name = "tags", .help = "print the tags alone, one on each line" },
+	SELECTOR_OPTIONS,
 	{ 0 },
 };
 
@@ -181,9 +217,10 @@ const struct command ls_command = {
 		"files. ALONE is the disk space that no other snapshot uses, which deleting it "
 		"would free. SHARED is that of its other layers. On a terminal IDs are cut short. "
 		"A lazily pulled snapshot is marked unavailable if no remote offers its rest.\n"
-		"The tree has a line for each layer of the file memory, or of a snapshot's longest "
-		"file. Each layer lies on the one that its line leads up to, and names the "
-		"snapshots that end with it.",
+		"The tree has a line for each snapshot, with the top layer of its memory or "
+		"longest "
+		"file. Each descends from the one that its line leads up to. A ring stands for "
+		"ancestors that are gone or not selected.",
 	.example = "layerfs ls --tree",
 	.options = ls_options,
 	.missing_store = MISSING_STORE_IS_EMPTY,

@@ -6,10 +6,11 @@
 static int run(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(opened_vmm_close) struct opened_vmm opened = { 0 };
-	struct layerfs_vmm_capture_options options = { 0 };
+	struct parsed_tagging tagging;
+	struct layerfs_vmm_capture_options options = { .tagging = &tagging.options };
 	struct layerfs_vmm_capture_report report;
 	const char *tag = call->operands[0];
-	int ret = check_tag(tag, err);
+	int ret = parse_tagging(call, tag, &tagging, err);
 
 	if (ret == 0)
 		ret = parse_compression(option_value(call, "compress"), &options.compression, err);
@@ -39,6 +40,7 @@ const struct command park_command = {
 						    FIRECRACKER_OPTION,
 						    REGION_OPTION,
 						    COMPRESS_OPTION,
+						    TAGGING_OPTIONS,
 						    { 0 } },
 	.min_operands = 1,
 	.max_operands = 1,

@@ -7,14 +7,16 @@ static int run_pull(const struct invocation *call, struct layerfs_error *err)
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	const char *remote = call->operands[0], *tag = call->operands[1];
 	const bool lazy = option_given(call, "lazy");
+	struct parsed_tagging tagging;
 	struct layerfs_pull_options options = {
+		.tagging = &tagging.options,
 		.trust = option_values(call, "trust"),
 		.mirrors = option_values(call, "mirror"),
 		.flags = (lazy ? LAYERFS_PULL_LAZY : 0) |
 			 (option_given(call, "plain-http") ? LAYERFS_TRANSFER_PLAIN_HTTP : 0),
 	};
 	struct layerfs_transfer_report report;
-	int ret = check_tag(tag, err) ?: check_remote(remote, tag, err);
+	int ret = parse_tagging(call, tag, &tagging, err) ?: check_remote(remote, tag, err);
 
 	for (size_t i = 0; ret == 0 && options.mirrors && options.mirrors[i]; i++)
 		ret = i < LAYERFS_MAX_MIRRORS ? check_remote(options.mirrors[i], NULL, err)
@@ -59,6 +61,7 @@ const struct command pull_command = {
 			  .completes = COMPLETE_DIRECTORY,
 			  .repeats = true,
 			  .help = "ask this remote for layers first; may be repeated" },
+			TAGGING_OPTIONS,
 			PLAIN_HTTP_OPTION,
 			TIMEOUT_OPTION,
 			{ 0 },

@@ -2,6 +2,7 @@
 
 #include <layerfs/clone.h>
 
+#include "cli/output.h"
 #include "cli/store.h"
 #include "cli/values.h"
 
@@ -22,38 +23,74 @@ static int check_exists(struct layerfs_store *store, const char *tag, struct lay
 	return check_tag(tag, err) ?: ret;
 }
 
-static int remove_clones(const struct invocation *call, struct layerfs_error *err)
+static void note_removed(void *removed, const char *tag)
 {
-	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	int ret = open_store(call, &store, err);
-
-	for (char **name = call->operands; ret == 0 && *name; name++)
-		ret = layerfs_clone_remove(store, *name, err);
-	return ret;
+	json_append(removed, json_text(tag));
 }
 
-static int remove_tags(const struct invocation *call, struct layerfs_error *err)
+static int remove_named(struct layerfs_store *store, char **tags, json_t **removed,
+			struct layerfs_error *err)
 {
-	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
-	int ret = open_store(call, &store, err);
+	int ret = 0;
 
 	/* All are checked first, so that a mistyped one removes none. */
-	for (char **tag = call->operands; ret == 0 && *tag; tag++)
+	for (char **tag = tags; ret == 0 && *tag; tag++)
 		ret = check_exists(store, *tag, err);
-	for (char **tag = call->operands; ret == 0 && *tag; tag++) {
+	for (char **tag = tags; ret == 0 && *tag; tag++) {
 		ret = layerfs_tag_remove(store, *tag, err);
+		if (ret == 0)
+			note_removed(removed, *tag);
 		if (ret == -ENOENT) /* named twice */
 			ret = 0;
 	}
 	return ret;
 }
 
+static int remove_clones(struct layerfs_store *store, char **names, json_t **removed,
+			 struct layerfs_error *err)
+{
+	int ret = 0;
+
+	for (char **name = names; ret == 0 && *name; name++) {
+		ret = layerfs_clone_remove(store, *name, err);
+		if (ret == 0)
+			note_removed(removed, *name);
+	}
+	return ret;
+}
+
 static int run_rm(const struct invocation *call, struct layerfs_error *err)
 {
-	return option_given(call, "clone") ? remove_clones(call, err) : remove_tags(call, err);
+	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
+	const bool selects = option_given(call, "label") || option_given(call, "older-than");
+	const bool clones = option_given(call, "clone");
+	json_auto_t *removed = json_array();
+	struct layerfs_selector selector;
+	int ret;
+
+	if (!selects && call->operand_count == 0)
+		return usage_error(err, "rm: missing argument");
+	if (selects && clones)
+		return usage_error(err, "clones have neither labels nor an age");
+	if (selects && call->operand_count > 0)
+		return usage_error(err, "rm takes tags or selects them, not both: '%s'",
+				   call->operands[0]);
+	ret = parse_selector(call, &selector, err) ?: open_store(call, &store, err);
+	if (ret == 0)
+		ret = selects ? layerfs_tag_remove_selected(store, &selector, note_removed,
+							    &removed, err)
+			      : (clones ? remove_clones : remove_named)(store, call->operands,
+									&removed, err);
+	interruptible_end();
+	if (call->json && (ret == 0 || json_array_size(removed) > 0))
+		print_json(json_pack("{sO}", "removed", removed));
+	else if (selects && ret == 0)
+		print_note(call, "removed %s", counted(json_array_size(removed), "tag").text);
+	return ret;
 }
 
 static const struct command_option options[] = {
+	SELECTOR_OPTIONS,
 	{ .name = "clone", .help = "delete clones and their writes, unless they are in use" },
 	{ 0 },
 };
@@ -62,12 +99,14 @@ const struct command rm_command = {
 	.name = "rm",
 	.group = GROUP_STORE,
 	.summary = "remove tags or clones",
-	.usage = "TAG...\n--clone NAME...",
+	.usage = "TAG...\n[--label KEY=VALUE]... [--older-than DURATION]\n--clone NAME...",
 	.description = "Removes each TAG, or none if one of them does not exist. Their snapshots "
-		       "stay, under their IDs, until 'layerfs gc'.",
+		       "stay, under their IDs, until 'layerfs gc'.\n"
+		       "With --label or --older-than it removes the tags that meet them all, which "
+		       "'layerfs ls' "
+		       "lists with the same options.",
 	.example = "layerfs rm warm && layerfs gc",
 	.options = options,
-	.min_operands = 1,
 	.max_operands = ANY_NUMBER,
 	.completes = { COMPLETE_TAG },
 	.run = run_rm,

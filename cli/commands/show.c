@@ -35,7 +35,7 @@ static json_t *json_file(const struct layerfs_listing *listing,
 static json_t *json_report(const struct layerfs_listing *listing,
 			   const struct layerfs_snapshot_info *snapshot)
 {
-	json_t *json = json_snapshot(snapshot), *files = json_array();
+	json_t *json = json_snapshot(listing, snapshot), *files = json_array();
 
 	for (size_t i = 0; i < snapshot->file_count; i++)
 		json_append(&files, json_file(listing, &snapshot->files[i]));
@@ -84,6 +84,12 @@ static void print_text(const struct layerfs_listing *listing,
 {
 	printf("%s\ntags:    ", id_text(&snapshot->id).text);
 	print_tags(snapshot);
+	print_labels("\nlabels:  ", snapshot->labels, snapshot->label_count);
+	if (snapshot->created_us)
+		printf("\ncreated: %s", time_text(snapshot->created_us).text);
+	if (snapshot->parent)
+		printf("\nparent:  %s",
+		       (isatty(STDOUT_FILENO) ? shown_id : id_text)(snapshot->parent).text);
 	printf("\nsize:    %s\n", size_text(snapshot->size).text);
 	printf("on disk: %s alone, %s shared with other snapshots\n",
 	       size_text(snapshot->own_bytes).text, size_text(snapshot->shared_bytes).text);
@@ -98,6 +104,8 @@ static int run_show(const struct invocation *call, struct layerfs_error *err)
 	CLEANUP(opened_close) struct opened opened = { 0 };
 	CLEANUP(layerfs_listing_freep) struct layerfs_listing *listing = NULL;
 	const struct layerfs_snapshot_info *snapshot;
+	const struct layerfs_tag_info *tag;
+	struct layerfs_snapshot_info shown;
 	int ret = open_snapshot(call, call->operands[0], &opened, err);
 
 	interruptible_end();
@@ -110,10 +118,17 @@ static int run_show(const struct invocation *call, struct layerfs_error *err)
 	snapshot = layerfs_listing_snapshot(listing, layerfs_snapshot_id(opened.snapshot));
 	if (!snapshot || snapshot->damaged)
 		return ret;
+	shown = *snapshot;
+	/* Under a tag's name it has that tag's labels, and not those of the others. */
+	tag = layerfs_listing_tag(listing, call->operands[0]);
+	if (tag && tag->snapshot == snapshot) {
+		shown.labels = tag->labels;
+		shown.label_count = tag->label_count;
+	}
 	if (call->json)
-		print_json(json_report(listing, snapshot));
+		print_json(json_report(listing, &shown));
 	else
-		print_text(listing, snapshot);
+		print_text(listing, &shown);
 	return ret;
 }
 
@@ -123,7 +138,8 @@ const struct command show_command = {
 	.summary = "describe a snapshot, its files and their layers",
 	.usage = "SNAPSHOT",
 	.description =
-		"Prints the ID and the tags of SNAPSHOT, the disk space that it alone uses and "
+		"Prints the ID, tags, labels, time and parent of SNAPSHOT, the disk space that it "
+		"alone uses and "
 		"that which it shares, and then the layers of each file, bottom first.\n"
 		"DATA, ZERO and COPY are the pages that a layer holds, sets to zero, and takes "
 		"from elsewhere in the bottom layer. USERS counts the snapshots that list it. A "

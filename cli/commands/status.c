@@ -192,7 +192,7 @@ static int run_status(const struct invocation *call, struct layerfs_error *err)
 		print_error(err->message);
 		metrics_print(&(struct layerfs_mount_info){ .path = realpath(named, path) ?: named,
 							    .failure = *err },
-			      1);
+			      1, NULL);
 		return 0;
 	}
 	if (ret != 0)
@@ -204,7 +204,7 @@ static int run_status(const struct invocation *call, struct layerfs_error *err)
 		}
 	}
 	if (prometheus)
-		metrics_print(status->mounts, status->mount_count);
+		metrics_print(status->mounts, status->mount_count, call->store);
 	else if (call->json)
 		print_json(json_mounts(status));
 	else

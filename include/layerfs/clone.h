@@ -37,6 +37,7 @@ LAYERFS_API int layerfs_clone_remove(struct layerfs_store *store, const char *na
 
 struct layerfs_clone_capture_options {
 	struct layerfs_compression compression;
+	const struct layerfs_tag_options *tagging;
 	uint64_t flags; /* none yet */
 	uint64_t reserved[8];
 };

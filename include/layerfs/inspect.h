@@ -36,8 +36,20 @@ struct layerfs_snapshot_info {
 	const struct layerfs_file_info *files;
 	size_t file_count;
 	uint64_t size, layer_count; /* of all its files */
-	uint64_t own_bytes;	    /* its manifest, and the layers that no other snapshot lists */
-	uint64_t shared_bytes;	    /* its other layers */
+	uint64_t own_bytes;    /* its manifest and provenance, and the layers that no other lists */
+	uint64_t shared_bytes; /* its other layers */
+	bool left_out;	       /* by the selector */
+	uint64_t created_us;   /* since 1970; 0 if unknown */
+	const struct layerfs_id *parent; /* or NULL */
+	/* The parent or, if that is gone, the nearest ancestor that is here. NULL if none is known.
+	 */
+	const struct layerfs_snapshot_info *ancestor;
+	/*
+	 * "KEY=VALUE", sorted by key: those of its tags or, without any, those that tags have left
+	 * behind. Where they disagree, that of the oldest.
+	 */
+	const char *const *labels;
+	size_t label_count;
 	/* From layerfs_listing_describe(): public keys, as in their PEM files. */
 	const char *const *signers;
 	size_t signer_count;
@@ -47,6 +59,9 @@ struct layerfs_snapshot_info {
 struct layerfs_tag_info {
 	const char *name;
 	const struct layerfs_snapshot_info *snapshot; /* NULL if the tag is damaged */
+	uint64_t tagged_us; /* when it came to that snapshot; 0 if unknown */
+	const char *const *labels;
+	size_t label_count;
 	uint64_t reserved[4];
 };
 
@@ -67,6 +82,8 @@ enum layerfs_list_flags {
 };
 
 struct layerfs_list_options {
+	/* Tags that it does not pick show nowhere. Snapshots stay, since they share the costs. */
+	const struct layerfs_selector *selector;
 	uint64_t flags; /* enum layerfs_list_flags */
 	uint64_t reserved[8];
 };
@@ -86,6 +103,32 @@ LAYERFS_API const struct layerfs_snapshot_info *
 layerfs_listing_snapshot(const struct layerfs_listing *listing, const struct layerfs_id *id);
 LAYERFS_API const struct layerfs_layer_info *
 layerfs_listing_layer(const struct layerfs_listing *listing, const struct layerfs_id *id);
+LAYERFS_API const struct layerfs_tag_info *
+layerfs_listing_tag(const struct layerfs_listing *listing, const char *name);
+
+struct layerfs_measure_options {
+	/* The set is both of these together, and without either the whole store. */
+	const char *const *snapshots; /* ends with NULL. An ID stands for all its tags. */
+	const struct layerfs_selector *selector;
+	uint64_t flags; /* none yet */
+	uint64_t reserved[8];
+};
+
+struct layerfs_measure_report {
+	uint64_t snapshots;
+	uint64_t bytes;	     /* all that they reach */
+	uint64_t own_bytes;  /* of that, what gc would free if their tags were removed now */
+	uint64_t held_bytes; /* and what more it would, if nothing had them open */
+	uint64_t reserved[8];
+};
+
+/* What a set of snapshots takes on disk. @options may be NULL. It fails where gc would. */
+LAYERFS_API int layerfs_measure(struct layerfs_store *store,
+				const struct layerfs_measure_options *options,
+				struct layerfs_measure_report *report, struct layerfs_error *error);
+/* The bytes in all of the store's files, garbage too. It reads none of them. */
+LAYERFS_API int layerfs_store_size(struct layerfs_store *store, uint64_t *bytes,
+				   struct layerfs_error *error);
 
 /**
  * layerfs_listing_describe() - Fill in what takes reading the indexes and records of a snapshot
@@ -111,7 +154,7 @@ LAYERFS_API int layerfs_diff(struct layerfs_snapshot *a, struct layerfs_snapshot
 			     void *context, struct layerfs_error *error);
 
 struct layerfs_damage {
-	const char *object; /* "layer", "snapshot", "tag", "image" or "signature" */
+	const char *object; /* "layer", "snapshot", "tag", "image", "signature" or "provenance" */
 	const char *name;   /* a tag, or the hex ID of the layer or snapshot */
 	const char *message;
 	const struct layerfs_id *hurts; /* all snapshots that need it */

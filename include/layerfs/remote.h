@@ -32,6 +32,7 @@ struct layerfs_push_options {
 struct layerfs_pull_options {
 	const char *const *trust;   /* PEM files: demand a signature by one of their keys */
 	const char *const *mirrors; /* remotes to ask for layers first, in this order */
+	const struct layerfs_tag_options *tagging; /* its labels add to those from the remote */
 	uint64_t timeout_ms;
 	uint64_t flags; /* enum layerfs_transfer_flags */
 	uint64_t reserved[8];
@@ -63,7 +64,8 @@ LAYERFS_API int layerfs_push(struct layerfs_store *store, const char *snapshot, 
  *
  * Calling it again goes on after an interruption, completes a lazy pull, and repairs damage.
  *
- * Return: 0, -EBADMSG if the bytes, the pinned ID or the signature fail, or another negative errno.
+ * Return: 0, -ENOENT if the remote has no such tag or ID, -EBADMSG if the bytes or the signature
+ * fail or the tag names another than the pinned ID, or another negative errno.
  */
 LAYERFS_API int layerfs_pull(struct layerfs_store *store, const char *remote, const char *tag,
 			     const struct layerfs_pull_options *options,

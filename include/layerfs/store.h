@@ -62,6 +62,38 @@ LAYERFS_API const char *layerfs_store_path(const struct layerfs_store *store);
 /* Whether there was no store before this was opened. */
 LAYERFS_API bool layerfs_store_is_new(const struct layerfs_store *store);
 
+enum layerfs_tag_flags {
+	LAYERFS_TAG_IF_NONE = 1 << 0, /* only if the tag does not exist */
+};
+
+/*
+ * How a call moves its tag. If the tag is not as expected, the call fails with -ESTALE and stores
+ * nothing; that is atomic against all other writers.
+ */
+struct layerfs_tag_options {
+	/*
+	 * Each "KEY=VALUE", ending with NULL. They belong to this tag on this snapshot, and add to
+	 * those that it has there. A tag that moves leaves them behind.
+	 */
+	const char *const *labels;
+	const struct layerfs_id *if_tag; /* only if the tag names this now */
+	uint64_t flags;			 /* enum layerfs_tag_flags */
+	uint64_t reserved[8];
+};
+
+/* Picks the tags that meet all of its conditions. */
+struct layerfs_selector {
+	const char *const *labels; /* each "KEY=VALUE", ending with NULL */
+	uint64_t older_than_us;	   /* since it came to its snapshot; an unknown age is not older */
+	uint64_t flags;		   /* none yet */
+	uint64_t reserved[8];
+};
+
+/* -EINVAL, with the rule that it breaks. */
+LAYERFS_API int layerfs_label_check(const char *label, struct layerfs_error *error);
+LAYERFS_API int layerfs_tag_options_check(const struct layerfs_tag_options *options,
+					  struct layerfs_error *error);
+
 /* A further file of a snapshot. */
 struct layerfs_import_file {
 	const char *name;
@@ -88,7 +120,8 @@ struct layerfs_import_options {
 	size_t file_count;
 	struct layerfs_compression compression;
 	uint64_t flags; /* enum layerfs_import_flags */
-	uint64_t reserved[8];
+	const struct layerfs_tag_options *tagging;
+	uint64_t reserved[7];
 };
 
 /**
@@ -152,7 +185,9 @@ LAYERFS_API int layerfs_export_fd(struct layerfs_snapshot *snapshot, const char 
 struct layerfs_flatten_options {
 	const char *onto; /* make one delta over this snapshot */
 	struct layerfs_compression compression;
-	uint64_t flags; /* none yet */
+	const struct layerfs_tag_options
+		*tagging; /* a tag that names the original keeps its labels */
+	uint64_t flags;	  /* none yet */
 	uint64_t reserved[8];
 };
 
@@ -185,9 +220,19 @@ LAYERFS_API int layerfs_tag_get(struct layerfs_store *store, const char *tag, st
 /* Point @tag at @snapshot, atomically and durably. */
 LAYERFS_API int layerfs_tag_set(struct layerfs_snapshot *snapshot, const char *tag,
 				struct layerfs_error *error);
+/* The same, with @options, which may be NULL. */
+LAYERFS_API int layerfs_tag_set_with(struct layerfs_snapshot *snapshot, const char *tag,
+				     const struct layerfs_tag_options *options,
+				     struct layerfs_error *error);
 /* Forget a name. The snapshot stays until gc. -ENOENT if there is no such tag. */
 LAYERFS_API int layerfs_tag_remove(struct layerfs_store *store, const char *tag,
 				   struct layerfs_error *error);
+/* Forgets each that @selector picks at that moment. -EINVAL if it is empty. @removed may be NULL.
+ */
+LAYERFS_API int layerfs_tag_remove_selected(struct layerfs_store *store,
+					    const struct layerfs_selector *selector,
+					    void (*removed)(void *context, const char *tag),
+					    void *context, struct layerfs_error *error);
 
 enum layerfs_gc_flags {
 	LAYERFS_GC_DRY_RUN = 1 << 0, /* count, but delete nothing */

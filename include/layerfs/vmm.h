@@ -60,6 +60,7 @@ struct layerfs_vmm_capture_options {
 	const struct layerfs_import_file *files;
 	size_t file_count;
 	struct layerfs_compression compression;
+	const struct layerfs_tag_options *tagging;
 	uint64_t flags; /* enum layerfs_vmm_capture_flags */
 	uint64_t reserved[8];
 };

@@ -240,11 +240,12 @@ int clone_capture_add(struct clone_capture *capture, const char *name, struct dr
 }
 
 static int commit_disks(struct clone_capture *capture, const char *tag,
-			struct layerfs_compression compression, struct layerfs_snapshot **committed,
-			struct layerfs_error *err)
+			const struct layerfs_clone_capture_options *given,
+			struct layerfs_snapshot **committed, struct layerfs_error *err)
 {
 	const struct draft_options options = { .parent = capture->snapshot,
-					       .compression = compression,
+					       .compression = given->compression,
+					       .tagging = given->tagging,
 					       .grant = { capture->frozen.grantee, tag } };
 	CLEANUP(draft_freep) struct draft *draft = NULL;
 	int ret = draft_begin(capture->clone->store, &options, &draft, err);
@@ -283,8 +284,8 @@ void clone_capture_settle(struct clone_capture *capture, struct layerfs_snapshot
 
 	for (size_t i = 0; i < capture->disks.count; i++)
 		fits &= capture->disks.items[i].is_added;
-	if ((fits ||
-	     commit_disks(capture, NULL, (struct layerfs_compression){ 0 }, &own, &err) == 0) &&
+	if ((fits || commit_disks(capture, NULL, &(struct layerfs_clone_capture_options){ 0 }, &own,
+				  &err) == 0) &&
 	    move_clone(clone, fits ? committed : own, &err) == 0)
 		overlay_prune(clone);
 	else
@@ -301,8 +302,8 @@ int layerfs_clone_capture(struct layerfs_store *store, const char *name, const c
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *committed = NULL;
 	int ret = OPTIONS_CHECK(options, 0, err);
 
-	if (ret == 0 && tag)
-		ret = layerfs_tag_check(tag, err);
+	if (ret == 0)
+		ret = tagging_check(store, tag, options->tagging, err);
 	if (ret == 0)
 		ret = clone_open(store, name, &clone, err)
 			      ?: clone_capture_begin(clone, &capture, err);
@@ -317,7 +318,7 @@ int layerfs_clone_capture(struct layerfs_store *store, const char *name, const c
 			"or end it",
 			name);
 	ret = clone_capture_freeze(capture, err)
-		      ?: commit_disks(capture, tag, options->compression, &committed, err);
+		      ?: commit_disks(capture, tag, options, &committed, err);
 	if (ret != 0)
 		return ret;
 	clone_capture_settle(capture, committed);

@@ -190,16 +190,3 @@ int layerfs_snapshot_read(struct layerfs_snapshot *snapshot, const char *file, v
 	return_reader(snapshot, reader);
 	return ret;
 }
-
-int layerfs_tag_set(struct layerfs_snapshot *snapshot, const char *tag, struct layerfs_error *err)
-{
-	CLEANUP(staging_freep) struct staging *staging = NULL;
-	int ret = staging_begin(snapshot->store, &staging, err);
-
-	if (ret == 0)
-		ret = staging_put_tag(staging, tag, layerfs_snapshot_id(snapshot), err);
-	/* The writer of this manifest may have died before it made the name durable. */
-	if (ret == 0)
-		ret = store_sync(snapshot->store, AREA_SNAPSHOTS, err);
-	return ret < 0 ? ret : staging_publish(staging, err);
-}

@@ -267,7 +267,7 @@ int remote_snapshot_look_up(struct remote_snapshot *found, struct network *netwo
 		return ret;
 	ret = ask_remotes(&lookup, ask_for_snapshot, err);
 	if (ret == -ENOENT && name->pinned)
-		return error_context(err, -EBADMSG, "nothing matches the pin");
+		return error_context(err, ret, "nothing matches the pin");
 	if (ret == 0)
 		list_registries(&lookup);
 	return ret;

@@ -5,7 +5,9 @@
 #include "layers/lazy/lazy_blob.h"
 #include "layers/lazy/origin.h"
 #include "layers/records/image_record.h"
+#include "layers/records/tagging.h"
 #include "layers/remote/lookup.h"
+#include "layers/remote/provenance.h"
 #include "layers/remote/working_sets.h"
 #include "layers/store/lease.h"
 #include "support/options.h"
@@ -27,6 +29,8 @@ struct pull {
 	struct blob_opener opener;
 	struct remote_snapshot found;
 	struct staging *staging; /* of the records, the manifest and the tag */
+	const char *remote_tag;
+	struct provenance provenance;
 	bool lazy;
 	int leases;
 	struct pulled_layer *layers; /* in the order of found.layers */
@@ -38,6 +42,7 @@ static void pull_destroy(struct pull *pull)
 		layer_unref(pull->layers[i].open);
 	free(pull->layers);
 	staging_free(pull->staging);
+	provenance_free(&pull->provenance);
 	remote_snapshot_free(&pull->found);
 	closep(&pull->leases);
 	network_destroy(&pull->network);
@@ -173,6 +178,20 @@ static int get_lazy_layers(struct pull *pull, struct layerfs_error *err)
 	return ret;
 }
 
+/* Damage to it is no reason to do without the snapshot. */
+static int get_provenance(struct pull *pull, struct layerfs_error *err)
+{
+	const struct remote_snapshot *found = &pull->found;
+	int ret = provenance_fetch(found->remotes.items[found->chosen].remote,
+				   &found->inventories[found->chosen], pull->remote_tag,
+				   &pull->provenance, &pull->network.policy, err);
+
+	if (ret != -EBADMSG && ret != -ENOENT)
+		return ret;
+	network_log(&pull->network, "left out its time, parent and labels: %s", err->message);
+	return 0;
+}
+
 static int get_layers_or_records(void *context, size_t index, struct layerfs_error *err)
 {
 	struct pull *pull = context;
@@ -184,7 +203,9 @@ static int get_layers_or_records(void *context, size_t index, struct layerfs_err
 	if (index == 1)
 		return working_sets_fetch(&source, pull->network.store, found->manifest,
 					  &found->layers, pull->staging, err);
-	if (index == 2) {
+	if (index == 2)
+		return get_provenance(pull, err);
+	if (index == 3) {
 		remote_snapshot_collect_signatures(&pull->found, &pull->network);
 		return 0;
 	}
@@ -229,10 +250,12 @@ static int stage_images(const struct pull *pull, struct layerfs_error *err)
 				     bytes->items, bytes->count, err);
 }
 
-static int publish(struct pull *pull, const char *tag, struct layerfs_error *err)
+static int publish(struct pull *pull, const char *tag, const struct layerfs_tag_options *options,
+		   struct layerfs_error *err)
 {
 	struct remote_snapshot *found = &pull->found;
 	const struct manifest *manifest = found->manifest;
+	const struct tagging tagging = { &manifest->id, tag, options, .made = &pull->provenance };
 	/* What was here already may be from a writer that died between its rename and its sync. */
 	int ret = store_sync(pull->network.store, AREA_LAYERS, err);
 
@@ -243,9 +266,7 @@ static int publish(struct pull *pull, const char *tag, struct layerfs_error *err
 	if (ret == 0)
 		ret = staging_put(pull->staging, AREA_SNAPSHOTS, id_hex(&manifest->id).text,
 				  manifest->text, manifest->text_len, err);
-	if (ret == 0)
-		ret = staging_put_tag(pull->staging, tag, &manifest->id, err);
-	return ret < 0 ? ret : staging_publish(pull->staging, err);
+	return ret < 0 ? ret : tagging_publish(pull->network.store, pull->staging, &tagging, err);
 }
 
 int layerfs_pull(struct layerfs_store *given, const char *remote, const char *tag,
@@ -257,7 +278,8 @@ int layerfs_pull(struct layerfs_store *given, const char *remote, const char *ta
 	struct remote_name from;
 
 	if (ret == 0)
-		ret = layerfs_tag_check(tag, err) ?: remote_parse(remote, tag, &from, err);
+		ret = tagging_check(given, tag, options->tagging, err)
+			      ?: remote_parse(remote, tag, &from, err);
 	if (ret == 0)
 		ret = store_reopen(given, &store, err);
 	if (ret != 0)
@@ -265,6 +287,7 @@ int layerfs_pull(struct layerfs_store *given, const char *remote, const char *ta
 
 	CLEANUP(pull_destroy)
 	struct pull pull = { .opener = { open_lazily },
+			     .remote_tag = from.tag,
 			     .lazy = options->flags & LAYERFS_PULL_LAZY,
 			     .leases = -1 };
 	const id_list *layers = &pull.found.layers;
@@ -285,13 +308,13 @@ int layerfs_pull(struct layerfs_store *given, const char *remote, const char *ta
 	if (!pull.layers)
 		return error_no_memory(err);
 	/* Once it has a trusted signature, a pull does not wait for a list of the others. */
-	ret = parallel_for(options->trust ? 2 : 3, 3, get_layers_or_records, &pull, err);
+	ret = parallel_for(options->trust ? 3 : 4, 4, get_layers_or_records, &pull, err);
 	if (ret == 0)
 		ret = check_stacks(&pull, err);
 	if (ret == 0)
 		ret = stage_images(&pull, err);
 	if (ret == 0)
-		ret = publish(&pull, tag, err);
+		ret = publish(&pull, tag, options->tagging, err);
 	if (ret < 0 || !report)
 		return ret;
 

@@ -8,6 +8,7 @@
 #include "layers/records/image_record.h"
 #include "layers/records/signature.h"
 #include "layers/records/working_set_write.h"
+#include "layers/remote/provenance.h"
 #include "layers/remote/signatures.h"
 #include "layers/remote/working_sets.h"
 #include "layers/store/tag.h"
@@ -16,13 +17,14 @@
 #include "support/parallel.h"
 
 #define PARALLEL_UPLOADS 4
-#define SNAPSHOT_OBJECTS 3
+#define SNAPSHOT_OBJECTS 4
 #define DIGEST_SUFFIX "digest" /* then a blank, and where it was pushed to */
 
 struct push {
 	struct network network;
 	struct remote *remote;
 	const struct manifest *manifest;
+	const char *own_tag; /* by which the snapshot was named, or "" */
 	bool force;
 	id_list layers;
 	const struct manifest_entry *
@@ -30,7 +32,7 @@ struct push {
 	/* What a registry has under this ID, and under the tag that is about to move. */
 	struct inventory same, tagged;
 	signer_list signers; /* ours, and those found there */
-	/* Layers, working sets, image trees, manifest, signatures. An absent one has no path. */
+	/* Layers, working sets, images, provenance, manifest, signatures. Absent: no path. */
 	struct inventory sent;
 	_Atomic uint64_t layers_moved, bytes;
 };
@@ -279,7 +281,19 @@ static int push_images(struct push *push, struct remote_object *object, struct l
 	return put_body(push, object, (struct http_body){ record, .size = len }, err);
 }
 
-static int send_objects(struct push *push, struct layerfs_error *err)
+static int push_provenance(struct push *push, const char *tag, struct remote_object *object,
+			   struct layerfs_error *err)
+{
+	const struct layerfs_id *id = &push->manifest->id;
+
+	/* If this store knows none, the artifact keeps what it has under that tag. */
+	if (!inventory_find(*tag ? &push->tagged : &push->same, AREA_PROVENANCE, id, object))
+		*object = (struct remote_object){ 0 };
+	return provenance_send(push->remote, push->network.store, id, push->own_tag, tag, object,
+			       &push->network.policy, err);
+}
+
+static int send_objects(struct push *push, const char *tag, struct layerfs_error *err)
 {
 	const struct manifest *manifest = push->manifest;
 	struct remote_object *last = &push->sent.objects.items[2 * push->layers.count];
@@ -289,6 +303,8 @@ static int send_objects(struct push *push, struct layerfs_error *err)
 		ret = push_working_sets(push, err);
 	if (ret == 0)
 		ret = push_images(push, last++, err);
+	if (ret == 0)
+		ret = push_provenance(push, tag, last++, err);
 	if (ret < 0)
 		return ret;
 	*last = remote_object(AREA_SNAPSHOTS, id_hex(&manifest->id).text);
@@ -400,7 +416,7 @@ static int send_all(struct push *push, const char *tag, struct layerfs_error *er
 	if (ret == 0 && is_registry(push) && *tag)
 		ret = look_up(push, tag, &push->tagged, err);
 	if (ret == 0)
-		ret = send_objects(push, err);
+		ret = send_objects(push, tag, err);
 	return ret < 0 ? ret : commit_with_signatures(push, tag, err);
 }
 
@@ -447,6 +463,7 @@ int layerfs_push(struct layerfs_store *given, const char *name, const char *remo
 
 	CLEANUP(push_destroy)
 	struct push push = { .manifest = snapshot_manifest(snapshot),
+			     .own_tag = is_tag ? name : "",
 			     .force = options->flags & LAYERFS_PUSH_FORCE };
 
 	network_init(&push.network, store,

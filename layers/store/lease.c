@@ -1,6 +1,7 @@
 #include "layers/store/lease.h"
 
 #include <fcntl.h>
+#include <xxhash.h>
 
 #include "support/bytes.h"
 #include "support/io.h"
@@ -12,6 +13,8 @@
 #define DEVICE_BYTES ((off_t)1 << 32)
 /* Then each grantee has one, in the order of their devices. */
 #define FIRST_GRANTEE_BYTE (FIRST_DEVICE_BYTE + DEVICE_BYTES)
+/* The last 2^56 are for tags. */
+#define FIRST_TAG_BYTE (INT64_MAX - ((off_t)1 << 56))
 
 static off_t byte_of(const struct layerfs_id *id)
 {
@@ -57,14 +60,15 @@ void lease_release(int holder, const struct layerfs_id *id)
 	lock_byte(holder, F_OFD_SETLK, F_UNLCK, byte_of(id));
 }
 
-static int lock_gc_byte(const struct layerfs_store *store, short type, struct layerfs_error *err)
+static int take_turn(const struct layerfs_store *store, short type, off_t byte,
+		     struct layerfs_error *err)
 {
 	CLEANUP(closep) int fd = open_locks(store, type == F_WRLCK ? O_RDWR : O_RDONLY, err);
 	int ret;
 
 	if (fd < 0)
 		return fd;
-	while ((ret = lock_byte(fd, F_OFD_SETLKW, type, GC_BYTE)) == -EINTR)
+	while ((ret = lock_byte(fd, F_OFD_SETLKW, type, byte)) == -EINTR)
 		if (progress_advance(store->progress, 0, err) < 0)
 			return -ECANCELED;
 	return ret < 0 ? error_cause(err, ret, "cannot lock store %s", store->path) : TAKE_FD(fd);
@@ -72,19 +76,26 @@ static int lock_gc_byte(const struct layerfs_store *store, short type, struct la
 
 int lease_exclude_gc(const struct layerfs_store *store, struct layerfs_error *err)
 {
-	return lock_gc_byte(store, F_RDLCK, err);
+	return take_turn(store, F_RDLCK, GC_BYTE, err);
 }
 
 int lease_begin_gc(const struct layerfs_store *store, struct layerfs_error *err)
 {
-	return lock_gc_byte(store, F_WRLCK, err);
+	return take_turn(store, F_WRLCK, GC_BYTE, err);
+}
+
+int lease_lock_tag(const struct layerfs_store *store, const char *tag, bool alone,
+		   struct layerfs_error *err)
+{
+	return take_turn(store, alone ? F_WRLCK : F_RDLCK,
+			 FIRST_TAG_BYTE + (off_t)(XXH3_64bits(tag, strlen(tag)) >> 8), err);
 }
 
 void lease_end_turnp(const int *fd)
 {
 	/* Closing alone would leave the lock with a child that another thread has just forked. */
 	if (*fd >= 0)
-		lock_byte(*fd, F_OFD_SETLK, F_UNLCK, GC_BYTE);
+		fcntl(*fd, F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK });
 	closep(fd);
 }
 

@@ -17,6 +17,11 @@ void lease_release(int holder, const struct layerfs_id *id);
 /* Keeps gc from running until the returned descriptor is closed. Held while names change. */
 int lease_exclude_gc(const struct layerfs_store *store, struct layerfs_error *err);
 
+/* Held while @tag changes, and @alone by one who acts on what it reads. Take it before the above.
+ */
+int lease_lock_tag(const struct layerfs_store *store, const char *tag, bool alone,
+		   struct layerfs_error *err);
+
 /* For gc. Waits for those who exclude it, and returns the descriptor for the two calls below. */
 int lease_begin_gc(const struct layerfs_store *store, struct layerfs_error *err);
 /* True also if it cannot tell. */
@@ -45,5 +50,5 @@ int lease_announce_grantee(int holder, uint64_t grantee, struct layerfs_error *e
 int lease_find_grantee(const struct layerfs_store *store, dev_t device, uint64_t *grantee,
 		       struct layerfs_error *err);
 
-/* For CLEANUP() on the descriptor of lease_exclude_gc() or lease_begin_gc(). */
+/* For CLEANUP() on the descriptor of lease_exclude_gc(), lease_lock_tag() or lease_begin_gc(). */
 void lease_end_turnp(const int *fd);

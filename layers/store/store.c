@@ -14,6 +14,7 @@ const char *store_area_name(enum store_area area)
 		[AREA_LEARNT] = "learnt",
 		[AREA_SIGNATURES] = "signatures",
 		[AREA_IMAGES] = "images",
+		[AREA_PROVENANCE] = "provenance",
 		[AREA_CAPTURES] = "captures",
 		[AREA_SNAPSHOTS] = "snapshots",
 		[AREA_TAGS] = "tags",

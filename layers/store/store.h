@@ -22,6 +22,7 @@ enum store_area {
 	AREA_LEARNT,	   /* working sets that are only a cache; see struct set_name */
 	AREA_SIGNATURES,   /* records of snapshots */
 	AREA_IMAGES,	   /* records of snapshots */
+	AREA_PROVENANCE,   /* records of snapshots */
 	AREA_CAPTURES,	   /* records of snapshots: whose last capture each is */
 	AREA_SNAPSHOTS,	   /* manifests */
 	AREA_TAGS,

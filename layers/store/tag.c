@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <strings.h>
 
-#include "layers/store/lease.h"
 #include "support/guess.h"
 
 #define HEX_DIGITS "0123456789abcdefABCDEF"
@@ -143,24 +142,6 @@ int layerfs_tag_get(struct layerfs_store *store, const char *tag, struct layerfs
 	return ret == -ENOENT ? not_found(store, "tag", tag, err) : ret;
 }
 
-int layerfs_tag_remove(struct layerfs_store *store, const char *tag, struct layerfs_error *err)
-{
-	CLEANUP(lease_end_turnp) int turn = -1;
-	int ret = layerfs_tag_check(tag, err);
-
-	if (ret < 0)
-		return ret;
-	/* gc must not act on a removal that a crash could still undo. */
-	turn = lease_exclude_gc(store, err);
-	if (turn < 0)
-		return turn;
-	if (unlinkat(store->area_fds[AREA_TAGS], tag, 0) == 0)
-		return store_sync(store, AREA_TAGS, err);
-	if (errno == ENOENT)
-		return error_set(err, -ENOENT, "no tag '%s' in store %s", tag, store->path);
-	return error_errno(err, "cannot remove tag '%s' from store %s", tag, store->path);
-}
-
 static int resolve_prefix(const struct layerfs_store *store, const char *prefix,
 			  struct layerfs_id *id, struct layerfs_error *err)
 {
@@ -186,17 +167,24 @@ static int resolve_prefix(const struct layerfs_store *store, const char *prefix,
 	return matches ? 0 : -ENOENT;
 }
 
+char *name_trim(const char *name)
+{
+	size_t len = strlen(name += strspn(name, BLANKS));
+
+	while (len > 0 && strchr(BLANKS "/", name[len - 1]))
+		len--;
+	return strndup(name, len);
+}
+
 int name_resolve(const struct layerfs_store *store, const char *name, struct layerfs_id *id,
 		 struct layerfs_error *err)
 {
-	CLEANUP(freep) char *trimmed = strdup(name + strspn(name, BLANKS));
+	CLEANUP(freep) char *trimmed = name_trim(name);
 	char *digits = trimmed;
 	int ret;
 
 	if (!trimmed)
 		return error_no_memory(err);
-	for (size_t len = strlen(trimmed); len > 0 && strchr(BLANKS "/", trimmed[len - 1]); len--)
-		trimmed[len - 1] = '\0';
 	ret = tag_read(store, trimmed, id, err);
 	if (ret != -ENOENT)
 		return ret;

@@ -21,6 +21,8 @@ int tag_read(const struct layerfs_store *store, const char *name, struct layerfs
 int tag_list_read(const struct layerfs_store *store, tag_list *tags, struct layerfs_error *err);
 void tag_list_free(tag_list *tags);
 
+/* A new string: @name without the blanks around it, or a slash after it. NULL without memory. */
+char *name_trim(const char *name);
 /*
  * The snapshot that a user means by @name: a tag, an ID or a unique prefix of one, in either case
  * and with blanks around it. -ENOENT or -ENOTUNIQ otherwise.

@@ -312,6 +312,20 @@ static void inherit_working_set(const struct draft *draft, const struct manifest
 				    was_touched ? options->touched : NULL);
 }
 
+static int publish(const struct draft *draft, const struct layerfs_id *id, const char *tag,
+		   struct layerfs_error *err)
+{
+	const struct layerfs_snapshot *original = draft->options.original;
+	const struct layerfs_snapshot *parent = original ?: draft->options.parent;
+	const struct lineage lineage =
+		lineage_from(draft->store, parent ? layerfs_snapshot_id(parent) : NULL);
+	const struct provenance made = { lineage, .tagged_us = lineage.created_us };
+	const struct tagging tagging = { id, tag, draft->options.tagging, &made,
+					 original ? layerfs_snapshot_id(original) : NULL };
+
+	return tagging_publish(draft->store, draft->staging, &tagging, err);
+}
+
 int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot **out,
 		 struct layerfs_error *err)
 {
@@ -339,10 +353,8 @@ int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot *
 		ret = grant_stage(draft->staging, &manifest->id, &draft->options.grant, err);
 	if (ret == 0 && draft->options.chain)
 		ret = last_capture_stage(draft->staging, &manifest->id, draft->options.chain, err);
-	if (ret == 0 && tag)
-		ret = staging_put_tag(draft->staging, tag, &manifest->id, err);
 	if (ret == 0)
-		ret = staging_publish(draft->staging, err);
+		ret = publish(draft, &manifest->id, tag, err);
 	if (ret < 0)
 		return ret;
 	for (size_t i = 0; i < manifest->entry_count; i++)

@@ -3,6 +3,7 @@
 
 #include "layers/read/snapshot.h"
 #include "layers/records/grant.h"
+#include "layers/records/tagging.h"
 #include "layers/records/working_set.h"
 #include "layers/write/source.h"
 
@@ -14,12 +15,13 @@ struct draft_options {
 	/* Each file is a delta against this one's file of that name. It must outlive the draft. */
 	struct layerfs_snapshot *parent;
 	const struct parent_fetcher *fetcher; /* may be NULL */
-	/* Whose working sets the files get, if not the parent's. It too must outlive the draft. */
+	/* What it descends from, if not the parent. It too must outlive the draft. */
 	struct layerfs_snapshot *original;
 	/* The pages of @touched_file that its VM was using; may be NULL. */
 	const page_list *touched;
 	const char *touched_file;
 	struct layerfs_compression compression;
+	const struct layerfs_tag_options *tagging; /* may be NULL */
 	bool dedup;
 	bool resize;			/* see LAYERFS_IMPORT_RESIZE */
 	struct grant grant;		/* unless its grantee is 0 */

@@ -100,8 +100,8 @@ class Crowd:
         with rows.mounted(self.store, self.mountpoint) as mountpoint:
             os.listdir(mountpoint / "tags")
             with crowd.mappers(mountpoint, self.mappers, self.base):
-                costs = {(f"`{command}`", "ms of CPU"): cpu_milliseconds(self.store, command)
-                         for command in ("ls", "gc", "verify")}
+                costs = {(f"`{command}`", "ms of CPU"): cpu_milliseconds(self.store, *command.split())
+                         for command in ("ls", "ls --tree", "du", "gc", "verify")}
             worker = harness.mount_status(mountpoint)["worker_pid"]
             return {**costs, ("the mount", "ms of CPU"): crowd.cpu_seconds(worker) * 1000,
                     ("its memory", "MiB"): daemon_mebibytes(mountpoint)}

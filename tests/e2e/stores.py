@@ -1,6 +1,7 @@
 """Stores to work on, and every command that writes to one."""
 
 import os
+import re
 import shutil
 import unittest.mock
 
@@ -52,8 +53,19 @@ class StoreCase(MemoryCase):
 
     def state(self):
         """Without what was fetched in part, which is kept on purpose and checked like a remote."""
-        return {path: digest for path, digest in harness.tree_state(self.store).items()
+        return {path: digest for path, digest in self.timeless_state().items()
                 if not path.startswith("partial/")}
+
+    def timeless_state(self):
+        """Provenance counts without its times, and a tag's record only if it has labels."""
+        state = harness.tree_state(self.store)
+        for path in self.store.rglob("*"):
+            name = str(path.relative_to(self.store))
+            if path.is_file() and (text := path.read_bytes()).startswith(b"layerfs-provenance"):
+                state[name] = re.sub(rb"(?m)^(created|tagged|check) .*", b"", text)
+                if ".tag-" in name and b"\nlabel " not in text:
+                    del state[name]
+        return state
 
     def collected_state(self):
         self.layerfs("gc")

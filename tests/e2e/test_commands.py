@@ -39,7 +39,8 @@ class Reports(Family):
         listed = self.listed()
         for tag, own, shared in (("base", 0, bottom), ("warm", 0, bottom + middle),
                                  ("hot", top, bottom + middle)):
-            own += (self.store / "snapshots" / self.ids[tag]).stat().st_size
+            own += sum((self.store / area / self.ids[tag]).stat().st_size
+                       for area in ("snapshots", "provenance"))
             for row in (listed[tag], self.json("show", tag)):
                 self.assertEqual((row["id"], row["size"], row["own_bytes"], row["shared_bytes"]),
                                  (ID_PREFIX + self.ids[tag], len(BASE), own, shared))
@@ -70,7 +71,7 @@ class Reports(Family):
         lines = self.layerfs("ls", "--tree", env={"LC_ALL": "C"}).stdout.splitlines()
         column = lines[0].index("SNAPSHOTS")
         self.assertEqual([line[column:] for line in lines[1:]],
-                         ["* base", "|-o", "| `-* twig", "* warm", "|-* hot", "`-* hotter", "",
+                         ["* base", "|-o", "| * twig", "* warm", "|-* hot", "`-* hotter", "",
                           "* other", "", "* empty"])
         self.assertEqual(lines[5].split()[0], self.layers("hot")[2].name)
 

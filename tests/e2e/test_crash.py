@@ -32,7 +32,7 @@ class Recovery:
         self.assertIn(tags, [self.tags_after] + [self.tags_before] * (not claimed_success))
         # Many faults leave the same files behind, and then one recovery speaks for all.
         state = frozenset((re.sub(r"^tmp/\w+", "tmp/writer", path), digest)
-                          for path, digest in harness.tree_state(self.store).items())
+                          for path, digest in self.timeless_state().items())
         if (state, claimed_success) in self.recovered:
             return
         self.recovered.add((state, claimed_success))

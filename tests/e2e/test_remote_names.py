@@ -104,7 +104,7 @@ class Pasted(RemoteCase):
         self.assert_all_name(self.other, "layout:v2")
         self.layerfs("pull", "layout:v3", "x", status=1, message="no tag 'v3'")
         self.layerfs("pull", "layout", "x", status=1, message="several snapshots")
-        self.layerfs("pull", f"layout@{'0' * 64}", "x", status=3, message="matches the pin")
+        self.layerfs("pull", f"layout@{'0' * 64}", "x", status=1, message="matches the pin")
         self.push("base", "layout:v3", status=1, message="OCI layout is read-only")
         self.assertEqual(harness.tree_state(self.dir / "layout"), before)
 

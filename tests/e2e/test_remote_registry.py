@@ -171,7 +171,7 @@ class Artifacts(RemoteCase):
         pin = self.push("base", f"{self.repository}:v3").stdout.strip()
         self.relay.fault = in_pages
         self.assert_pulls(f"{self.repository}@{pin}")
-        self.layerfs("pull", f"{self.repository}@{'0' * 64}", "x", status=3, message="matches the pin")
+        self.layerfs("pull", f"{self.repository}@{'0' * 64}", "x", status=1, message="matches the pin")
         self.assertEqual(other.requests, [])
 
     def test_descriptors_may_have_other_digests_but_not_other_sizes(self):
@@ -254,7 +254,7 @@ class Artifacts(RemoteCase):
     def test_pins_and_foreign_artifacts(self):
         other = self.make(CHILD, "other")
         self.push("base", f"{self.repository}:v1")
-        self.layerfs("pull", f"{self.repository}@{other}", "x", status=3, message="matches the pin")
+        self.layerfs("pull", f"{self.repository}@{other}", "x", status=1, message="matches the pin")
         self.push("other", f"{self.repository}@{ID_PREFIX}{other}")
         self.layerfs("pull", f"{self.repository}:v1@{other}", "x", status=3, message="not the pinned")
         self.push("base", f"{self.repository}:v1@{other}", status=3, message="not the pinned")

@@ -118,7 +118,7 @@ class Trust(RemoteCase):
     def test_a_wrong_pin(self):
         self.assert_refused_before_any_layer(f":base@{self.other}", "not the pinned")
         self.assert_refused_before_any_layer(f"@{self.other}:base", "not the pinned")
-        self.assert_refused_before_any_layer(f"@{'0' * 64}", "nothing matches the pin")
+        self.layerfs("pull", f"{self.server.url}/@{'0' * 64}", "x", status=1, message="matches the pin")
         os.replace(self.origin / "snapshots" / self.other, self.origin / "snapshots" / self.base)
         self.assert_refused_before_any_layer(f"@{self.base}", "does not match", "--timeout", "1")
 

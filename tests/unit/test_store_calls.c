@@ -1,4 +1,4 @@
-/* A snapshot's life through <layerfs/store.h> alone, as a program outside the tree leads it. */
+/* A snapshot's life through public headers alone, as a program outside the tree leads it. */
 #include "support/macros.h"
 #include "tests/fixtures/fixture.h"
 
@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include <layerfs/store.h>
+#include <layerfs/inspect.h>
 
 static struct layerfs_error err;
 static struct layerfs_store *store;
@@ -112,6 +112,39 @@ static void gc_deletes_nothing_in_a_dry_run_or_with_an_unknown_option(void **sta
 	assert_int_equal(collected_snapshots(), 1);
 }
 
+static void a_tag_moves_on_a_condition_and_goes_by_its_label(void **state)
+{
+	const char *const labels[] = { "tenant=a", NULL }, *const none[] = { NULL };
+	const struct layerfs_tag_options is_new = { labels, .flags = LAYERFS_TAG_IF_NONE };
+	const struct layerfs_import_options over = { .tagging = &(struct layerfs_tag_options){
+							     labels, .if_tag = &id } };
+	const struct layerfs_selector tenant = { .labels = labels }, empty = { .labels = none };
+	struct layerfs_measure_report usage;
+	struct layerfs_gc_report freed;
+
+	assert_ok(layerfs_tag_set_with(snapshot, "vm", &is_new, &err), &err);
+	assert_refused(layerfs_tag_set_with(snapshot, "vm", &is_new, &err), -ESTALE, &err,
+		       "not to");
+	assert_ok(layerfs_import(store, "vm.state", "vm", &over, NULL, &err), &err);
+	assert_refused(layerfs_import(store, "vm.mem", "vm", &over, NULL, &err), -ESTALE, &err,
+		       "expected");
+	assert_refused(layerfs_import(store, "vm.mem", NULL, &over, NULL, &err), -EINVAL, &err,
+		       "need a tag");
+	assert_ok(layerfs_gc(store, NULL, NULL, &err), &err);
+
+	assert_refused(layerfs_tag_remove_selected(store, NULL, NULL, NULL, &err), -EINVAL, &err,
+		       "needs a label");
+	assert_refused(layerfs_tag_remove_selected(store, &empty, NULL, NULL, &err), -EINVAL, &err,
+		       "needs a label");
+	assert_ok(layerfs_measure(store, &(struct layerfs_measure_options){ .selector = &tenant },
+				  &usage, &err),
+		  &err);
+	assert_ok(layerfs_tag_remove_selected(store, &tenant, NULL, NULL, &err), &err);
+	assert_ok(layerfs_gc(store, NULL, &freed, &err), &err);
+	assert_int_equal(freed.snapshots, 1);
+	assert_int_equal(freed.bytes, usage.own_bytes);
+}
+
 #define with_snapshot(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -121,6 +154,7 @@ int main(void)
 		with_snapshot(reads_stay_within_their_file),
 		with_snapshot(an_open_snapshot_outlives_its_tag_and_takes_another),
 		with_snapshot(gc_deletes_nothing_in_a_dry_run_or_with_an_unknown_option),
+		with_snapshot(a_tag_moves_on_a_condition_and_goes_by_its_label),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

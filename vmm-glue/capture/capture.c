@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "layers/records/tagging.h"
 #include "layers/write/input.h"
 #include "support/io.h"
 #include "support/options.h"
@@ -184,6 +185,7 @@ static int store_copy(const struct capture *capture, struct layerfs_snapshot **s
 		.resize = options->flags & LAYERFS_VMM_CAPTURE_RESIZE,
 		.compression = options->compression,
 		.tag = capture->tag,
+		.tagging = options->tagging,
 	};
 
 	return progress_advance(capture->store->progress, 0, err)
@@ -211,8 +213,8 @@ int capture_ram(struct layerfs_vmm *vmm, struct guest_ram *ram, struct layerfs_s
 		.vmm = vmm, .ram = ram, .store = store, .tag = tag, .options = options
 	};
 
-	if (ret == 0 && tag)
-		ret = layerfs_tag_check(tag, err);
+	if (ret == 0)
+		ret = tagging_check(store, tag, options->tagging, err);
 	if (ret == 0)
 		ret = check_added_files(&capture, err);
 	if (ret == 0)

@@ -104,6 +104,7 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 	struct mount_fetcher mount = { .fetcher = { fetch_through_mount } };
 	struct draft_options options = { .compression = commit->compression,
 					 .chain = commit->chain,
+					 .tagging = commit->tagging,
 					 .resize = commit->resize };
 	struct guest_source source = { .commit = commit };
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *parent = NULL;

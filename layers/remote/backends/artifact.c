@@ -27,6 +27,7 @@ static const struct blob_kind {
 	{ AREA_LAYERS, true, TYPE_PREFIX "layer-parts.v1" },
 	{ AREA_SIGNATURES, false, TYPE_PREFIX "signatures.v1" },
 	{ AREA_IMAGES, false, TYPE_PREFIX "images.v1" },
+	{ AREA_PROVENANCE, false, TYPE_PREFIX "provenance.v1" },
 	{ AREA_WORKING_SETS, false, TYPE_PREFIX "working-set.v1" },
 };
 

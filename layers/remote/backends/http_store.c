@@ -15,8 +15,9 @@ static int http_store_request(struct remote *remote, const struct remote_object 
 	struct http_request addressed = *request;
 
 	addressed.url = url;
-	/* Tags move, so a cache on the way must ask again. */
-	if (string_starts(object->path, store_area_name(AREA_TAGS)))
+	/* Tags move and labels change, so a cache on the way must ask again. */
+	if (string_starts(object->path, store_area_name(AREA_TAGS)) ||
+	    string_starts(object->path, store_area_name(AREA_PROVENANCE)))
 		addressed.headers[0] = "Cache-Control: no-cache";
 	return http_send(remote->http, &addressed, response, backoff, err);
 }

@@ -184,6 +184,7 @@ static int store_copy(const struct capture *capture, struct layerfs_snapshot **s
 		.added_count = options->file_count,
 		.resize = options->flags & LAYERFS_VMM_CAPTURE_RESIZE,
 		.compression = options->compression,
+		.chain = &capture->chain.key,
 		.tag = capture->tag,
 		.tagging = options->tagging,
 	};
@@ -232,8 +233,6 @@ int capture_ram(struct layerfs_vmm *vmm, struct guest_ram *ram, struct layerfs_s
 		chain_break(&capture.chain);
 		ret = store_copy(&capture, snapshot, err);
 	}
-	if (ret == 0)
-		chain_extend(&capture.chain, *snapshot);
 	return ret;
 }
 

@@ -3,6 +3,7 @@
 #include <sys/pidfd.h>
 
 #include "layers/read/diff.h"
+#include "layers/records/last_capture.h"
 #include "support/error.h"
 #include "support/io.h"
 #include "support/proc.h"
@@ -48,35 +49,6 @@ static void make_key(const struct guest_ram *ram, struct layerfs_id *key)
 	sha256_end(&hash, key->bytes);
 }
 
-/* A record is an empty file named "SNAPSHOT.KEY", which gc deletes with that snapshot. */
-static int match_record(void *context, const char *name, struct layerfs_error *err)
-{
-	struct chain *chain = context;
-
-	(void)err;
-	if (strlen(name) != sizeof(chain->record) - 1 ||
-	    strcmp(name + ID_HEX_DIGITS + 1, id_hex(&chain->key).text) != 0)
-		return 0;
-	memcpy(chain->record, name, sizeof(chain->record));
-	return 1;
-}
-
-void chain_extend(const struct chain *chain, const struct layerfs_snapshot *snapshot)
-{
-	const int area = chain->store->area_fds[AREA_CAPTURES];
-	char name[sizeof(chain->record)];
-
-	snprintf(name, sizeof(name), "%s.%s", id_hex(layerfs_snapshot_id(snapshot)).text,
-		 id_hex(&chain->key).text);
-	if (!*chain->record || renameat(area, chain->record, area, name) < 0) {
-		CLEANUP(closep)
-		int fd = openat(area, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0400);
-
-		if (fd >= 0)
-			store_inherit_access(chain->store, AREA_CAPTURES, fd);
-	}
-}
-
 static int note_difference(void *pages, uint64_t page, uint64_t count)
 {
 	return page_set_add(pages, page, count);
@@ -111,16 +83,14 @@ int chain_open(struct chain *chain, struct layerfs_store *store, const struct gu
 	struct layerfs_id last;
 	int ret;
 
-	chain->store = store;
 	make_key(ram, &chain->key);
-	store_each(store, AREA_CAPTURES, match_record, chain, NULL);
 	if (parent) {
 		ret = layerfs_snapshot_open(store, parent, &chain->snapshot, err);
 		if (ret == 0 && (ret = compare_with_mapped(chain, ram, err)) < 0)
 			return error_context(err, ret, "cannot build on %s", parent);
 		return ret;
 	}
-	if (store_name_owner(chain->record, &last) &&
+	if (last_capture_find(store, &chain->key, &last) &&
 	    snapshot_open_id(store, &last, &chain->snapshot, NULL) == 0 &&
 	    compare_with_mapped(chain, ram, NULL) < 0)
 		chain_break(chain);

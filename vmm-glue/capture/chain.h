@@ -8,9 +8,7 @@
 
 /* Zeroed, it is empty. Release it with chain_close(), also after a failure. */
 struct chain {
-	struct layerfs_store *store;
-	struct layerfs_id key;		    /* of this process and its mapping */
-	char record[2 * ID_HEX_DIGITS + 2]; /* the name of its record; "" if it has none */
+	struct layerfs_id key; /* of this process and its mapping */
 
 	struct layerfs_snapshot *snapshot; /* NULL to build on what is mapped */
 	struct snapshot_file file;
@@ -23,6 +21,4 @@ int chain_open(struct chain *chain, struct layerfs_store *store, const struct gu
 	       const char *parent, struct layerfs_error *err);
 /* Goes back to what is mapped. */
 void chain_break(struct chain *chain);
-/* Notes the open @snapshot as the last capture. */
-void chain_extend(const struct chain *chain, const struct layerfs_snapshot *snapshot);
 void chain_close(struct chain *chain);

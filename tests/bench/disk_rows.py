@@ -1,0 +1,136 @@
+#!/usr/bin/env python3
+"""A clone's disk, beside a raw file and a qcow2 overlay that qemu-storage-daemon exports by FUSE.
+
+All three have their files in the page cache, as a disk that many VMs start from does.
+"""
+
+import contextlib
+import ctypes
+import itertools
+import json
+import shutil
+import subprocess
+
+import rows
+from harness import BUILD, GIB, MIB, prose, wait_for
+from rows import emit, layerfs, milliseconds, run
+
+DISK_BYTES = 256 * MIB
+# In this order: the first two read what the snapshot has, and the last two what was written.
+JOBS = [("4 KiB random reads", "randread", "4k", 16 * MIB),
+        ("1 MiB sequential reads", "read", "1m", DISK_BYTES),
+        ("4 KiB random writes", "randwrite", "4k", 16 * MIB),
+        ("1 MiB sequential writes", "write", "1m", DISK_BYTES),
+        ("4 KiB random reads of written blocks", "randread", "4k", 16 * MIB),
+        ("1 MiB sequential reads of written blocks", "read", "1m", DISK_BYTES)]
+names = (f"clone-{number}" for number in itertools.count())
+
+
+def fio(path, mode, block, amount, is_direct):
+    """Microseconds for each block."""
+    job = json.loads(run("fio", "--name=job", f"--filename={path}", f"--rw={mode}", f"--bs={block}",
+                         f"--size={DISK_BYTES}", f"--io_size={amount}", f"--direct={int(is_direct)}",
+                         "--invalidate=0", "--fallocate=none", "--output-format=json"))["jobs"][0]
+    assert job["error"] == 0
+    return 1e6 / job["write" if "write" in mode else "read"]["iops"]
+
+
+@contextlib.contextmanager
+def clone(store, mnt):
+    name = next(names)
+    layerfs(store, "clone", "base", name)
+    yield mnt / "clones" / name / "disks/root"
+    layerfs(store, "rm", "--clone", name)
+
+
+@contextlib.contextmanager
+def qcow2(image, scratch):
+    overlay, export = scratch / "overlay.qcow2", scratch / "export"
+    run("qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", image, overlay)
+    export.touch()
+    daemon = subprocess.Popen([
+        "qemu-storage-daemon", "--blockdev",
+        f"driver=qcow2,node-name=disk,file.driver=file,file.filename={overlay}", "--export",
+        f"type=fuse,id=export,node-name=disk,mountpoint={export},writable=on"])
+    try:
+        wait_for(lambda: export.stat().st_size, "the export")
+        yield export
+    finally:
+        daemon.terminate()
+        daemon.wait()
+
+
+@contextlib.contextmanager
+def raw(image, scratch):
+    yield shutil.copyfile(image, scratch / "copy.raw")
+    (scratch / "copy.raw").unlink()
+
+
+def measure_fio(store, mnt, image, scratch):
+    def all_jobs(context, is_direct=True):
+        with context as path:
+            return [fio(path, *job[1:], is_direct) for job in JOBS]
+
+    def race(prefix, jobs):
+        # O_DIRECT passes by the cache of a FUSE file, and leaves that of the file behind it.
+        times = rows.rounds({"ours": lambda: all_jobs(clone(store, mnt)),
+                             "qcow2 overlay": lambda: all_jobs(qcow2(image, scratch)),
+                             "raw file": lambda: all_jobs(raw(image, scratch), False)})
+        for number, (row, *_) in enumerate(JOBS[:jobs]):
+            ours, overlay, plain = ([sample[number] for sample in times[name]] for name in times)
+            emit(f"disk: {prefix}{row}", "us", ours, "qcow2 overlay", overlay, 1.0)
+            emit(f"disk: {prefix}{row}", "us", ours, "raw file", plain)
+
+    race("", len(JOBS))
+    with clone(store, mnt) as sibling, open(sibling, "rb") as file:
+        for _ in range(2):
+            file.seek(0)
+            while file.read(MIB):
+                continue
+        race("beside a sibling, ", 2)
+
+
+@contextlib.contextmanager
+def library_call(store, tag):
+    """Yields a function that makes a clone, as a control plane does."""
+    library = ctypes.CDLL(str(next(BUILD.rglob("liblayerfs.so"))))
+    opened, snapshot = ctypes.c_void_p(), ctypes.c_void_p()
+
+    def create():
+        assert library.layerfs_snapshot_open(opened, tag.encode(), ctypes.byref(snapshot), None) == 0
+        assert library.layerfs_clone_create(snapshot, next(names).encode(), None, None) == 0
+        library.layerfs_snapshot_close(snapshot)
+
+    assert library.layerfs_store_open(bytes(store), ctypes.byref(opened), None) == 0
+    yield create
+    library.layerfs_store_close(opened)
+
+
+def measure_making(store, scratch):
+    for size in (GIB, 1024 * GIB):
+        with open(scratch / "sparse.raw", "wb") as file:
+            file.write(prose(MIB))
+            file.truncate(size)
+        layerfs(store, "import", scratch / "memory", "sized", "--add", f"disks/root={file.name}")
+        with library_call(store, "sized") as create:
+            times = rows.rounds({
+                "library": lambda: milliseconds(create),
+                "command": lambda: milliseconds(layerfs, store, "clone", "sized", next(names))}, 21)
+        for way, samples in times.items():
+            emit(f"making a clone of {size // GIB} GiB, {way}", "ms", samples, "allowed", [10], 1.0)
+
+
+def measure(_images, scratch):
+    store, image = scratch / "store", scratch / "disk.raw"
+    with open(image, "wb") as file:
+        for piece in range(DISK_BYTES // MIB):
+            file.write(prose(MIB, piece))
+    (scratch / "memory").touch()
+    layerfs(store, "import", scratch / "memory", "base", "--add", f"disks/root={image}")
+    measure_making(store, scratch)
+    with rows.mounted(store, scratch / "mnt") as mnt:
+        measure_fio(store, mnt, image, scratch)
+
+
+if __name__ == "__main__":
+    rows.main(measure)

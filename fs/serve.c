@@ -2,17 +2,18 @@
 
 #include <malloc.h>
 
+#include "fs/cache/kept.h"
 #include "fs/cache/restores.h"
 #include "fs/control.h"
 #include "fs/daemon/connection.h"
 #include "fs/daemon/log.h"
 #include "fs/daemon/service.h"
-#include "fs/disk_requests.h"
+#include "fs/disk/disk.h"
+#include "fs/disk/requests.h"
 #include "fs/open.h"
 #include "fs/operations.h"
 #include "fs/read.h"
 #include "fs/report.h"
-#include "fs/tree/disks.h"
 
 static void recover(void *context, struct thread *thread)
 {
@@ -112,6 +113,7 @@ int serve_as_worker(const struct served_store *served)
 		handle_signal(worker.state, sigtimedwait(&signals, NULL, &tick));
 		threads_find_abandoned();
 		disks_tick(&worker);
+		kept_expire();
 		contents_expire(&worker.contents);
 		restores_tick(&worker);
 		report_count_fetches(&worker);

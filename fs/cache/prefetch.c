@@ -1,5 +1,6 @@
 #include "fs/cache/prefetch.h"
 
+#include "fs/cache/kept.h"
 #include "fs/cache/populate.h"
 #include "fs/cache/pressure.h"
 #include "layers/read/map_entry.h"
@@ -12,6 +13,7 @@
 #define ROUND_PAGES 16384
 /* So many are sorted, so that neighbours make one request. */
 #define SORTED_PAGES 256
+#define KEPT_AT_ONCE ((size_t)64)
 #define PRESSURE_PAUSE_US 100000
 #define PRESSURE_PAUSES 10
 /* Of a layer without a set, the hashes of so many data pages are loaded before the first fault. */
@@ -176,15 +178,71 @@ static bool is_lazy(const struct worker *worker, const struct stack *stack)
 	return false;
 }
 
+/* A few at a time, so that one that cannot be had costs little. */
+static void keep_some(struct worker *worker, struct restore *restore, struct reader *reader,
+		      const uint64_t *pages, size_t count, uint8_t *buf)
+{
+	const struct stack *stack = restore->file->stack;
+	uint64_t missing[KEPT_AT_ONCE];
+	size_t found = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		bool is_missing;
+
+		kept_read(stack, (struct page_range){ pages[i], 1 }, buf, &is_missing);
+		missing[found] = pages[i];
+		found += is_missing;
+	}
+	if (found == 0 || reader_gather(reader, stack, buf, missing, found, NULL) < 0)
+		return;
+	for (size_t i = 0; i < found; i++)
+		kept_add(stack, (struct page_range){ missing[i], 1 }, buf + i * PAGE_BYTES, false);
+	state_count(worker->state, COUNT_PAGES_PREFETCHED, found);
+	state_count(worker->state, COUNT_PREFETCHES, !atomic_exchange(&restore->has_read, true));
+}
+
+static void keep_pages(struct worker *worker, struct restore *restore, const page_list *pages)
+{
+	struct handle handle = { .place = restore->place };
+	struct open_file file = { .handle = &handle, .reader = READER_WORKING_SET };
+	CLEANUP(freep) uint8_t *buf = malloc(KEPT_AT_ONCE * PAGE_BYTES);
+	CLEANUP(reader_freep) struct reader *reader = NULL;
+
+	if (!buf || reader_new(BLOB_NO_WAIT, &reader, NULL) < 0)
+		return;
+	reader_set_supplier(reader, working_set_copy_supplier(restore->copy));
+	restore_join(restore, &file);
+	for (size_t i = 0; i < pages->count; i++) {
+		if (i % KEPT_AT_ONCE == 0)
+			keep_some(worker, restore, reader, pages->items + i,
+				  MIN(KEPT_AT_ONCE, pages->count - i), buf);
+		restore_put(restore_note_read(worker, &file,
+					      (struct page_range){ pages->items[i], 1 }, false));
+	}
+	restore_note_close(worker, &file);
+	worker_collect_counts(worker, reader);
+}
+
+static void prefetch_part(struct worker *worker, struct restore *restore, enum mapping mapping,
+			  const page_list *pages)
+{
+	const struct population set = { READER_WORKING_SET, restore,
+					.awaits_each = restore->has_huge_readahead };
+
+	if (mapping == MAPPING_CLONE)
+		keep_pages(worker, restore, pages);
+	else
+		prefetch_pages(worker, set, &restore->place,
+			       mapping == MAPPING_COMPOSED ? restore->file->stack : NULL, pages);
+}
+
 /* What the record has a copy of goes first, and need not wait for a remote. */
 static bool prefetch_round(struct worker *worker, struct restore *restore, enum mapping mapping,
 			   size_t first, size_t end, const struct read_mode *mode)
 {
 	CLEANUP(array_freep) page_list here = { 0 }, remote = { 0 }, fetched = { 0 };
 	const struct stack *stack = restore->file->stack;
-	const struct stack *composed = mapping == MAPPING_COMPOSED ? stack : NULL;
 	const bool may_be_remote = is_lazy(worker, stack);
-	struct population set = { .reader = READER_WORKING_SET, restore };
 	int ret = 0;
 
 	for (size_t i = first; ret == 0 && i < end; i++) {
@@ -201,10 +259,9 @@ static bool prefetch_round(struct worker *worker, struct restore *restore, enum 
 	sort_in_pieces(&remote, SORTED_PAGES);
 	if (ret < 0 || !load_hashes(stack, &here, mode))
 		return false;
-	set.awaits_each = restore->has_huge_readahead;
-	prefetch_pages(worker, set, &restore->place, composed, &here);
+	prefetch_part(worker, restore, mapping, &here);
 	fetch_pages(stack, &fetched, mode);
-	prefetch_pages(worker, set, &restore->place, composed, &remote);
+	prefetch_part(worker, restore, mapping, &remote);
 	return true;
 }
 
@@ -345,6 +402,12 @@ void prefetch_note_open(struct worker *worker, const struct open_file *file, str
 	restore->waiting_handle = file->handle->number;
 	next->was_opened = !atomic_exchange(&restore->is_awaited, true);
 	running += next->was_opened;
+}
+
+void prefetch_note_clone(struct worker *worker, struct prefetch *next)
+{
+	next->mapping = MAPPING_CLONE;
+	next->is_due = restore_load(worker, next->restore) && claim(next->restore, MAPPING_CLONE);
 }
 
 void prefetch_note_read(struct worker *worker, const struct open_file *file, bool is_first,

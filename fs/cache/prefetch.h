@@ -24,6 +24,7 @@ struct prefetch {
 void prefetch_note_open(struct worker *worker, const struct open_file *file, struct prefetch *next);
 void prefetch_note_read(struct worker *worker, const struct open_file *file, bool is_first,
 			struct prefetch *next);
+void prefetch_note_clone(struct worker *worker, struct prefetch *next);
 /* Calls off the prefetch that waits for a fault. If the VM @is_idle, its layers start none. */
 void prefetch_cancel(struct prefetch *next, bool is_idle);
 

@@ -429,6 +429,14 @@ static void learn_so_far(struct worker *worker, struct restore *restore)
 
 typedef ARRAY(struct restore *) restore_list;
 
+static bool is_being_prefetched(const struct restore *restore)
+{
+	for (size_t i = 0; i < MAPPINGS; i++)
+		if (restore->is_running[i])
+			return true;
+	return false;
+}
+
 static void find_due(bool is_recording, bool ends_all, restore_list *ended, restore_list *quiet)
 {
 	LOCK_SCOPE(&lock);
@@ -445,7 +453,7 @@ static void find_due(bool is_recording, bool ends_all, restore_list *ended, rest
 		next = LIST_NEXT(at, link);
 		if (is_recording && at->clients > 0 && !ends_all)
 			continue;
-		if (ends_all || (is_old && !at->is_running[0] && !at->is_running[1])) {
+		if (ends_all || (is_old && !is_being_prefetched(at))) {
 			if (array_push(ended, at) == 0)
 				end(at);
 		} else if (is_quiet && faults > at->faults_learnt + at->faults_learnt / 16 &&

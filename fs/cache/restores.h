@@ -13,6 +13,7 @@
 enum mapping {
 	MAPPING_FLAT,
 	MAPPING_COMPOSED,
+	MAPPING_CLONE, /* a disk, which is read through kept.h */
 	MAPPINGS,
 };
 

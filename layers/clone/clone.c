@@ -9,6 +9,7 @@
 #include "layers/store/lease.h"
 #include "support/bytes.h"
 #include "support/io.h"
+#include "support/parallel.h"
 
 #define HEAD_FILE "head"
 #define NEW_NAME_FILE "name"
@@ -325,19 +326,25 @@ static int make_folder(struct clone *clone)
 	return clone->head_fd < 0 ? clone->head_fd : write_head(clone->head_fd, &clone->head);
 }
 
+static int sync_one(void *fds, size_t index, struct layerfs_error *err)
+{
+	(void)err;
+	return fsync(((const int *)fds)[index]) < 0 ? negative_errno() : 0;
+}
+
 static int publish_name(const struct clone *clone)
 {
 	const int area_fd = clone->store->area_fds[AREA_CLONES];
 	CLEANUP(closep) int fd = clone_open_file(clone, NEW_NAME_FILE, O_WRONLY | O_CREAT | O_EXCL);
+	int fds[] = { fd, clone->head_fd, clone->dir_fd, area_fd, clone->store->fd };
 	int ret = fd < 0 ? fd : write_all(fd, id_hex(&clone->id).text, ID_HEX_DIGITS);
 
+	/* Side by side, they share one commit of a journal. */
+	if (ret == 0)
+		ret = parallel_for(ARRAY_SIZE(fds), ARRAY_SIZE(fds), sync_one, fds, NULL);
 	if (ret < 0)
 		return ret;
-	/* Started together, the two files cost one commit of a journal. */
-	sync_file_range(clone->head_fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-	if (fsync(fd) < 0 || fsync(clone->head_fd) < 0 || fsync(clone->dir_fd) < 0 ||
-	    fsync(area_fd) < 0 || fsync(clone->store->fd) < 0 ||
-	    renameat2(clone->dir_fd, NEW_NAME_FILE, area_fd, clone->name, RENAME_NOREPLACE) < 0)
+	if (renameat2(clone->dir_fd, NEW_NAME_FILE, area_fd, clone->name, RENAME_NOREPLACE) < 0)
 		return negative_errno();
 	if (fsync(area_fd) == 0)
 		return 0;

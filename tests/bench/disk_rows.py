@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """A clone's disk, beside a raw file and a qcow2 overlay that qemu-storage-daemon exports by FUSE.
 
-All three have their files in the page cache, as a disk that many VMs start from does.
+Warm is a disk that other VMs have read before. Cold is a new mount, with the files behind it out of
+the page cache.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ import subprocess
 
 import rows
 from harness import BUILD, GIB, MIB, prose, wait_for
-from rows import emit, layerfs, milliseconds, run
+from rows import emit, evict, layerfs, milliseconds, run
 
 DISK_BYTES = 256 * MIB
 # In this order: the first two read what the snapshot has, and the last two what was written.
@@ -66,28 +67,42 @@ def raw(image, scratch):
     (scratch / "copy.raw").unlink()
 
 
-def measure_fio(store, mnt, image, scratch):
-    def all_jobs(context, is_direct=True):
-        with context as path:
-            return [fio(path, *job[1:], is_direct) for job in JOBS]
+def report(prefix, jobs, times):
+    for number, (row, *_) in enumerate(jobs):
+        ours, overlay, plain = ([sample[number] for sample in samples] for samples in times.values())
+        emit(f"{prefix} disk: {row}", "us", ours, "qcow2 overlay", overlay, 1.0)
+        emit(f"{prefix} disk: {row}", "us", ours, "raw file", plain)
 
-    def race(prefix, jobs):
-        # O_DIRECT passes by the cache of a FUSE file, and leaves that of the file behind it.
-        times = rows.rounds({"ours": lambda: all_jobs(clone(store, mnt)),
-                             "qcow2 overlay": lambda: all_jobs(qcow2(image, scratch)),
-                             "raw file": lambda: all_jobs(raw(image, scratch), False)})
-        for number, (row, *_) in enumerate(JOBS[:jobs]):
-            ours, overlay, plain = ([sample[number] for sample in times[name]] for name in times)
-            emit(f"disk: {prefix}{row}", "us", ours, "qcow2 overlay", overlay, 1.0)
-            emit(f"disk: {prefix}{row}", "us", ours, "raw file", plain)
 
-    race("", len(JOBS))
-    with clone(store, mnt) as sibling, open(sibling, "rb") as file:
-        for _ in range(2):
-            file.seek(0)
-            while file.read(MIB):
-                continue
-        race("beside a sibling, ", 2)
+def run_jobs(context, jobs, is_direct=True):
+    """O_DIRECT passes by the cache of a FUSE file, and leaves that of the file behind it."""
+    with context as path:
+        return [fio(path, *job[1:], is_direct) for job in jobs]
+
+
+def measure_warm(store, image, scratch):
+    with rows.mounted(store, scratch / "mnt") as mnt:
+        run_jobs(clone(store, mnt), [JOBS[1]] * 2)
+        image.read_bytes()
+        report("warm", JOBS, rows.rounds({
+            "ours": lambda: run_jobs(clone(store, mnt), JOBS),
+            "qcow2": lambda: run_jobs(qcow2(image, scratch), JOBS),
+            "raw": lambda: run_jobs(raw(image, scratch), JOBS, False)}))
+
+
+def measure_cold(store, image, scratch, jobs):
+    def ours():
+        evict(store)
+        with rows.mounted(store, scratch / "mnt", "-o", "nolearn,noprefetch") as mnt:
+            return run_jobs(clone(store, mnt), jobs)
+
+    def peer(context, is_direct):
+        evict(image)
+        return run_jobs(context, jobs, is_direct)
+
+    report("cold", jobs, rows.rounds({"ours": ours,
+                                      "qcow2": lambda: peer(qcow2(image, scratch), True),
+                                      "raw": lambda: peer(contextlib.nullcontext(image), False)}))
 
 
 @contextlib.contextmanager
@@ -128,8 +143,9 @@ def measure(_images, scratch):
     (scratch / "memory").touch()
     layerfs(store, "import", scratch / "memory", "base", "--add", f"disks/root={image}")
     measure_making(store, scratch)
-    with rows.mounted(store, scratch / "mnt") as mnt:
-        measure_fio(store, mnt, image, scratch)
+    for job in JOBS[:2]:
+        measure_cold(store, image, scratch, [job])
+    measure_warm(store, image, scratch)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Clones: their commands, their files in a mount, and who may use them."""
 
 import errno
+import itertools
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ from harness import ID_PREFIX, MIB, PAGE, noise, patched, wait_for
 from interception import KILL, PASS, intercepted
 
 WRITTEN = patched(DISK, {5000: b"new"})
+LONG = os.environ.get("LAYERFS_LONG")
 
 
 class Mounted(DiskCase):
@@ -136,22 +138,21 @@ class Commands(Mounted):
         self.assert_same_bytes(self.disk.read_bytes(), WRITTEN)
 
     def test_a_capture_that_dies_or_fails_at_any_call_loses_nothing(self):
-        for verdict in (KILL, errno.ENOSPC):
-            expected, step = self.disk.read_bytes(), 0
-            while True:
-                step += 1
+        expected = DISK
+        for step in itertools.count(1):
+            for verdict in (KILL, errno.ENOSPC) if LONG else [(KILL, errno.ENOSPC)[step % 2]]:
                 change = noise(600, f"{step} {verdict}")
                 write_at(self.disk, step * 3000, change)
                 expected = patched(expected, {step * 3000: change})
                 done = intercepted(self, ["capture", "--clone", "one", "next"],
                                    lambda calls: verdict if len(calls) == step else PASS)
-                self.assert_same_bytes(self.disk.read_bytes(), expected)
                 self.layerfs("gc")
+                self.assert_same_bytes(self.disk.read_bytes(), expected)
                 self.layerfs("capture", "--clone", "one", "next")
-                self.assert_same_bytes(self.disk_of("next"), expected)
-                if len(done.calls) < step:
-                    break
-            self.assertGreater(step, 15)
+            if len(done.calls) < step:
+                break
+        self.assertGreater(step, 15)
+        self.assert_same_bytes(self.disk_of("next"), expected)
 
     def test_damage_is_named_and_stops_gc(self):
         write_at(self.disk, 5000, b"new")

@@ -6,20 +6,21 @@
  */
 #pragma once
 
-#include "fs/tree/worker.h"
+#include "fs/cache/prefetch.h"
 
 struct disk;
 
 /* The disk of @key, for all its handles. Nothing is loaded yet but the head. */
 int disk_get(struct worker *worker, const struct node_key *key, struct disk **disk,
 	     struct layerfs_error *err);
-bool disk_is_loaded(const struct node_key *key);
+bool disk_is_open(const struct node_key *key);
 /* Closes @file, which has given up this reference, or is NULL. The last one syncs the disk. */
 void disk_close(struct disk *disk, struct open_file *file, struct thread *thread);
 
-/* Fails if it could not be read. Sets its length. */
-int disk_check(struct disk *disk, struct thread *thread, uint64_t *length,
-	       struct layerfs_error *err);
+/* Comes before the calls below. @next is NULL for a disk that an earlier worker opened. */
+int disk_load(struct disk *disk, struct thread *thread, struct prefetch *next,
+	      struct layerfs_error *err);
+uint64_t disk_length(const struct disk *disk);
 /* Returns the bytes read, which fall short only at the end. @len is at most a MiB. */
 ssize_t disk_read(struct disk *disk, struct thread *thread, void *buf, size_t len, uint64_t offset,
 		  struct layerfs_error *err);

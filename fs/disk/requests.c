@@ -1,12 +1,10 @@
-#include "fs/disk_requests.h"
+#include "fs/disk/requests.h"
 
 #include <fcntl.h>
 
 #include "fs/daemon/connection.h"
-#include "fs/report.h"
+#include "fs/disk/disk.h"
 #include "fs/tree/clones.h"
-#include "fs/tree/disks.h"
-#include "support/io.h"
 
 /* A failure that the requester has caused is a positive errno, and is not for the log. */
 #define REFUSAL(code) (code)
@@ -31,6 +29,7 @@ struct request {
 	} out;
 	const void *reply;
 	struct disk *disk;
+	struct prefetch next;
 };
 
 /*
@@ -51,7 +50,7 @@ static int check_opener(const struct request *request, struct layerfs_error *err
 		return ret;
 	if (user != 0 && user != getuid() && user != clone->head.owner)
 		return REFUSAL(EACCES);
-	if (!disk_is_loaded(request->key) && clone_stays_open(worker->state->lease_fd, &clone->id))
+	if (!disk_is_open(request->key) && clone_stays_open(worker->state->lease_fd, &clone->id))
 		return REFUSAL(EBUSY);
 	return 0;
 }
@@ -63,7 +62,6 @@ static int on_open(struct request *request, size_t *len, struct layerfs_error *e
 	const uint32_t flags = request->in.open.flags;
 	struct disk *disk = NULL;
 	struct open_file *file;
-	uint64_t length;
 	int ret;
 
 	if ((flags & O_ACCMODE) != O_RDONLY && worker->state->options.read_only)
@@ -76,7 +74,7 @@ static int on_open(struct request *request, size_t *len, struct layerfs_error *e
 		return ret;
 	ret = check_opener(request, err)
 		      ?: disk_get(worker, request->key, &disk, err)
-				 ?: disk_check(disk, request->thread, &length, err);
+				 ?: disk_load(disk, request->thread, &request->next, err);
 	if (ret != 0) {
 		if (disk)
 			disk_close(disk, file, request->thread);
@@ -119,8 +117,11 @@ static int find_disk(struct request *request, struct layerfs_error *err)
 
 		if (ret != 0)
 			return ret;
-		if (!atomic_compare_exchange_strong(&file->disk, &none, loaded))
+		ret = disk_load(loaded, request->thread, NULL, err);
+		if (ret < 0 || !atomic_compare_exchange_strong(&file->disk, &none, loaded))
 			disk_close(loaded, NULL, request->thread);
+		if (ret < 0)
+			return ret;
 	}
 	request->disk = file->disk;
 	return 0;
@@ -130,7 +131,6 @@ static int on_read(struct request *request, size_t *len, struct layerfs_error *e
 {
 	struct mount_state *state = request->worker->state;
 	struct thread *thread = request->thread;
-	const uint64_t started = now_ns();
 	ssize_t got;
 
 	if (request->in.read.size > state->options.max_read)
@@ -144,20 +144,17 @@ static int on_read(struct request *request, size_t *len, struct layerfs_error *e
 		return (int)got;
 	request->reply = thread->buffer;
 	*len = (size_t)got;
-	state_count(state, COUNT_READS, 1);
 	state_count(state, COUNT_BYTES_READ, *len);
-	report_latency(request->worker, now_ns() - started);
+	state_count(state, COUNT_READS, 1);
 	return 0;
 }
 
 static int write_range(struct request *request, const void *buf, uint64_t len, uint64_t offset,
 		       bool may_pass_end, struct layerfs_error *err)
 {
-	uint64_t length;
-	int ret = disk_check(request->disk, request->thread, &length, err);
+	const uint64_t length = disk_length(request->disk);
+	int ret;
 
-	if (ret < 0)
-		return ret;
 	if (offset + len > length && !may_pass_end)
 		return REFUSAL(EFBIG);
 	len = offset < length ? MIN(len, length - offset) : 0;
@@ -196,9 +193,9 @@ static int on_fallocate(struct request *request, struct layerfs_error *err)
 static int on_lseek(struct request *request, size_t *len, struct layerfs_error *err)
 {
 	const bool hole = request->in.lseek.whence == SEEK_HOLE;
-	uint64_t length, offset = request->in.lseek.offset;
-	int ret = disk_check(request->disk, request->thread, &length, err)
-			  ?: disk_seek(request->disk, request->thread, &offset, hole, err);
+	const uint64_t length = disk_length(request->disk);
+	uint64_t offset = request->in.lseek.offset;
+	int ret = disk_seek(request->disk, request->thread, &offset, hole, err);
 
 	if (ret == 0 && (hole ? request->in.lseek.offset : offset) >= length)
 		return REFUSAL(ENXIO);
@@ -245,7 +242,8 @@ bool disk_request_answer(struct worker *worker, struct thread *thread)
 {
 	const struct fuse_in_header *header = &thread->slot->request.header;
 	const uint32_t opcode = header->opcode;
-	struct request request = { worker, thread, header, .reply = &request.out };
+	struct request request = { worker, thread, header, .reply = &request.out,
+				   .next.thread = thread };
 	struct layerfs_error err;
 	size_t len = 0;
 	int ret;
@@ -260,5 +258,6 @@ bool disk_request_answer(struct worker *worker, struct thread *thread)
 	memcpy(&request.in, thread->slot->request.bytes + sizeof(*header), sizeof(request.in));
 	ret = errno_of(&request, dispatch(&request, &len, &err), &err);
 	connection_reply(worker->state->device_fd, header->unique, ret, request.reply, len);
+	prefetch_run(worker, &request.next);
 	return true;
 }

@@ -1,10 +1,10 @@
-#include "fs/tree/disks.h"
+#include "fs/disk/disk.h"
 
+#include "fs/disk/below.h"
 #include "layers/clone/overlay.h"
 #include "layers/read/snapshot.h"
 #include "layers/store/lease.h"
 
-#define MAX_READ_PAGES (MIB / PAGE_BYTES + 1)
 /* A VM's holder of its temporary clone goes at about the time of its last close. */
 #define TICKS_TO_DELETE 5
 
@@ -29,8 +29,8 @@ struct disk {
 	pthread_mutex_t syncing;
 	struct view view; /* zeroed until it is loaded */
 	uint64_t loads;
-	_Atomic uint64_t length, read_end;
-	_Atomic pid_t last_remote_reader;
+	uint64_t length;
+	struct below below;
 };
 
 struct orphan {
@@ -142,10 +142,7 @@ static int enter(struct disk *disk, struct thread *thread, enum use use, pthread
 	ret = refresh(disk, err);
 	if (ret < 0 || view->below || use == TO_SYNC)
 		return ret;
-	ret = content_get(&disk->worker->contents, &view->place, &view->below, &thread->mode, err);
-	if (ret == 0)
-		disk->length = view->below->measures.size;
-	return ret;
+	return content_get(&disk->worker->contents, &view->place, &view->below, &thread->mode, err);
 }
 
 /* Hold the lock of all. */
@@ -158,7 +155,7 @@ static struct disk *find(const struct node_key *key)
 	return disk;
 }
 
-bool disk_is_loaded(const struct node_key *key)
+bool disk_is_open(const struct node_key *key)
 {
 	LOCK_SCOPE(&disks.lock);
 
@@ -246,6 +243,7 @@ void disk_close(struct disk *disk, struct open_file *file, struct thread *thread
 		return;
 	will_block(thread);
 	sync_for_unmount(disk, thread);
+	below_close(&disk->below);
 	view_drop(&disk->view);
 	is_orphan = disk->clone->head.is_temporary &&
 		    clone_delete(disk->clone->store, &disk->key.id, NULL, NULL) == -EBUSY;
@@ -259,43 +257,22 @@ void disk_close(struct disk *disk, struct open_file *file, struct thread *thread
 	pthread_cond_broadcast(&disks.closed);
 }
 
-int disk_check(struct disk *disk, struct thread *thread, uint64_t *length,
-	       struct layerfs_error *err)
+int disk_load(struct disk *disk, struct thread *thread, struct prefetch *next,
+	      struct layerfs_error *err)
 {
 	CLEANUP(pthread_rwlock_unlockp) pthread_rwlock_t *held = NULL;
-	int ret = disk->length ? 0 : enter(disk, thread, TO_READ, &held, err);
+	int ret = enter(disk, thread, TO_WRITE, &held, err);
 
-	*length = disk->length;
-	return ret;
+	if (ret < 0 || disk->below.worker)
+		return ret;
+	below_open(&disk->below, disk->worker, &disk->view.place, disk->view.below, next);
+	disk->length = disk->view.below->measures.size;
+	return 0;
 }
 
-static int read_below(struct disk *disk, struct thread *thread, const struct content *below,
-		      void *buf, size_t len, uint64_t offset, bool is_random,
-		      struct layerfs_error *err)
+uint64_t disk_length(const struct disk *disk)
 {
-	CLEANUP(reader_freep) struct reader *patient = NULL;
-	struct read_mode mode = thread->mode;
-	int ret = thread->reader ? 0 : reader_new(BLOB_NO_WAIT, &thread->reader, err);
-
-	if (ret < 0)
-		return ret;
-	reader_mode(thread->reader)->is_random = mode.is_random = is_random;
-	reader_set_supplier(thread->reader, NULL);
-	ret = reader_read(thread->reader, below->stack, buf, len, offset, err);
-	worker_collect_counts(disk->worker, thread->reader);
-	if (ret != -EAGAIN)
-		return ret;
-
-	thread_will_block_for(thread, &disk->last_remote_reader);
-	thread->slot->replays = 0; /* workers may come and go during an outage */
-	state_count(disk->worker->state, COUNT_READS_DELAYED, 1);
-	mode.ahead = is_random ? 0 : MAX_AHEAD_PAGES;
-	ret = reader_new(&mode, &patient, err);
-	if (ret < 0)
-		return ret;
-	ret = reader_read(patient, below->stack, buf, len, offset, err);
-	worker_collect_counts(disk->worker, patient);
-	return ret;
+	return disk->length;
 }
 
 /* Also says for each page whether it is left for *@below. */
@@ -320,14 +297,12 @@ ssize_t disk_read(struct disk *disk, struct thread *thread, void *buf, size_t le
 {
 	CLEANUP(content_putp) struct content *below = NULL;
 	const uint64_t first = offset / PAGE_BYTES;
-	bool is_left[MAX_READ_PAGES] = { 0 }, is_random;
-	uint64_t end;
-	int ret = disk_check(disk, thread, &end, err);
+	bool is_left[MAX_READ_PAGES] = { 0 };
+	const uint64_t end = MIN(disk->length, offset + len);
+	int ret;
 
-	if (ret < 0 || offset >= end)
-		return ret;
-	end = MIN(end, offset + len);
-	is_random = atomic_exchange(&disk->read_end, end) != offset || offset == 0;
+	if (offset >= end)
+		return 0;
 	ret = read_written(disk, thread, buf, end - offset, offset, is_left, &below, err);
 	for (uint64_t page = first, next; ret == 0 && page < pages_in(end); page = next) {
 		const uint64_t from = MAX(offset, page * PAGE_BYTES);
@@ -336,8 +311,9 @@ ssize_t disk_read(struct disk *disk, struct thread *thread, void *buf, size_t le
 			if (is_left[next - first] != is_left[page - first])
 				break;
 		if (is_left[page - first])
-			ret = read_below(disk, thread, below, (uint8_t *)buf + (from - offset),
-					 MIN(end, next * PAGE_BYTES) - from, from, is_random, err);
+			ret = below_read(&disk->below, thread, below,
+					 (uint8_t *)buf + (from - offset),
+					 MIN(end, next * PAGE_BYTES) - from, from, err);
 	}
 	return ret < 0 ? ret : (ssize_t)(end - offset);
 }

@@ -95,11 +95,13 @@ class Server:
 class Registry(Server):
     """`tls` is a certificate and its key. With `login`, only USER gets in."""
 
-    def __init__(self, folder, tls=None, login=False):
+    def __init__(self, folder, tls=None, login=False, deletes=False):
         super().__init__(folder, *free_ports(1))
         config = {"version": "0.1", "log": {"level": "error"},
                   "storage": {"filesystem": {"rootdirectory": str(folder / "data")}},
                   "http": {"addr": self.host, "secret": "shared", "relativeurls": True}}
+        if deletes:
+            config["storage"]["delete"] = {"enabled": True}
         if tls:
             config["http"]["tls"] = {"certificate": str(tls[0]), "key": str(tls[1])}
             config["http"]["relativeurls"] = False
@@ -156,10 +158,10 @@ class Seaweed(Server):
     def is_ready(self):
         if not super().is_ready():
             return False
-        self._put("")
-        return self._put("/ready", "-d", "yes")
+        self.put("")
+        return self.put("/ready", "-d", "yes")
 
-    def _put(self, key, *arguments):
+    def put(self, key, *arguments):
         return subprocess.run(
             ["curl", "-sf", "-m", "5", "-X", "PUT", "--aws-sigv4", "aws:amz:eu-west-1:s3", "-u",
              f"{S3_KEY}:{S3_SECRET}", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD",

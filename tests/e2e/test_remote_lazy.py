@@ -111,7 +111,11 @@ class Fetching(LazyCase):
         def one_range_only(request, answer):
             return front.ignore_ranges(request, answer) if len(request.ranges) > 1 else answer()
 
-        for fault, most in (front.behave, 8), (one_range_only, 8 + len(pages)):
+        def refuse_several(request, answer):
+            return front.Reply(416) if len(request.ranges) > 1 else answer()
+
+        for fault, most in ((front.behave, 8), (one_range_only, 8 + len(pages)),
+                            (refuse_several, 16 + len(pages))):
             self.env["LAYERFS_STORE"] = str(self.dir / f"store-{most}")
             self.server.fault = fault
             self.pull()

@@ -6,7 +6,6 @@ import os
 import re
 import tempfile
 import threading
-import urllib.parse
 from pathlib import Path
 
 import front
@@ -15,6 +14,7 @@ import servers
 from bad_answers import html, redirect_to
 from front import Reply
 from harness import KIB
+from listing_bucket import ListingStandIn
 from registry_client import Repository
 from remote_case import BASE, CHILD, RemoteCase
 from test_remote_s3 import StandIn
@@ -268,17 +268,6 @@ class BucketPushers(Pushers):
             self.assertTrue(self.overtake(self.bucket, step, self.stores[1], remote, refuse_listing))
             for key in self.keys:
                 self.assert_pulls(remote, SMALL, "--trust", key)
-
-
-class ListingStandIn(StandIn):
-    def answer(self, request):
-        reply = super().answer(request)
-        path, _, query = request.path.partition("?")
-        if path != f"/{servers.S3_BUCKET}/" or b"SignatureDoesNotMatch" in reply.body:
-            return reply
-        root, prefix = self.source / servers.S3_BUCKET, dict(urllib.parse.parse_qsl(query))["prefix"]
-        keys = (urllib.parse.unquote(str(file.relative_to(root))) for file in root.rglob("*"))
-        return Reply(200, {}, "".join(f"<Key>{key}</Key>" for key in keys if key.startswith(prefix)).encode())
 
 
 class AtOnceToABucket(BucketPushers, RemoteCase):

@@ -9,6 +9,7 @@
 /* So that a reader that knows no parts asks for an upgrade, and does not report damage. */
 #define ARTIFACT_IN_PARTS_TYPE TYPE_PREFIX "snapshot-in-parts.v1"
 #define SIGNATURE_TYPE TYPE_PREFIX "signature.v1"
+#define PLACEHOLDER_TYPE TYPE_PREFIX "removed-tag.v1"
 #define PART_TYPE TYPE_PREFIX "layer-part.v1"
 #define EMPTY_TYPE "application/vnd.oci.empty.v1+json"
 #define TITLE "org.opencontainers.image.title"
@@ -161,6 +162,8 @@ int artifact_parse(const char *text, size_t len, const char *content_type,
 	if (!is_served_as_itself(manifest, content_type))
 		return error_set(err, -EMEDIUMTYPE,
 				 "the manifest's mediaType is not its Content-Type");
+	if (strcmp(type, PLACEHOLDER_TYPE) == 0)
+		return error_set(err, TAG_LEAVING, "the tag is being removed");
 	if (string_starts(type, TYPE_PREFIX) && strcmp(type, ARTIFACT_TYPE) != 0 &&
 	    strcmp(type, ARTIFACT_IN_PARTS_TYPE) != 0 && strcmp(type, SIGNATURE_TYPE) != 0)
 		return error_set(err, -EPROTONOSUPPORT,
@@ -260,6 +263,16 @@ char *signature_manifest_encode(const struct layerfs_id *id, const char *record)
 			       annotations);
 }
 
+char *placeholder_manifest_encode(const char *tag)
+{
+	json_t *annotations = json_pack("{s:s}", REF_NAME, tag);
+
+	if (!annotations)
+		return NULL;
+	return encode_manifest(PLACEHOLDER_TYPE, json_pack("[o]", describe_empty_blob()),
+			       annotations);
+}
+
 /* The string object[@key][@inner_key], or NULL. */
 static const char *inner_string(const json_t *object, const char *key, const char *inner_key)
 {
@@ -275,12 +288,24 @@ char *signature_manifest_parse(const char *text, size_t len)
 }
 
 /* Some tools write the whole REPOSITORY:TAG. */
-static bool is_called(const json_t *entry, const char *name)
+static const char *name_of(const json_t *entry)
 {
 	const char *own = inner_string(entry, "annotations", REF_NAME) ?: "";
 	const char *colon = strrchr(own, ':');
 
-	return strcmp(colon ? colon + 1 : own, name) == 0;
+	return colon ? colon + 1 : own;
+}
+
+int index_list_names(const char *text, size_t len, entry_list *names, struct layerfs_error *err)
+{
+	json_auto_t *index = json_loadb(text ?: "", len, JSON_REJECT_DUPLICATES, NULL);
+	const json_t *manifests = json_object_get(index, "manifests");
+	int ret = json_is_array(manifests) ? 0 : error_set(err, -EBADMSG, "the index is malformed");
+
+	for (size_t i = 0; ret == 0 && i < json_array_size(manifests); i++)
+		if (*name_of(json_array_get(manifests, i)))
+			ret = entry_list_add_tag(names, name_of(json_array_get(manifests, i)), err);
+	return ret;
 }
 
 int index_parse(const char *text, size_t len, const char *name, index_entry_list *entries,
@@ -296,7 +321,7 @@ int index_parse(const char *text, size_t len, const char *name, index_entry_list
 		const char *type = json_string_value(json_object_get(manifest, "mediaType")) ?: "";
 		struct index_entry entry;
 
-		if ((name && !is_called(manifest, name)) ||
+		if ((name && strcmp(name_of(manifest), name) != 0) ||
 		    (strcmp(type, OCI_MANIFEST_TYPE) != 0 && strcmp(type, OCI_INDEX_TYPE) != 0 &&
 		     strcmp(type, DOCKER_INDEX_TYPE) != 0))
 			continue;

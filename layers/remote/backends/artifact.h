@@ -11,6 +11,9 @@
 /* What the distribution specification has registries accept: about 13,000 blobs. */
 #define MAX_ARTIFACT_BYTES (4 * MIB)
 
+/* From artifact_parse(), for the manifest of placeholder_manifest_encode(). */
+#define TAG_LEAVING (-EIDRM)
+
 /* The OCI manifest of @inventory, as a new string; NULL without memory. */
 char *artifact_encode(const struct inventory *inventory);
 /*
@@ -50,6 +53,12 @@ int artifact_add_parts(struct inventory *inventory, const struct remote_object *
 char *signature_manifest_encode(const struct layerfs_id *id, const char *record);
 /* That record as a new string, or NULL. */
 char *signature_manifest_parse(const char *text, size_t len);
+
+/* What a tag names for a moment while it is removed; one for each tag. NULL without memory. */
+char *placeholder_manifest_encode(const char *tag);
+
+/* Adds the names that an OCI index gives its entries. */
+int index_list_names(const char *text, size_t len, entry_list *names, struct layerfs_error *err);
 
 struct index_entry {
 	struct digest digest;

@@ -13,7 +13,7 @@
 
 struct directory {
 	struct remote remote;
-	/* During a push. */
+	/* Once something is written. */
 	struct layerfs_store *store;
 	int leases;
 };
@@ -124,20 +124,70 @@ static int directory_read(struct remote *remote, const struct remote_object *obj
 	return ret;
 }
 
+static int directory_list(struct remote *remote, enum store_area area, const char *start,
+			  entry_list *entries, const struct backoff *policy,
+			  struct layerfs_error *err)
+{
+	CLEANUP(freep) char *path = string_format("%s/%s", remote->location, store_area_name(area));
+	CLEANUP(closedirp) DIR *dir = path ? open_directory(AT_FDCWD, path) : NULL;
+	struct dirent *file;
+	int ret;
+
+	(void)start;
+	(void)policy;
+	if (!dir)
+		return errno == ENOENT ? 0 : error_errno(err, "cannot open the folder");
+	while ((ret = next_entry(dir, &file)) > 0) {
+		struct remote_entry entry = { .area = area };
+		struct stat st;
+
+		if (strlen(file->d_name) >= sizeof(entry.name) ||
+		    fstatat(dirfd(dir), file->d_name, &st, AT_SYMLINK_NOFOLLOW) < 0)
+			continue;
+		memcpy(entry.name, file->d_name, strlen(file->d_name));
+		entry.size = (uint64_t)st.st_size;
+		entry.written_us = (uint64_t)MAX(st.st_mtim.tv_sec, 0) * 1000000 +
+				   (uint64_t)st.st_mtim.tv_nsec / 1000;
+		if (array_push(entries, entry) < 0)
+			return error_no_memory(err);
+	}
+	return ret < 0 ? error_cause(err, ret, "cannot read the folder") : 0;
+}
+
+static int open_for_writing(struct directory *directory, struct layerfs_error *err)
+{
+	int ret;
+
+	if (directory->store)
+		return 0;
+	directory->leases = -1;
+	ret = layerfs_store_open(directory->remote.location, &directory->store, err);
+	if (ret == 0)
+		directory->leases = lease_holder_open(directory->store, err);
+	return ret ?: MIN(directory->leases, 0);
+}
+
+static int directory_remove(struct remote *remote, const struct remote_object *object,
+			    struct backoff *backoff, struct layerfs_error *err)
+{
+	struct directory *directory = CONTAINER_OF(remote, struct directory, remote);
+	int ret =
+		open_for_writing(directory, err)
+			?: layerfs_tag_remove(directory->store, strchr(object->path, '/') + 1, err);
+
+	(void)backoff;
+	return ret == -ENOENT ? 0 : ret;
+}
+
 /* The leases keep that store's gc from what the push has put, or has found there. */
 static int directory_begin_push(struct remote *remote, const struct manifest *manifest,
 				const struct backoff *policy, struct layerfs_error *err)
 {
 	struct directory *directory = CONTAINER_OF(remote, struct directory, remote);
-	int ret = layerfs_store_open(remote->location, &directory->store, err);
+	int ret = open_for_writing(directory, err)
+			  ?: lease_take(directory->leases, &manifest->id, err);
 
 	(void)policy;
-	if (ret < 0)
-		return ret;
-	directory->leases = lease_holder_open(directory->store, err);
-	if (directory->leases < 0)
-		return directory->leases;
-	ret = lease_take(directory->leases, &manifest->id, err);
 	for (size_t i = 0; ret == 0 && i < manifest->layer_count; i++)
 		ret = lease_take(directory->leases, &manifest->layers[i], err);
 	return ret;
@@ -199,7 +249,7 @@ static int directory_put(struct remote *remote, const struct upload *upload,
 	(void)policy;
 	if (area_of(upload->object) == AREA_SIGNATURES)
 		return add_signatures(directory->store, upload, err);
-	ret = staging_begin(directory->store, &staging, err);
+	ret = open_for_writing(directory, err) ?: staging_begin(directory->store, &staging, err);
 	if (ret == 0)
 		ret = staging_create(staging, &file, err);
 	if (ret < 0)
@@ -248,6 +298,8 @@ const struct remote_ops directory_ops = {
 	.ping = store_layout_ping,
 	.get = directory_get,
 	.read = directory_read,
+	.list = directory_list,
+	.remove = directory_remove,
 	.begin_push = directory_begin_push,
 	.put = directory_put,
 	.commit = directory_commit,

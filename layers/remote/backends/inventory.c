@@ -7,6 +7,15 @@
 #define LOWER_ALNUM "abcdefghijklmnopqrstuvwxyz0123456789"
 #define PARTS_PREFIX "parts+"
 
+int entry_list_add_tag(entry_list *entries, const char *tag, struct layerfs_error *err)
+{
+	struct remote_entry entry = { AREA_TAGS, .written_us = UNKNOWN_TIME };
+
+	if (snprintf(entry.name, sizeof(entry.name), "%s", tag) >= (int)sizeof(entry.name))
+		return 0;
+	return array_push(entries, entry) < 0 ? error_no_memory(err) : 0;
+}
+
 struct tag_text tag_of_id(const struct layerfs_id *id)
 {
 	struct tag_text tag;

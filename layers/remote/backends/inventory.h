@@ -17,6 +17,20 @@ struct remote_object {
 	uint64_t size;
 };
 
+#define UNKNOWN_TIME UINT64_MAX
+
+/* A file that a remote lists. */
+struct remote_entry {
+	enum store_area area;
+	char name[MAX_TAG_BYTES + 1];
+	uint64_t size;
+	uint64_t written_us; /* since 1970, or UNKNOWN_TIME */
+};
+typedef ARRAY(struct remote_entry) entry_list;
+
+/* Passes over a name that is too long for a tag. */
+int entry_list_add_tag(entry_list *entries, const char *tag, struct layerfs_error *err);
+
 struct inventory {
 	struct layerfs_id snapshot;
 	/* A registry lists every object. Elsewhere none is listed, and paths are enough. */
@@ -29,6 +43,9 @@ struct inventory {
  * other tag has moved, and lets a registry find it by ID.
  */
 #define ID_TAG_PREFIX "terrapin-sha256-"
+/* Listing a large repository is slow, so that tag with this after a dot says when it is worth it.
+ */
+#define SIGNED_MARKER "signed"
 
 struct tag_text {
 	char text[MAX_TAG_BYTES + 1];

@@ -72,8 +72,8 @@ static int read_artifact(struct oci *oci, const char *reference, const struct la
 }
 
 /* Reads the page at *@url, and replaces that with the address of the next, or with NULL. */
-static int read_tag_page(struct oci *oci, char **url, json_t **page, struct backoff *backoff,
-			 struct layerfs_error *err)
+static int read_tag_page(struct oci *oci, bool strict, char **url, json_t **page,
+			 struct backoff *backoff, struct layerfs_error *err)
 {
 	CLEANUP(http_response_free) struct http_response response = { 0 };
 	CLEANUP(freep) char *own = TAKE_PTR(*url);
@@ -82,13 +82,16 @@ static int read_tag_page(struct oci *oci, char **url, json_t **page, struct back
 	const char *links = response.fields[HTTP_LINK] ?: "";
 	char next[MAX_LINK_BYTES];
 
-	if (ret == 0 && http_check(&response, err) == REMOTE_AWAY)
-		ret = REMOTE_AWAY;
+	if (ret == 0 && (strict || http_check(&response, err) == REMOTE_AWAY))
+		ret = http_check(&response, err);
 	if (ret < 0)
 		return ret;
 	*page = json_loadb(response.body.items ?: "", response.body.count, 0, NULL);
-	if (next_link_parse(links, strlen(links), next, sizeof(next)))
-		*url = url_resolve(response.url, next);
+	if (strict && !json_object_get(*page, "tags") && !json_object_get(*page, "name"))
+		return error_set(err, -EPROTO, "the answer is no list of tags");
+	if (!next_link_parse(links, strlen(links), next, sizeof(next)))
+		return 0;
+	*url = url_resolve(response.url, next);
 	/* Only the path counts: behind a proxy, a registry may not know its own address. */
 	if (*url && !url_same_origin(*url, oci_root(oci))) {
 		CLEANUP(freep) char *elsewhere = *url;
@@ -97,10 +100,10 @@ static int read_tag_page(struct oci *oci, char **url, json_t **page, struct back
 	}
 	if (*url && !url_same_origin(*url, oci_root(oci)))
 		free(TAKE_PTR(*url));
-	return 0;
+	return strict && !*url ? error_set(err, -EPROTO, "the next page has no valid address") : 0;
 }
 
-int oci_each_tag(struct oci *oci,
+int oci_each_tag(struct oci *oci, bool strict,
 		 int (*visit)(void *context, const char *tag, struct layerfs_error *err),
 		 void *context, struct backoff *backoff, struct layerfs_error *err)
 {
@@ -111,12 +114,12 @@ int oci_each_tag(struct oci *oci,
 		json_auto_t *page = NULL;
 		const json_t *tags;
 
-		ret = read_tag_page(oci, &url, &page, backoff, err);
+		ret = read_tag_page(oci, strict, &url, &page, backoff, err);
 		tags = json_object_get(page, "tags");
 		for (size_t i = 0; ret == 0 && i < json_array_size(tags); i++)
 			ret = visit(context, json_string_value(json_array_get(tags, i)) ?: "", err);
 	}
-	return ret;
+	return ret == 0 && strict && url ? error_set(err, -E2BIG, "the list does not end") : ret;
 }
 
 struct search {
@@ -156,7 +159,7 @@ static int try_listed_tag(void *context, const char *tag, struct layerfs_error *
 
 static int search_tags(struct search *search, struct layerfs_error *err)
 {
-	int ret = oci_each_tag(search->oci, try_listed_tag, search, search->backoff, err);
+	int ret = oci_each_tag(search->oci, false, try_listed_tag, search, search->backoff, err);
 
 	if (ret == 0 || ret == -ENOENT)
 		return error_set(err, -ENOENT, "there is no such snapshot");
@@ -286,6 +289,8 @@ const struct remote_ops oci_ops = {
 	.read_blob = web_read,
 	.check_parts = parts_check,
 	.request = oci_request,
+	.list = oci_list,
+	.remove = oci_remove,
 	.begin_push = oci_begin_push,
 	.put = oci_put,
 	.mount_blob = oci_mount,

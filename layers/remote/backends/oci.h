@@ -65,8 +65,9 @@ char *oci_session_unpack(const char *saved, const char *location, const struct d
 /* By tag or by digest, in one try. */
 int oci_get_manifest(struct remote *remote, const char *reference, struct http_response *response,
 		     struct backoff *backoff, struct layerfs_error *err);
-/* Calls @visit until it returns other than 0, in one try. A refusal to list is an empty list. */
-int oci_each_tag(struct oci *oci,
+/* Calls @visit until it returns other than 0, in one try. Unless it is @strict, a refusal to list
+ * is an empty list. */
+int oci_each_tag(struct oci *oci, bool strict,
 		 int (*visit)(void *context, const char *tag, struct layerfs_error *err),
 		 void *context, struct backoff *backoff, struct layerfs_error *err);
 /* Succeeds also if an immutable @tag has this manifest already. -EEXIST if it has another. */
@@ -88,6 +89,10 @@ bool oci_mount(struct remote *remote, const char *from, const struct digest *dig
 	       const struct backoff *policy);
 int oci_put(struct remote *remote, const struct upload *upload, const struct backoff *policy,
 	    struct layerfs_error *err);
+int oci_list(struct remote *remote, enum store_area area, const char *start, entry_list *entries,
+	     const struct backoff *policy, struct layerfs_error *err);
+int oci_remove(struct remote *remote, const struct remote_object *object, struct backoff *backoff,
+	       struct layerfs_error *err);
 int oci_commit(struct remote *remote, const struct inventory *inventory, const char *tag,
 	       const struct backoff *policy, struct layerfs_error *err);
 int oci_put_signature(struct remote *remote, const struct layerfs_id *id,

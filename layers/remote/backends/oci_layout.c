@@ -90,6 +90,20 @@ static int oci_layout_ping(struct remote *remote, struct backoff *backoff,
 	return get_manifest(remote, INDEX_FILE, &response, backoff, err);
 }
 
+static int oci_layout_list(struct remote *remote, enum store_area area, const char *start,
+			   entry_list *entries, const struct backoff *policy,
+			   struct layerfs_error *err)
+{
+	CLEANUP(http_response_free) struct http_response index = { 0 };
+	struct backoff backoff = backoff_start(policy);
+
+	(void)start;
+	if (area != AREA_TAGS)
+		return 0;
+	return get_manifest(remote, INDEX_FILE, &index, &backoff, err)
+		       ?: index_list_names(index.body.items, index.body.count, entries, err);
+}
+
 static int oci_layout_get(struct remote *remote, const struct remote_object *object, size_t limit,
 			  byte_list *out, struct backoff *backoff, struct layerfs_error *err)
 {
@@ -123,4 +137,5 @@ const struct remote_ops oci_layout_ops = {
 	.read = parts_read,
 	.read_blob = read_blob,
 	.check_parts = parts_check,
+	.list = oci_layout_list,
 };

@@ -1,9 +1,6 @@
 /* A signature of its own is a small manifest, tagged with the snapshot's ID and the key. */
 #include "layers/remote/backends/oci.h"
 
-/* Listing a large repository is slow, so this tag says for which snapshots it is worth it. */
-#define MARKER "signed"
-
 static struct tag_text tag_beside(const struct layerfs_id *id, const char *suffix)
 {
 	struct tag_text tag = tag_of_id(id);
@@ -28,7 +25,7 @@ int oci_put_signature(struct remote *remote, const struct layerfs_id *id,
 		      struct layerfs_error *err)
 {
 	return put_beside(remote, id, key->text, record, policy, err)
-		       ?: put_beside(remote, id, MARKER, NULL, policy, err);
+		       ?: put_beside(remote, id, SIGNED_MARKER, NULL, policy, err);
 }
 
 int oci_get_signature(struct remote *remote, const struct layerfs_id *id,
@@ -68,6 +65,6 @@ int oci_list_signatures(struct remote *remote, const struct layerfs_id *id, key_
 	CLEANUP(http_response_free) struct http_response marker = { 0 };
 	struct key_search search = { tag_beside(id, ""), keys };
 
-	return oci_get_manifest(remote, tag_beside(id, MARKER).text, &marker, backoff, err)
-		       ?: oci_each_tag(oci_of(remote), note_key, &search, backoff, err);
+	return oci_get_manifest(remote, tag_beside(id, SIGNED_MARKER).text, &marker, backoff, err)
+		       ?: oci_each_tag(oci_of(remote), false, note_key, &search, backoff, err);
 }

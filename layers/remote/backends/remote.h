@@ -69,7 +69,17 @@ struct remote_ops {
 		       struct http_request *request, struct http_response *response,
 		       struct backoff *backoff, struct layerfs_error *err);
 
+	/*
+	 * NULL for a web server. Adds all files of @area, or at least those whose names begin with
+	 * @start, and tries until the timeout. A registry has only tags.
+	 */
+	int (*list)(struct remote *remote, enum store_area area, const char *start,
+		    entry_list *entries, const struct backoff *policy, struct layerfs_error *err);
+
 	/* These are NULL if the remote is read-only. */
+	/* One try; 0 also if it was not there. Only a bucket deletes other objects than tags. */
+	int (*remove)(struct remote *remote, const struct remote_object *object,
+		      struct backoff *backoff, struct layerfs_error *err);
 	int (*begin_push)(struct remote *remote, const struct manifest *manifest,
 			  const struct backoff *policy, struct layerfs_error *err);
 	int (*put)(struct remote *remote, const struct upload *upload, const struct backoff *policy,

@@ -11,8 +11,6 @@
 #define MD5_BYTES 16
 #define MD5_FIELD "Content-MD5: "
 #define MAX_RENEWALS 2
-#define MAX_LISTING_BYTES (4 * MIB)
-#define KEY_END "</Key>"
 
 struct s3 {
 	struct remote remote;
@@ -287,33 +285,21 @@ static int s3_request(struct remote *remote, const struct remote_object *object,
 	return s3_send(remote, object, "", request, response, backoff, err);
 }
 
-/* One page has 1,000 keys, more than a snapshot has signatures. */
 static int s3_list_signatures(struct remote *remote, const struct layerfs_id *id,
 			      key_name_list *keys, struct backoff *backoff,
 			      struct layerfs_error *err)
 {
-	const struct location_parts parts = location_split(remote->location);
-	CLEANUP(http_response_free) struct http_response response = { 0 };
-	CLEANUP(freep) char *prefix = url_escape(parts.path, "");
-	CLEANUP(freep)
-	char *query = string_format("?list-type=2&prefix=%s%s%s%%2F%s.", prefix ?: "",
-				    *parts.path ? "%2F" : "", store_area_name(AREA_SIGNATURES),
-				    id_hex(id).text);
-	const struct http_request request = { .limit = MAX_LISTING_BYTES };
-	const size_t digits = sizeof(struct key_name) - 1;
-	const byte_list *text = &response.body;
+	CLEANUP(array_freep) entry_list entries = { 0 };
+	char start[ID_HEX_DIGITS + 2];
 	int ret;
 
-	if (!prefix || !query)
-		return error_no_memory(err);
-	ret = s3_send(remote, NULL, query, &request, &response, backoff, err)
-		      ?: http_check(&response, err);
-	for (size_t at = digits; ret == 0 && at + strlen(KEY_END) <= text->count; at++) {
+	snprintf(start, sizeof(start), "%s.", id_hex(id).text);
+	ret = s3_list(remote, AREA_SIGNATURES, start, &entries, backoff, err);
+	for (size_t i = 0; ret == 0 && i < entries.count; i++) {
+		const char *name = string_after(entries.items[i].name, start);
 		struct key_name key;
 
-		if (memcmp(text->items + at, KEY_END, strlen(KEY_END)) == 0 &&
-		    key_name_parse(text->items + at - digits, digits, &key) &&
-		    array_push(keys, key) < 0)
+		if (key_name_parse(name, strlen(name), &key) && array_push(keys, key) < 0)
 			ret = error_no_memory(err);
 	}
 	return ret;
@@ -328,6 +314,8 @@ const struct remote_ops s3_ops = {
 	.get = web_get,
 	.read = web_read,
 	.request = s3_request,
+	.list = s3_list,
+	.remove = s3_remove,
 	.begin_push = store_layout_begin_push,
 	.put = s3_put,
 	.commit = store_layout_commit,

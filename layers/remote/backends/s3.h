@@ -20,5 +20,9 @@ char *s3_base_url(const struct remote *remote);
 /* False unless @state is the sound sidecar of an upload to @location. It owns @id and @parts. */
 bool s3_upload_unpack(json_t *state, const char *location, const char **id, json_t **parts);
 
+int s3_list(struct remote *remote, enum store_area area, const char *start, entry_list *entries,
+	    const struct backoff *policy, struct layerfs_error *err);
+int s3_remove(struct remote *remote, const struct remote_object *object, struct backoff *backoff,
+	      struct layerfs_error *err);
 int s3_put(struct remote *remote, const struct upload *upload, const struct backoff *policy,
 	   struct layerfs_error *err);

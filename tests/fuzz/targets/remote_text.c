@@ -5,6 +5,7 @@
 #include "layers/remote/backends/aws_profile.h"
 #include "layers/remote/backends/docker_config.h"
 #include "layers/remote/backends/oci.h"
+#include "layers/remote/backends/s3_listing.h"
 #include "tests/fuzz/fuzz.h"
 
 #define HEX "00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff"
@@ -27,6 +28,10 @@ static void make_seeds(void)
 	fuzz_seed_text("299 - \"one\", 299 - \"t\\\"wo\"");
 	fuzz_seed_text("multihash+base58:Qm=_-");
 	fuzz_seed_text("<Code>a&amp;&lt;</Code>");
+	fuzz_seed_text(
+		"<IsTruncated>true</IsTruncated><NextContinuationToken>t</NextContinuationToken>"
+		"<Contents><Key>p/tags/a</Key><Size>1</Size><LastModified>2030-01-01T00:00:00Z"
+		"</LastModified></Contents></ListBucketResult>");
 	fuzz_seed_text("<Error><Code>NoSuchKey</Code></Error>");
 	fuzz_seed_text("{\"errors\":[{\"code\":\"DENIED\"}],\"token\":\"abc\"}");
 	fuzz_seed_text("{\"Username\":\"<token>\",\"Secret\":\"s\",\"credHelpers\":{\"h\":\"x\"},"
@@ -130,6 +135,21 @@ static bool as_artifact(const char *text, size_t len)
 	return true;
 }
 
+static bool as_listing(const char *text, size_t len)
+{
+	CLEANUP(array_freep) entry_list entries = { 0 };
+	struct continuation next;
+	struct layerfs_error err;
+	bool is_index = !fuzz_refused(index_list_names(text, len, &entries, &err), &err);
+
+	entries.count = 0;
+	if (fuzz_refused(s3_listing_parse(text, len, "p/", AREA_TAGS, &entries, &next, &err), &err))
+		return is_index;
+	for (size_t i = 0; i < entries.count; i++)
+		require(!strchr(entries.items[i].name, '/'));
+	return true;
+}
+
 /* Opening a remote sends nothing. */
 static bool as_origin(const char *text, size_t len)
 {
@@ -148,8 +168,9 @@ static bool as_origin(const char *text, size_t len)
 static bool run(const uint8_t *data, size_t len)
 {
 	bool (*const parsers[])(const char *, size_t) = {
-		as_name,     as_header, as_link_warning_or_digest, as_credentials, as_aws_settings,
-		as_artifact, as_origin
+		as_name,	as_header,	 as_link_warning_or_digest,
+		as_credentials, as_aws_settings, as_artifact,
+		as_listing,	as_origin
 	};
 	bool taken = false;
 

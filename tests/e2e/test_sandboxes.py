@@ -52,11 +52,11 @@ class Sandboxes(harness.Case):
 
         self.layerfs("tag", "template", "sandbox.a2", "--label=service=sandboxes")
         self.call("checkpoint", "conflict", name="a2")
+        self.assertEqual(self.call("expire", idle="1d")["expired"], [])
         bill = self.call("bill", tenant="a")["bytes"]
         self.assertGreater(bill, 0)
         self.assertEqual(self.call("bill", tenant="b")["bytes"], 0)
 
-        self.assertEqual(self.call("expire", idle="1d")["expired"], [])
         self.call("expire", "usage", idle="")
         expired = self.call("expire", idle="0s")
         self.assertEqual(expired["expired"], ["a1", "a2", "b1"])

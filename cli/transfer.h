@@ -9,6 +9,11 @@
 	{                                                                                          \
 		.name = "plain-http", .help = "reach the registry without TLS"                     \
 	}
+#define SECRET_OPTION                                                                              \
+	{                                                                                          \
+		.name = "secret", .value = "FILE", .completes = COMPLETE_FILE,                     \
+		.help = "the remote is encrypted with the secret in FILE; see keygen"              \
+	}
 #define TIMEOUT_OPTION                                                                             \
 	{                                                                                          \
 		.name = "timeout", .value = "SECONDS",                                             \

@@ -9,8 +9,8 @@
 #include "layers/clone/sweep.h"
 #include "layers/records/tagging.h"
 #include "layers/records/working_set.h"
+#include "layers/store/envelope.h"
 #include "layers/store/lease.h"
-#include "layers/store/manifest.h"
 #include "layers/store/tag.h"
 #include "support/io.h"
 #include "support/options.h"
@@ -99,7 +99,7 @@ static int keep_snapshot(struct collection *gc, const struct layerfs_id *id,
 {
 	CLEANUP(manifest_freep) struct manifest *manifest = NULL;
 	bool *kept = mark_of(&gc->snapshots, id);
-	int ret = kept && *kept ? 1 : manifest_load(gc->store, id, &manifest, err);
+	int ret = kept && *kept ? 1 : outline_load(gc->store, id, &manifest, err);
 
 	if (ret != 0)
 		return MIN(ret, 0);

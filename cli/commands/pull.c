@@ -12,6 +12,7 @@ static int run_pull(const struct invocation *call, struct layerfs_error *err)
 		.tagging = &tagging.options,
 		.trust = option_values(call, "trust"),
 		.mirrors = option_values(call, "mirror"),
+		.secret = option_value(call, "secret"),
 		.flags = (lazy ? LAYERFS_PULL_LAZY : 0) |
 			 (option_given(call, "plain-http") ? LAYERFS_TRANSFER_PLAIN_HTTP : 0),
 	};
@@ -62,6 +63,7 @@ const struct command pull_command = {
 			  .repeats = true,
 			  .help = "ask this remote for layers first; may be repeated" },
 			TAGGING_OPTIONS,
+			SECRET_OPTION,
 			PLAIN_HTTP_OPTION,
 			TIMEOUT_OPTION,
 			{ 0 },

@@ -16,16 +16,22 @@
 LAYERFS_API int layerfs_remote_check(const char *remote, const char *tag,
 				     struct layerfs_error *error);
 
+/* Writes a new secret to a file of mode 0600. -EEXIST if @path exists. */
+LAYERFS_API int layerfs_keygen(const char *path, struct layerfs_error *error);
+
 enum layerfs_transfer_flags {
 	LAYERFS_TRANSFER_PLAIN_HTTP = 1 << 0, /* reach registries without TLS */
 	LAYERFS_PUSH_FORCE = 1 << 1,	      /* also send what the remote seems to have */
 	LAYERFS_PULL_LAZY = 1 << 2,	      /* leave the pages to be fetched when they are read */
+	LAYERFS_PUSH_DECLASSIFY = 1 << 3,     /* send in the clear even what is confidential */
 };
 
 struct layerfs_push_options {
 	uint64_t timeout_ms;
-	uint64_t flags; /* enum layerfs_transfer_flags */
-	uint64_t reserved[8];
+	uint64_t flags;		 /* enum layerfs_transfer_flags */
+	const char *secret;	 /* a file from layerfs_keygen(), or a pipe: encrypt with it */
+	const char *public_base; /* with @secret: a snapshot whose layers stay in the clear */
+	uint64_t reserved[6];
 };
 
 /* Its lists end with NULL, and may be NULL. An empty @trust accepts nothing. */
@@ -34,8 +40,9 @@ struct layerfs_pull_options {
 	const char *const *mirrors; /* remotes to ask for layers first, in this order */
 	const struct layerfs_tag_options *tagging; /* its labels add to those from the remote */
 	uint64_t timeout_ms;
-	uint64_t flags; /* enum layerfs_transfer_flags */
-	uint64_t reserved[8];
+	uint64_t flags;	    /* enum layerfs_transfer_flags */
+	const char *secret; /* the file of the secret that the snapshot was pushed with */
+	uint64_t reserved[7];
 };
 
 struct layerfs_transfer_report {
@@ -51,7 +58,11 @@ struct layerfs_transfer_report {
  * @snapshot: its name. If that is a tag, it is also the tag of a @remote that names none.
  * @options, @report: may be NULL
  *
- * Return: 0, -EBADMSG for a damaged layer or another pinned ID, or another negative errno.
+ * A snapshot that is pushed or pulled with a secret is confidential from then on, as is all that
+ * descends from it.
+ *
+ * Return: 0, -EBADMSG for a damaged layer or another pinned ID, -ENOKEY for a bad secret or if
+ * something confidential would go in the clear, or another negative errno.
  */
 LAYERFS_API int layerfs_push(struct layerfs_store *store, const char *snapshot, const char *remote,
 			     const struct layerfs_push_options *options,
@@ -65,7 +76,8 @@ LAYERFS_API int layerfs_push(struct layerfs_store *store, const char *snapshot, 
  * Calling it again goes on after an interruption, completes a lazy pull, and repairs damage.
  *
  * Return: 0, -ENOENT if the remote has no such tag or ID, -EBADMSG if the bytes or the signature
- * fail or the tag names another than the pinned ID, or another negative errno.
+ * fail or the tag names another than the pinned ID, -ENOKEY for a wrong or missing secret, or
+ * another negative errno.
  */
 LAYERFS_API int layerfs_pull(struct layerfs_store *store, const char *remote, const char *tag,
 			     const struct layerfs_pull_options *options,

@@ -233,6 +233,7 @@ int clone_capture_add(struct clone_capture *capture, const char *name, struct dr
 		if (strcmp(disk->file->path, name) != 0)
 			continue;
 		disk->is_added |= strcmp(name, path) == 0;
+		draft_note_source(draft, layerfs_snapshot_id(capture->snapshot));
 		return snapshot_stack(capture->snapshot, name, &below, err)
 			       ?: draft_add_delta(draft, path, below, &written.source, err);
 	}

@@ -144,7 +144,7 @@ static int ask_ranges(const struct source *source, void *context, struct layerfs
 
 	if (read.count > 1 && remote->one_range_only)
 		return error_set(err, ONE_RANGE_ONLY, "the server takes one range at a time");
-	ret = remote->ops->read(remote, &object, &read, &download->fetch->backoff, err);
+	ret = remote_read(remote, &object, &read, &download->fetch->backoff, err);
 	/* A store that takes no more is not the source's failure. The caller sees to it. */
 	if (check_kept(download, NULL) < 0)
 		return 0;

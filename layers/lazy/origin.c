@@ -8,17 +8,26 @@
 #define MAX_ORIGIN_BYTES (128 * KIB)
 #define FETCHED_SUFFIX "fetched"
 
+static bool parse_seal(const char *alias, const char *key, struct seal *seal)
+{
+	seal->is_set = alias || key;
+	return !seal->is_set || (alias && key && id_from_hex(&seal->alias, alias) &&
+				 secret_parse(key, strlen(key), &seal->key));
+}
+
 static int parse_source(struct network *network, json_t *entry, struct source *source,
 			struct layerfs_error *err)
 {
 	struct remote_settings settings = { 0 };
-	const char *digest = NULL, *snapshot = NULL;
+	const char *digest = NULL, *snapshot = NULL, *alias = NULL, *key = NULL;
 	int plain_http = false;
 
 	*source = (struct source){ 0 };
-	if (json_unpack(entry, "{s:s, s?b, s?s, s?s, s?s, s?s}", "remote", &settings.location,
-			"plain_http", &plain_http, "endpoint", &settings.endpoint, "region",
-			&settings.region, "digest", &digest, "snapshot", &snapshot) < 0 ||
+	if (json_unpack(entry, "{s:s, s?b, s?s, s?s, s?s, s?s, s?s, s?s}", "remote",
+			&settings.location, "plain_http", &plain_http, "endpoint",
+			&settings.endpoint, "region", &settings.region, "digest", &digest,
+			"snapshot", &snapshot, "alias", &alias, "key", &key) < 0 ||
+	    !parse_seal(alias, key, &source->seal) ||
 	    (digest && !digest_parse(digest, &source->digest)) ||
 	    (snapshot && !id_from_hex(&source->snapshot, snapshot)))
 		return -EBADMSG;
@@ -61,18 +70,31 @@ static json_t *describe(const struct source *source)
 {
 	const struct remote *remote = source->remote;
 	bool is_registry = remote->kind == REMOTE_OCI;
+	const struct seal *seal = &source->seal;
+	char key[2 * sizeof(seal->key) + 1];
 
-	return json_pack("{s:s, s:o*, s:s*, s:s*, s:s*, s:s*}", "remote", remote->location,
-			 "plain_http", is_registry && remote->plain_http ? json_true() : NULL,
-			 "endpoint", remote->endpoint, "region", remote->region, "digest",
-			 is_registry ? source->digest.text : NULL, "snapshot",
-			 is_registry ? id_hex(&source->snapshot).text : NULL);
+	hex_encode(key, seal->key.bytes, sizeof(seal->key));
+	return json_pack(
+		"{s:s, s:o*, s:s*, s:s*, s:s*, s:s*, s:s*, s:s*}", "remote", remote->location,
+		"plain_http", is_registry && remote->plain_http ? json_true() : NULL, "endpoint",
+		remote->endpoint, "region", remote->region, "digest",
+		is_registry ? source->digest.text : NULL, "snapshot",
+		is_registry ? id_hex(&source->snapshot).text : NULL, "alias",
+		seal->is_set ? id_hex(&seal->alias).text : NULL, "key", seal->is_set ? key : NULL);
 }
 
-static bool lists_remote(const struct sources *sources, const struct remote *remote)
+static bool lists_source(const struct sources *sources, const struct source *source)
 {
 	for (size_t i = 0; i < sources->count; i++)
-		if (sources->items[i].remote == remote)
+		if (source_is_same(&sources->items[i], source))
+			return true;
+	return false;
+}
+
+static bool has_key(const struct sources *sources)
+{
+	for (size_t i = 0; i < sources->count; i++)
+		if (sources->items[i].seal.is_set)
 			return true;
 	return false;
 }
@@ -86,7 +108,7 @@ int origin_stage(struct network *network, struct staging *staging, const struct 
 
 	origin_load(network, layer, &before, NULL);
 	for (size_t i = 0; i < before.count && all.count < MAX_SOURCES; i++)
-		if (!lists_remote(&all, before.items[i].remote))
+		if (!lists_source(&all, &before.items[i]))
 			all.items[all.count++] = before.items[i];
 	for (size_t i = 0; i < all.count; i++)
 		if (json_array_append_new(json_object_get(origin, "sources"),
@@ -96,7 +118,8 @@ int origin_stage(struct network *network, struct staging *staging, const struct 
 	text = json_dumps(origin, JSON_INDENT(2));
 	if (!text)
 		return error_no_memory(err);
-	return staging_put(staging, AREA_PARTIAL, id_hex(layer).text, text, strlen(text), err);
+	return (has_key(&all) ? staging_put_private : staging_put)(
+		staging, AREA_PARTIAL, id_hex(layer).text, text, strlen(text), err);
 }
 
 static struct sidecar_key sidecar_of_file(struct layerfs_store *store,

@@ -1,4 +1,7 @@
-/* partial/HEX: the record of where a lazily pulled layer comes from. It holds no credentials. */
+/*
+ * partial/HEX: the record of where a lazily pulled layer comes from. It holds no credentials, and
+ * no user's secret. Of an encrypted layer it has the key to that layer alone, and is private.
+ */
 #pragma once
 
 #include "layers/lazy/sources.h"

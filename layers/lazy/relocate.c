@@ -1,6 +1,7 @@
 #include "layers/lazy/relocate.h"
 
 #include "layers/lazy/copy/partial.h"
+#include "layers/records/confidential.h"
 #include "support/bytes.h"
 #include "support/io.h"
 
@@ -11,12 +12,12 @@
 
 /* Hold the network's lock. */
 static struct fresh_look *find_look(const struct network *network, const struct layerfs_id *layer,
-				    const struct remote *remote)
+				    const struct source *source)
 {
 	for (size_t i = 0; i < network->looks.count; i++) {
 		struct fresh_look *look = &network->looks.items[i];
 
-		if (look->source.remote == remote && id_equal(&look->layer, layer))
+		if (source_is_same(&look->source, source) && id_equal(&look->layer, layer))
 			return look;
 	}
 	return NULL;
@@ -28,7 +29,7 @@ void relocate_recall(struct network *network, const struct layerfs_id *layer,
 	LOCK_SCOPE(&network->lock);
 
 	for (size_t i = 0; i < sources->count; i++) {
-		const struct fresh_look *look = find_look(network, layer, sources->items[i].remote);
+		const struct fresh_look *look = find_look(network, layer, &sources->items[i]);
 
 		if (look && look->has_moved)
 			sources->items[i] = look->source;
@@ -40,7 +41,7 @@ static bool begin_look(struct network *network, const struct layerfs_id *layer,
 		       const struct source *source, bool *likely_only)
 {
 	LOCK_SCOPE(&network->lock);
-	struct fresh_look *look = find_look(network, layer, source->remote);
+	struct fresh_look *look = find_look(network, layer, source);
 
 	if (!look)
 		return array_push(&network->looks,
@@ -57,7 +58,7 @@ static void end_look(struct network *network, const struct layerfs_id *layer,
 		     const struct source *source, bool has_moved, uint64_t searched_ns)
 {
 	LOCK_SCOPE(&network->lock);
-	struct fresh_look *look = find_look(network, layer, source->remote);
+	struct fresh_look *look = find_look(network, layer, source);
 
 	look->next_ns = now_ns() + REST_NS;
 	look->next_of_all_ns = MAX(look->next_of_all_ns, now_ns() + RESTS_PER_SEARCH * searched_ns);
@@ -84,7 +85,10 @@ static bool was_pulled_with(const struct layerfs_store *store, const struct laye
 	return *lists_layer && is_all_lazy;
 }
 
-/* The snapshot that @source came with, then the store's own that list the layer. */
+/*
+ * The snapshot that @source came with, then the store's own that list the layer. To ask for one
+ * tells the remote its ID, which is not for it to know of what is encrypted.
+ */
 static void list_likely(const struct layerfs_store *store, const struct layerfs_id *layer,
 			const struct source *source, id_list *likely)
 {
@@ -93,11 +97,13 @@ static void list_likely(const struct layerfs_store *store, const struct layerfs_
 
 	if (!bytes_are_zero(&source->snapshot, sizeof(source->snapshot)))
 		array_push(likely, source->snapshot);
-	store_list(store, AREA_SNAPSHOTS, &all, NULL);
+	if (!source->seal.is_set)
+		store_list(store, AREA_SNAPSHOTS, &all, NULL);
 	for (size_t i = 0; i < all.count && likely->count < MAX_LIKELY_SNAPSHOTS; i++) {
 		bool lists_layer;
 
-		if (id_equal(&all.items[i], &source->snapshot))
+		if (id_equal(&all.items[i], &source->snapshot) ||
+		    is_confidential(store, &all.items[i]))
 			continue;
 		if (was_pulled_with(store, &all.items[i], layer, &lists_layer))
 			array_push(likely, all.items[i]);
@@ -120,16 +126,19 @@ static int take_other_file(void *context, const struct inventory *inventory,
 {
 	const struct search *search = context;
 	struct source *source = search->source;
+	const struct layerfs_id *name = source->seal.is_set ? &source->seal.alias : search->layer;
 	struct remote_object object;
 	int ret;
 
-	if (!inventory_find(inventory, AREA_LAYERS, search->layer, &object) ||
+	if (!inventory_find(inventory, AREA_LAYERS, name, &object) ||
 	    strcmp(object.digest.text, source->digest.text) == 0)
 		return -ENOENT;
+	object.seal = source->seal;
 	ret = remote_find_layer(source->remote, &object, search->layer, search->backoff, err);
 	if (ret < 0)
 		return backoff_gave_up(ret) ? ret : -ENOENT;
-	*source = (struct source){ source->remote, object.digest, inventory->snapshot };
+	*source =
+		(struct source){ source->remote, object.digest, inventory->snapshot, source->seal };
 	return 0;
 }
 

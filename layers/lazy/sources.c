@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "layers/read/checksum.h"
+#include "layers/remote/backends/sealed.h"
 #include "support/io.h"
 
 #define DESCRIPTORS_PER_TURN 8
@@ -47,9 +48,9 @@ void network_log(const struct network *network, const char *format, ...)
 		store_warn(network->store, "%s", printable);
 }
 
-static bool is_remote_of(const struct remote *remote, const struct remote_settings *settings)
+static bool is_remote_of(struct remote *remote, const struct remote_settings *settings)
 {
-	if (strcmp(remote->location, settings->location) != 0)
+	if (remote_is_sealed(remote) || strcmp(remote->location, settings->location) != 0)
 		return false;
 	if (remote->kind == REMOTE_OCI)
 		return remote->plain_http || !settings->plain_http;
@@ -85,6 +86,19 @@ int network_remote(struct network *network, const struct remote_settings *settin
 	return 0;
 }
 
+int network_seal(struct network *network, const struct secret *secret, struct remote **remote,
+		 struct layerfs_error *err)
+{
+	LOCK_SCOPE(&network->lock);
+	int ret = array_reserve(&network->remotes, 1) < 0
+			  ? error_no_memory(err)
+			  : sealed_remote_open(*remote, secret, remote, err);
+
+	if (ret == 0)
+		network->remotes.items[network->remotes.count++] = *remote;
+	return ret;
+}
+
 int network_take_turn(struct network *network, const struct backoff *backoff, struct network **turn,
 		      struct layerfs_error *err)
 {
@@ -111,10 +125,18 @@ void network_end_turn(struct network **turn)
 
 struct remote_object source_object(const struct source *source, const struct layerfs_id *layer)
 {
-	struct remote_object object = remote_object(AREA_LAYERS, id_hex(layer).text);
+	struct remote_object object = remote_object(
+		AREA_LAYERS, id_hex(source->seal.is_set ? &source->seal.alias : layer).text);
 
 	object.digest = source->digest;
+	object.seal = source->seal;
 	return object;
+}
+
+bool source_is_same(const struct source *a, const struct source *b)
+{
+	return a->remote == b->remote && a->seal.is_set == b->seal.is_set &&
+	       (!a->seal.is_set || id_equal(&a->seal.alias, &b->seal.alias));
 }
 
 void network_report_failure(const struct network *network, struct remote *remote,

@@ -10,7 +10,12 @@ struct source {
 	struct remote *remote;
 	struct digest digest;
 	struct layerfs_id snapshot; /* that named the digest; zero if that is not known */
+	/* Of an encrypted layer. The remote is the plain one, and the snapshot an alias too. */
+	struct seal seal;
 };
+
+/* Whether they are one file, be it under another digest by now. */
+bool source_is_same(const struct source *a, const struct source *b);
 
 struct sources {
 	size_t count;
@@ -63,6 +68,9 @@ struct layerfs_error network_cause(struct network *network);
 /* Opens each remote once, and owns it. */
 int network_remote(struct network *network, const struct remote_settings *settings,
 		   struct remote **remote, struct layerfs_error *err);
+/* Replaces the plain *@remote with an encrypted one around it, which it owns too. */
+int network_seal(struct network *network, const struct secret *secret, struct remote **remote,
+		 struct layerfs_error *err);
 
 /*
  * Waits until another download may begin: each takes a few descriptors, and stalled ones must leave

@@ -1,7 +1,9 @@
 #include "layers/remote/lookup.h"
 
 #include "layers/records/image_record.h"
+#include "layers/remote/backends/sealed.h"
 #include "layers/remote/signatures.h"
+#include "layers/store/envelope.h"
 #include "support/parallel.h"
 
 _Static_assert(LAYERFS_MAX_MIRRORS < MAX_SOURCES, "the remote is a source too");
@@ -33,14 +35,19 @@ static int open_remotes(struct lookup *lookup, const struct layerfs_pull_options
 	struct sources *remotes = &lookup->found->remotes;
 	const char *const *mirror = options->mirrors;
 	struct remote_name name = *lookup->name;
+	CLEANUP(secret_wipe) struct secret secret = { 0 };
 
+	if (options->secret && secret_load(options->secret, &secret, err) < 0)
+		return -ENOKEY;
 	for (;;) {
 		const struct remote_settings settings = {
 			name.location, .plain_http = options->flags & LAYERFS_TRANSFER_PLAIN_HTTP
 		};
-		int ret = network_remote(lookup->network, &settings,
-					 &remotes->items[remotes->count++].remote, err);
+		struct remote **remote = &remotes->items[remotes->count++].remote;
+		int ret = network_remote(lookup->network, &settings, remote, err);
 
+		if (ret == 0 && options->secret)
+			ret = network_seal(lookup->network, &secret, remote, err);
 		if (ret < 0 || !mirror || !*mirror)
 			return ret;
 		if (remotes->count > LAYERFS_MAX_MIRRORS)
@@ -82,6 +89,22 @@ static int wait_if_wrong(struct lookup *lookup, struct remote *remote, int ret, 
 	return REMOTE_AWAY;
 }
 
+/* Without the key, an encrypted snapshot shows only its alias. */
+static int refuse_other_id(struct lookup *lookup, struct remote *remote,
+			   const struct inventory *inventory, struct layerfs_error *err)
+{
+	CLEANUP(array_freep) byte_list text = { 0 };
+	struct remote_object object;
+
+	inventory_find(inventory, AREA_SNAPSHOTS, &inventory->snapshot, &object);
+	if (remote->ops->get(remote, &object, envelope_limit(), &text, &lookup->backoff, NULL) ==
+		    0 &&
+	    is_envelope(text.items, text.count))
+		return error_key_is_missing(err);
+	return error_set(err, -EBADMSG, "it offers " ID_PREFIX "%s, not the pinned " ID_PREFIX "%s",
+			 id_hex(&inventory->snapshot).text, id_hex(&lookup->id).text);
+}
+
 static int list_remote(struct lookup *lookup, size_t index, const char *tag,
 		       struct layerfs_error *err)
 {
@@ -99,9 +122,7 @@ static int list_remote(struct lookup *lookup, size_t index, const char *tag,
 		ret = wait_if_wrong(lookup, remote, ret, false);
 	if (ret == 0 && (!*tag || lookup->name->pinned) &&
 	    !id_equal(&inventory->snapshot, &lookup->id))
-		ret = error_set(err, -EBADMSG,
-				"it offers " ID_PREFIX "%s, not the pinned " ID_PREFIX "%s",
-				id_hex(&inventory->snapshot).text, id_hex(&lookup->id).text);
+		ret = refuse_other_id(lookup, remote, inventory, err);
 	if (ret < 0) {
 		inventory_free(inventory);
 		return ret;
@@ -137,6 +158,8 @@ static int get_manifest(struct lookup *lookup, struct layerfs_error *err)
 	ret = remote->ops->get(remote, &object, MAX_MANIFEST_BYTES, &text, &lookup->backoff, err);
 	if (ret < 0)
 		return error_context(err, ret, "snapshot %s", id_hex(&lookup->id).text);
+	if (is_envelope(text.items, text.count))
+		return error_key_is_missing(err);
 	ret = manifest_parse(text.items ?: "", text.count, &lookup->id, &found->manifest, err);
 	return ret < 0 ? ret : manifest_layers(found->manifest, &found->layers, err);
 }
@@ -299,12 +322,19 @@ static struct digest digest_at(const struct remote_snapshot *found, size_t index
 int remote_snapshot_sources(const struct remote_snapshot *found, const struct layerfs_id *layer,
 			    struct sources *sources, struct layerfs_error *err)
 {
+	struct remote *chosen = found->remotes.items[found->chosen].remote;
+	struct seal of_layer, of_snapshot;
+	int ret = remote_seal_of(chosen, layer, &of_layer, err)
+			  ?: remote_seal_of(chosen, &found->manifest->id, &of_snapshot, err);
+
+	if (ret < 0)
+		return ret;
 	sources->count = 0;
 	for (size_t i = 1; i <= found->remotes.count; i++) {
 		size_t index = i % found->remotes.count;
-		struct source source = found->remotes.items[index];
+		struct source source = { remote_plain(found->remotes.items[index].remote),
+					 .snapshot = of_snapshot.alias, .seal = of_layer };
 
-		source.snapshot = found->manifest->id;
 		if (source.remote->kind == REMOTE_OCI)
 			source.digest = digest_at(found, index, layer);
 		if (source.remote->kind != REMOTE_OCI || source.digest.text[0])

@@ -4,10 +4,12 @@
 #include "layers/lazy/lazy.h"
 #include "layers/lazy/lazy_blob.h"
 #include "layers/lazy/origin.h"
+#include "layers/records/confidential.h"
 #include "layers/records/image_record.h"
 #include "layers/records/tagging.h"
 #include "layers/remote/lookup.h"
 #include "layers/remote/provenance.h"
+#include "layers/remote/sealed_blobs.h"
 #include "layers/remote/working_sets.h"
 #include "layers/store/lease.h"
 #include "support/options.h"
@@ -69,6 +71,17 @@ static int audit_stored(struct layerfs_store *store, const struct layerfs_id *id
 	return ret < 0 ? ret : audit_blob(blob, id, store->progress, err);
 }
 
+static void note_sealed_blobs(const struct pull *pull, const struct layerfs_id *id)
+{
+	struct sources sources = { 0 };
+
+	remote_snapshot_sources(&pull->found, id, &sources, NULL);
+	for (const struct source *source = sources.items; source < sources.items + sources.count;
+	     source++)
+		if (source->seal.is_set && source->remote->ops->mount_blob)
+			sealed_blob_note(pull->network.store, id, source);
+}
+
 /* A file that is here already is checked too, so that pulling again repairs it. */
 static int get_whole_layer(void *context, size_t index, struct layerfs_error *err)
 {
@@ -91,6 +104,7 @@ static int get_whole_layer(void *context, size_t index, struct layerfs_error *er
 	if (ret < 0)
 		return ret;
 	origin_remove(store, id);
+	note_sealed_blobs(pull, id);
 	return layer_open(store, id, &pull->layers[index].open, BLOB_WAIT, err);
 }
 
@@ -250,6 +264,17 @@ static int stage_images(const struct pull *pull, struct layerfs_error *err)
 				     bytes->items, bytes->count, err);
 }
 
+/* One that the store has already may have descendants there. */
+static int mark_confidential(const struct pull *pull, struct layerfs_error *err)
+{
+	struct layerfs_store *store = pull->network.store;
+	const struct manifest *manifest = pull->found.manifest;
+
+	return store_has(store, AREA_SNAPSHOTS, &manifest->id)
+		       ? confidential_mark(store, manifest, &(id_list){ 0 }, err)
+		       : confidential_stage(pull->staging, &manifest->id, err);
+}
+
 static int publish(struct pull *pull, const char *tag, const struct layerfs_tag_options *options,
 		   struct layerfs_error *err)
 {
@@ -313,6 +338,8 @@ int layerfs_pull(struct layerfs_store *given, const char *remote, const char *ta
 		ret = check_stacks(&pull, err);
 	if (ret == 0)
 		ret = stage_images(&pull, err);
+	if (ret == 0 && options->secret)
+		ret = mark_confidential(&pull, err);
 	if (ret == 0)
 		ret = publish(&pull, tag, options->tagging, err);
 	if (ret < 0 || !report)

@@ -5,10 +5,13 @@
 #include "layers/lazy/complete.h"
 #include "layers/lazy/lazy.h"
 #include "layers/lazy/origin.h"
+#include "layers/records/confidential.h"
 #include "layers/records/image_record.h"
 #include "layers/records/signature.h"
 #include "layers/records/working_set_write.h"
+#include "layers/remote/backends/sealed.h"
 #include "layers/remote/provenance.h"
+#include "layers/remote/sealed_blobs.h"
 #include "layers/remote/signatures.h"
 #include "layers/remote/working_sets.h"
 #include "layers/store/tag.h"
@@ -93,10 +96,23 @@ static int has_or_mounts(struct push *push, const struct layerfs_id *id, struct 
 	return ret;
 }
 
-/* Tries each name that the layer may have there, short of hashing all of it to learn its digest. */
-static int find_layer(struct push *push, const struct layerfs_id *id, struct remote_object *object,
-		      struct layerfs_error *err)
+/* The same for a @note of the form "DIGEST LOCATION", which may be NULL. */
+static int has_noted_blob(struct push *push, const struct layerfs_id *id, char *note,
+			  struct remote_object *object, struct layerfs_error *err)
 {
+	struct digest digest;
+
+	if (!note || !digest_parse(strsep(&note, " "), &digest))
+		return 0;
+	return has_or_mounts(push, id, digest, note ?: "", object, err);
+}
+
+/* Tries each name that the layer may have there, short of hashing all of it to learn its digest. */
+static int find_layer(struct push *push, const struct layerfs_id *id, const struct source *there,
+		      struct remote_object *object, struct layerfs_error *err)
+{
+	const struct remote_object wanted = source_object(there, id);
+	CLEANUP(freep) char *noted = NULL;
 	struct remote_object same, tagged;
 	struct sources origin = { 0 };
 	int ret;
@@ -106,10 +122,14 @@ static int find_layer(struct push *push, const struct layerfs_id *id, struct rem
 	ret = has_layer(push, id, same.digest.text[0] ? same.digest : tagged.digest, object, err);
 	if (ret == 0 && is_registry(push))
 		origin_load(&push->network, id, &origin, NULL);
+	/* A blob in the clear, or under another secret, must not even be asked for. */
 	for (size_t i = 0; ret == 0 && i < origin.count; i++)
-		ret = has_or_mounts(push, id, origin.items[i].digest,
-				    origin.items[i].remote->location, object, err);
-	return ret;
+		if (strcmp(source_object(&origin.items[i], id).path, wanted.path) == 0)
+			ret = has_or_mounts(push, id, origin.items[i].digest,
+					    origin.items[i].remote->location, object, err);
+	if (ret == 0 && is_registry(push) && there->seal.is_set)
+		noted = sealed_blob_recall(push->network.store, id, there);
+	return ret ?: has_noted_blob(push, id, noted, object, err);
 }
 
 static int open_layer_file(struct push *push, struct sidecar_key *sidecar, struct http_body *body,
@@ -138,7 +158,8 @@ static int open_layer_file(struct push *push, struct sidecar_key *sidecar, struc
 	return 0;
 }
 
-static int upload_layer(struct push *push, const struct upload *upload, struct layerfs_error *err)
+static int upload_layer(struct push *push, const struct upload *upload, bool is_sealed,
+			struct layerfs_error *err)
 {
 	const struct layerfs_id *id = &upload->sidecar->layer;
 	CLEANUP(freep) char *pushed = NULL;
@@ -153,7 +174,7 @@ static int upload_layer(struct push *push, const struct upload *upload, struct l
 	ret = push->remote->ops->put(push->remote, upload, &push->network.policy, err);
 	if (ret < 0)
 		return error_context(err, ret, "layer %s", id_hex(id).text);
-	if (is_registry(push))
+	if (is_registry(push) && !is_sealed)
 		pushed =
 			string_format("%s %s", upload->object->digest.text, push->remote->location);
 	if (pushed)
@@ -173,21 +194,22 @@ static int push_layer(void *context, size_t index, struct layerfs_error *err)
 		object, { .fd = -1, .progress = sidecar.store->progress }, &sidecar, push->force
 	};
 	CLEANUP(freep) char *pushed = NULL;
-	struct digest digest;
-	char *from;
+	struct source there = { .remote = push->remote };
 	int ret;
 
 	*object = remote_object(AREA_LAYERS, id_hex(id).text);
-	ret = find_layer(push, id, object, err);
+	ret = remote_seal_of(push->remote, id, &there.seal, err)
+		      ?: find_layer(push, id, &there, object, err);
 	if (ret == 0)
 		ret = open_layer_file(push, &sidecar, &upload.body, err);
-	if (ret == 0 && is_registry(push))
+	if (ret == 0 && is_registry(push) && !there.seal.is_set)
 		pushed = sidecar_read(&sidecar, DIGEST_SUFFIX);
-	from = pushed;
-	if (pushed && digest_parse(strsep(&from, " "), &digest))
-		ret = has_or_mounts(push, id, digest, from ?: "", object, err);
 	if (ret == 0)
-		ret = upload_layer(push, &upload, err);
+		ret = has_noted_blob(push, id, pushed, object, err)
+			      ?: upload_layer(push, &upload, there.seal.is_set, err);
+	there.digest = object->digest;
+	if (ret >= 0 && is_registry(push) && there.seal.is_set)
+		sealed_blob_note(sidecar.store, id, &there);
 	closep(&upload.body.fd);
 	return MIN(ret, 0);
 }
@@ -443,6 +465,49 @@ static int open_remote(struct push *push, const struct remote_name *name, bool p
 			: "a web server is read-only; push to the directory that it serves");
 }
 
+static int check_may_be_clear(const struct push *push, const struct layerfs_id *id,
+			      const char *name, const struct layerfs_push_options *options,
+			      struct layerfs_error *err)
+{
+	if (options->flags & LAYERFS_PUSH_DECLASSIFY || !is_confidential(push->network.store, id))
+		return 0;
+	return error_set(err, -ENOKEY,
+			 "'%s' is confidential: it or an ancestor came from an encrypted remote or "
+			 "went to one; %s, or send it in the clear with --declassify",
+			 name,
+			 options->secret ? "leave out --public" : "give a key with --secret FILE");
+}
+
+static int list_public(const struct push *push, const struct layerfs_push_options *options,
+		       id_list *layers, struct layerfs_error *err)
+{
+	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *base = NULL;
+
+	if (!options->public_base)
+		return 0;
+	return layerfs_snapshot_open(push->network.store, options->public_base, &base, err)
+		       ?: check_may_be_clear(push, layerfs_snapshot_id(base), options->public_base, options, err)
+		       ?: manifest_layers(snapshot_manifest(base), layers, err);
+}
+
+/* The snapshot is marked before any of it leaves, so that no crash can come in between. */
+static int choose_secrecy(struct push *push, const char *name,
+			  const struct layerfs_push_options *options, struct layerfs_error *err)
+{
+	CLEANUP(secret_wipe) struct secret secret = { 0 };
+	CLEANUP(array_freep) id_list public = { 0 };
+
+	if (!options->secret && options->public_base)
+		return error_set(err, -EINVAL, "a public base is only for a push with a secret");
+	if (!options->secret)
+		return check_may_be_clear(push, &push->manifest->id, name, options, err);
+	return secret_load(options->secret, &secret, err)
+		       ?: list_public(push, options, &public, err)
+		       ?: network_seal(&push->network, &secret, &push->remote, err)
+		       ?: sealed_remote_set_public(push->remote, &public, err)
+		       ?: confidential_mark(push->network.store, push->manifest, &public, err);
+}
+
 int layerfs_push(struct layerfs_store *given, const char *name, const char *remote,
 		 const struct layerfs_push_options *options, struct layerfs_transfer_report *report,
 		 struct layerfs_error *err)
@@ -450,7 +515,9 @@ int layerfs_push(struct layerfs_store *given, const char *name, const char *remo
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
 	const bool is_tag = tag_read(given, name, &(struct layerfs_id){ 0 }, NULL) == 0;
-	int ret = OPTIONS_CHECK(options, LAYERFS_TRANSFER_PLAIN_HTTP | LAYERFS_PUSH_FORCE, err);
+	int ret = OPTIONS_CHECK(
+		options, LAYERFS_TRANSFER_PLAIN_HTTP | LAYERFS_PUSH_FORCE | LAYERFS_PUSH_DECLASSIFY,
+		err);
 	struct remote_name to;
 
 	if (ret == 0)
@@ -468,7 +535,8 @@ int layerfs_push(struct layerfs_store *given, const char *name, const char *remo
 
 	network_init(&push.network, store,
 		     timeout_or(options->timeout_ms, REMOTE_DEFAULT_TIMEOUT_MS));
-	ret = open_remote(&push, &to, options->flags & LAYERFS_TRANSFER_PLAIN_HTTP, err);
+	ret = open_remote(&push, &to, options->flags & LAYERFS_TRANSFER_PLAIN_HTTP, err)
+		      ?: choose_secrecy(&push, name, options, err);
 	if (ret < 0)
 		return ret;
 	ret = manifest_layers(push.manifest, &push.layers, err) ?: send_all(&push, to.tag, err);

@@ -1,6 +1,7 @@
 #include "layers/remote/working_sets.h"
 
 #include "layers/records/working_set_write.h"
+#include "layers/remote/backends/sealed.h"
 #include "support/io.h"
 #include "support/parallel.h"
 
@@ -33,7 +34,7 @@ int working_sets_flags(struct remote *remote, const struct remote_object *object
 		       const struct backoff *policy)
 {
 	uint8_t start[WORKING_SET_FLAGS_AT + 1];
-	uint64_t size = object->size ?: UNKNOWN_SIZE;
+	uint64_t size = object->size && !remote_is_sealed(remote) ? object->size : UNKNOWN_SIZE;
 
 	return RETRY(try, policy, NULL,
 		     remote_read_start(remote, object, start, sizeof(start), &size, try, NULL))
@@ -49,9 +50,10 @@ static int probe(void *context, size_t index, struct layerfs_error *err)
 	uint8_t first;
 	int ret;
 
+	/* An artifact has the size and the digest of a sealed file, and not of what that holds. */
 	if (!inventory_find(source->inventory, AREA_WORKING_SETS, &fetch->layers->items[index],
 			    object) ||
-	    source->inventory->exhaustive)
+	    (source->inventory->exhaustive && !remote_is_sealed(source->remote)))
 		return 0;
 	ret = RETRY(try, source->policy, err,
 		    remote_read_start(source->remote, object, &first, 1, &size, try, err));
@@ -137,7 +139,8 @@ static int fetch_set(void *context, size_t index, struct layerfs_error *err)
 		return 0;
 	ret = staging_create(fetch->staging, &file, err)
 		      ?: download(fetch->source, &set->object, file.fd, err);
-	if (ret == 0 && digest_is_checkable(&set->object.digest))
+	if (ret == 0 && digest_is_checkable(&set->object.digest) &&
+	    !remote_is_sealed(fetch->source->remote))
 		ret = check_digest(&set->object, file.fd, err);
 	if (ret == 0 && working_set_is_intact(file.fd) &&
 	    pread_exact(file.fd, &flags, 1, WORKING_SET_FLAGS_AT) == 0) {

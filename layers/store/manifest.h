@@ -22,6 +22,7 @@ struct manifest {
 	size_t entry_count;
 	size_t layer_count; /* of all files */
 	struct layerfs_id *layers;
+	bool is_outline; /* of an encrypted one; see envelope.h */
 };
 
 /* Checks @text against @id, then parses it. -EBADMSG for any but the one canonical spelling. */

@@ -154,6 +154,25 @@ int staging_put(struct staging *staging, enum store_area area, const char *name,
 	return staging_keep(staging, &file, area, name, err);
 }
 
+int staging_put_private(struct staging *staging, enum store_area area, const char *name,
+			const void *bytes, size_t len, struct layerfs_error *err)
+{
+	CLEANUP(staged_file_close) struct staged_file file = { .fd = -1 };
+	int ret = staging_create(staging, &file, err);
+
+	if (ret < 0)
+		return ret;
+	ret = store_inherit_access(staging->store, area, file.fd);
+	if (ret == 0 && fchmod(file.fd, 0600) < 0)
+		ret = negative_errno();
+	if (ret == 0)
+		ret = write_all(file.fd, bytes, len);
+	if (ret == 0 && fsync(file.fd) < 0)
+		ret = negative_errno();
+	return ret < 0 ? staging_failure(staging, ret, err)
+		       : note_kept(staging, file.number, area, name, err);
+}
+
 int staging_put_tag(struct staging *staging, const char *tag, const struct layerfs_id *id,
 		    struct layerfs_error *err)
 {

@@ -39,6 +39,9 @@ int staging_keep(struct staging *staging, const struct staged_file *file, enum s
 /* Creates and keeps a file with bytes in memory. */
 int staging_put(struct staging *staging, enum store_area area, const char *name, const void *bytes,
 		size_t len, struct layerfs_error *err);
+/* The same, for its owner alone, whoever else may read the store. */
+int staging_put_private(struct staging *staging, enum store_area area, const char *name,
+			const void *bytes, size_t len, struct layerfs_error *err);
 int staging_put_tag(struct staging *staging, const char *tag, const struct layerfs_id *id,
 		    struct layerfs_error *err);
 

@@ -2,6 +2,7 @@
 
 #include <search.h>
 
+#include "layers/records/confidential.h"
 #include "layers/records/image_record.h"
 #include "layers/records/last_capture.h"
 #include "layers/records/working_set_write.h"
@@ -18,6 +19,7 @@ struct draft {
 	ARRAY(struct manifest_entry) entries;
 	image_draft images;
 	void *files, *directories; /* tsearch() trees of the entries' paths */
+	bool is_confidential;
 };
 
 int draft_begin(struct layerfs_store *store, const struct draft_options *options,
@@ -59,6 +61,11 @@ void draft_free(struct draft *draft)
 	image_draft_free(&draft->images);
 	staging_free(draft->staging);
 	free(draft);
+}
+
+void draft_note_source(struct draft *draft, const struct layerfs_id *snapshot)
+{
+	draft->is_confidential |= is_confidential(draft->store, snapshot);
 }
 
 static int compare_paths(const void *a, const void *b)
@@ -312,6 +319,16 @@ static void inherit_working_set(const struct draft *draft, const struct manifest
 				    was_touched ? options->touched : NULL);
 }
 
+static int inherit_confidentiality(struct draft *draft, const struct layerfs_id *id,
+				   struct layerfs_error *err)
+{
+	if (draft->options.parent)
+		draft_note_source(draft, layerfs_snapshot_id(draft->options.parent));
+	if (draft->options.original)
+		draft_note_source(draft, layerfs_snapshot_id(draft->options.original));
+	return draft->is_confidential ? confidential_stage(draft->staging, id, err) : 0;
+}
+
 static int publish(const struct draft *draft, const struct layerfs_id *id, const char *tag,
 		   struct layerfs_error *err)
 {
@@ -354,7 +371,8 @@ int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot *
 	if (ret == 0 && draft->options.chain)
 		ret = last_capture_stage(draft->staging, &manifest->id, draft->options.chain, err);
 	if (ret == 0)
-		ret = publish(draft, &manifest->id, tag, err);
+		ret = inherit_confidentiality(draft, &manifest->id, err)
+			      ?: publish(draft, &manifest->id, tag, err);
 	if (ret < 0)
 		return ret;
 	for (size_t i = 0; i < manifest->entry_count; i++)

@@ -35,6 +35,9 @@ int draft_begin(struct layerfs_store *store, const struct draft_options *options
 void draft_free(struct draft *draft);
 DEFINE_CLEANUP(struct draft *, draft_free)
 
+/* It takes bytes from @snapshot, besides its parent and original, so it is as confidential. */
+void draft_note_source(struct draft *draft, const struct layerfs_id *snapshot);
+
 /* What a file of @length at @path would be a delta against: NULL if it would start a new stack. */
 int draft_parent_stack(struct draft *draft, const char *path, uint64_t length,
 		       const struct stack **stack, struct layerfs_error *err);

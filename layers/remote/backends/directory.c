@@ -247,7 +247,8 @@ static int directory_put(struct remote *remote, const struct upload *upload,
 	int ret;
 
 	(void)policy;
-	if (area_of(upload->object) == AREA_SIGNATURES)
+	if (area_of(upload->object) == AREA_SIGNATURES && !upload->object->seal.is_set &&
+	    !strchr(upload->object->path, '.'))
 		return add_signatures(directory->store, upload, err);
 	ret = open_for_writing(directory, err) ?: staging_begin(directory->store, &staging, err);
 	if (ret == 0)
@@ -290,6 +291,37 @@ static int directory_commit(struct remote *remote, const struct inventory *inven
 	return ret < 0 ? ret : store_layout_commit(remote, inventory, tag, policy, err);
 }
 
+struct key_search {
+	const struct layerfs_id *id;
+	key_name_list *keys;
+};
+
+static int note_key(void *context, const char *name, struct layerfs_error *err)
+{
+	const struct key_search *search = context;
+	struct layerfs_id owner;
+	struct key_name key;
+
+	if (!store_name_owner(name, &owner) || !id_equal(&owner, search->id) ||
+	    name[ID_HEX_DIGITS] != '.' ||
+	    !key_name_parse(name + ID_HEX_DIGITS + 1, strlen(name) - ID_HEX_DIGITS - 1, &key))
+		return 0;
+	return array_push(search->keys, key) < 0 ? error_no_memory(err) : 0;
+}
+
+/* Only encrypted signatures lie one by one, and only a push needs to find them all. */
+static int directory_list_signatures(struct remote *remote, const struct layerfs_id *id,
+				     key_name_list *keys, struct backoff *backoff,
+				     struct layerfs_error *err)
+{
+	const struct layerfs_store *store = CONTAINER_OF(remote, struct directory, remote)->store;
+
+	(void)backoff;
+	return store ? store_each(store, AREA_SIGNATURES, note_key,
+				  &(struct key_search){ id, keys }, err)
+		     : 0;
+}
+
 const struct remote_ops directory_ops = {
 	.size = sizeof(struct directory),
 	.open = directory_open,
@@ -303,4 +335,6 @@ const struct remote_ops directory_ops = {
 	.begin_push = directory_begin_push,
 	.put = directory_put,
 	.commit = directory_commit,
+	.get_signature = store_layout_get_signature,
+	.list_signatures = directory_list_signatures,
 };

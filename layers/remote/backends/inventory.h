@@ -2,6 +2,7 @@
 #pragma once
 
 #include "layers/store/store.h"
+#include "verify/secret.h"
 #include "verify/signature.h"
 
 #define DIGEST_PREFIX "sha256:"
@@ -15,6 +16,7 @@ struct remote_object {
 	char path[MAX_TAG_BYTES + 16]; /* as in a store: "layers/HEX" */
 	struct digest digest;	       /* by which a registry knows it */
 	uint64_t size;
+	struct seal seal; /* if it is set, the path has its alias and the file is sealed */
 };
 
 #define UNKNOWN_TIME UINT64_MAX

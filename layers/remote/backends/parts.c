@@ -8,7 +8,7 @@ static int fetch_list(struct remote *remote, const struct remote_object *layer,
 		      struct part_list *list, struct backoff *backoff, struct layerfs_error *err)
 {
 	const struct remote_object object = { "its list of parts", digest_of_list(&layer->digest),
-					      UNKNOWN_SIZE };
+					      .size = UNKNOWN_SIZE };
 	CLEANUP(array_freep) byte_list text = { 0 };
 	int ret = remote->ops->get(remote, &object, MAX_ARTIFACT_BYTES, &text, backoff, err);
 

@@ -2,6 +2,7 @@
 
 #include <layerfs/remote.h>
 
+#include "layers/remote/backends/unsealer.h"
 #include "support/address.h"
 
 #define COMPARED_BYTES (16 * KIB)
@@ -58,6 +59,19 @@ void remote_close(struct remote *remote)
 	free(remote);
 }
 
+int remote_read(struct remote *remote, const struct remote_object *object, struct range_read *read,
+		struct backoff *backoff, struct layerfs_error *err)
+{
+	struct unsealer unsealer;
+	int ret;
+
+	if (!object->seal.is_set)
+		return remote->ops->read(remote, object, read, backoff, err);
+	unsealer_start(&unsealer, object, read);
+	ret = remote->ops->read(remote, object, &unsealer.stored, backoff, err);
+	return unsealer_finish(&unsealer, ret, err);
+}
+
 static int copy_to_buffer(void *buf, uint64_t offset, const uint8_t *bytes, size_t len,
 			  struct layerfs_error *err)
 {
@@ -72,7 +86,7 @@ int remote_read_start(struct remote *remote, const struct remote_object *object,
 {
 	const struct section range = { 0, len };
 	struct range_read read = { &range, 1, *size, copy_to_buffer, .context = buf };
-	int ret = remote->ops->read(remote, object, &read, backoff, err);
+	int ret = remote_read(remote, object, &read, backoff, err);
 
 	*size = read.file_size;
 	return ret;

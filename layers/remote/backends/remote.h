@@ -143,6 +143,9 @@ int remote_open(const struct remote_settings *settings, struct remote **remote,
 void remote_close(struct remote *remote);
 DEFINE_CLEANUP(struct remote *, remote_close)
 
+/* read(), which opens the chunks of an @object that has a seal. */
+int remote_read(struct remote *remote, const struct remote_object *object, struct range_read *read,
+		struct backoff *backoff, struct layerfs_error *err);
 /* Reads the first @len bytes, in one try. *@size is as the file_size of a struct range_read. */
 int remote_read_start(struct remote *remote, const struct remote_object *object, void *buf,
 		      size_t len, uint64_t *size, struct backoff *backoff,

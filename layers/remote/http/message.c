@@ -14,6 +14,8 @@ int http_body_read(const struct http_body *body, void *buf, size_t len, uint64_t
 {
 	int ret = 0;
 
+	if (body->make)
+		return body->make(body->source, buf, len, body->offset + at, err);
 	if (body->bytes)
 		memcpy(buf, (const char *)body->bytes + body->offset + at, len);
 	else

@@ -8,12 +8,15 @@
 #include "support/array.h"
 #include "support/progress.h"
 
-/* Bytes in memory or, if @bytes is NULL, in a file. */
+/* Bytes from make(), else in memory, else in a file. */
 struct http_body {
 	const void *bytes;
 	int fd;
 	uint64_t offset, size;
 	struct progress *progress; /* counts them while they are sent, and for good once accepted */
+	int (*make)(const void *source, void *buf, size_t len, uint64_t at,
+		    struct layerfs_error *err);
+	const void *source;
 };
 
 /* Copies @len of its bytes, from its byte number @at. */

@@ -1,0 +1,154 @@
+#include "layers/records/confidential.h"
+
+#include <fcntl.h>
+
+#include "layers/records/provenance.h"
+
+#define SUFFIX ".confidential"
+
+struct mark_name {
+	char text[ID_HEX_DIGITS + sizeof(SUFFIX)];
+};
+
+static struct mark_name mark_name(const struct layerfs_id *snapshot)
+{
+	struct mark_name name;
+
+	snprintf(name.text, sizeof(name.text), "%s" SUFFIX, id_hex(snapshot).text);
+	return name;
+}
+
+/* In doubt, it is. */
+bool is_confidential(const struct layerfs_store *store, const struct layerfs_id *snapshot)
+{
+	const int area = store->area_fds[AREA_SIGNATURES];
+	struct stat st;
+
+	return area >= 0 &&
+	       (fstatat(area, mark_name(snapshot).text, &st, AT_SYMLINK_NOFOLLOW) == 0 ||
+		errno != ENOENT);
+}
+
+int confidential_stage(struct staging *staging, const struct layerfs_id *snapshot,
+		       struct layerfs_error *err)
+{
+	return staging_put(staging, AREA_SIGNATURES, mark_name(snapshot).text, "", 0, err);
+}
+
+/* The top of its deepest stack. */
+static const struct layerfs_id *newest_layer(const struct manifest *snapshot)
+{
+	const struct manifest_entry *deepest = NULL;
+
+	for (const struct manifest_entry *file = snapshot->entries;
+	     file < snapshot->entries + snapshot->entry_count; file++)
+		if (file->layer_count > 0 &&
+		    (!deepest || file->layer_count > deepest->layer_count ||
+		     (file->layer_count == deepest->layer_count && file->length > deepest->length)))
+			deepest = file;
+	return deepest ? &deepest->layers[deepest->layer_count - 1] : NULL;
+}
+
+static bool has_layer(const struct layerfs_store *store, const struct layerfs_id *snapshot,
+		      const struct layerfs_id *layer)
+{
+	CLEANUP(manifest_freep) struct manifest *manifest = NULL;
+
+	manifest_load(store, snapshot, &manifest, NULL);
+	for (size_t i = 0; manifest && i < manifest->layer_count; i++)
+		if (id_equal(&manifest->layers[i], layer))
+			return true;
+	return false;
+}
+
+/* A layer that only @snapshot and its descendants have, or NULL. */
+static const struct layerfs_id *own_layer(const struct layerfs_store *store,
+					  const struct manifest *snapshot, const id_list *public)
+{
+	const struct layerfs_id *layer = newest_layer(snapshot);
+	CLEANUP(provenance_free) struct provenance record = { 0 };
+
+	provenance_load(store, &snapshot->id, NULL, &record, NULL);
+	if (!layer || id_list_find(public, layer) ||
+	    (record.lineage.has_parent && has_layer(store, &record.lineage.parent, layer)))
+		return NULL;
+	return layer;
+}
+
+struct relative {
+	struct layerfs_id id;
+	struct lineage lineage;
+	bool descends;
+};
+typedef ARRAY(struct relative) family; /* sorted by ID */
+
+static int compare_short_ids(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct short_id));
+}
+
+static bool descends(const family *all, const void *short_id)
+{
+	const struct relative *found =
+		bsearch(short_id, all->items, all->count, sizeof(*found), compare_short_ids);
+
+	return found && found->descends;
+}
+
+/* A record names only some ancestors of a long line, so this is repeated while it finds any. */
+static bool find_more_descendants(const family *all)
+{
+	bool found_any = false;
+
+	for (struct relative *each = all->items; each < all->items + all->count; each++) {
+		if (each->descends || !each->lineage.has_parent)
+			continue;
+		each->descends = descends(all, &each->lineage.parent);
+		for (size_t i = 0; i < each->lineage.ancestor_count; i++)
+			each->descends |= descends(all, &each->lineage.ancestors[i]);
+		found_any |= each->descends;
+	}
+	return found_any;
+}
+
+/* Layers tell of descent where there is no provenance. */
+static int find_descendants(const struct layerfs_store *store, const struct manifest *snapshot,
+			    const id_list *public, family *all, struct layerfs_error *err)
+{
+	const struct layerfs_id *layer = own_layer(store, snapshot, public);
+	CLEANUP(array_freep) id_list ids = { 0 };
+	int ret = store_list(store, AREA_SNAPSHOTS, &ids, err);
+
+	for (const struct layerfs_id *id = ids.items; ret == 0 && id < ids.items + ids.count;
+	     id++) {
+		CLEANUP(provenance_free) struct provenance record = { 0 };
+		const bool is_known =
+			id_equal(id, &snapshot->id) || (layer && has_layer(store, id, layer));
+
+		provenance_load(store, id, NULL, &record, NULL);
+		if (array_push(all, (struct relative){ *id, record.lineage, is_known }) < 0)
+			ret = error_no_memory(err);
+	}
+	while (ret == 0 && find_more_descendants(all))
+		continue;
+	return ret;
+}
+
+int confidential_mark(struct layerfs_store *store, const struct manifest *snapshot,
+		      const id_list *public, struct layerfs_error *err)
+{
+	CLEANUP(staging_freep) struct staging *staging = NULL;
+	CLEANUP(array_freep) family all = { 0 };
+	int ret;
+
+	if (is_confidential(store, &snapshot->id))
+		return 0;
+	ret = staging_begin(store, &staging, err)
+		      ?: find_descendants(store, snapshot, public, &all, err);
+	for (const struct relative *each = all.items; ret == 0 && each < all.items + all.count;
+	     each++)
+		if (each->descends && !id_equal(&each->id, &snapshot->id))
+			ret = confidential_stage(staging, &each->id, err);
+	/* Its own comes last, since that says that all this is done. */
+	return ret ?: confidential_stage(staging, &snapshot->id, err) ?: staging_publish(staging, err);
+}

@@ -1,0 +1,16 @@
+/*
+ * The mark on a snapshot that came from an encrypted remote, went to one, or descends from such a
+ * one. Each has its own, so that it outlasts its ancestors.
+ */
+#pragma once
+
+#include "layers/store/manifest.h"
+#include "layers/store/staging.h"
+
+bool is_confidential(const struct layerfs_store *store, const struct layerfs_id *snapshot);
+/* For a snapshot that is new. */
+int confidential_stage(struct staging *staging, const struct layerfs_id *snapshot,
+		       struct layerfs_error *err);
+/* Marks it and what descends from it already. Its @public layers prove no descent. */
+int confidential_mark(struct layerfs_store *store, const struct manifest *snapshot,
+		      const id_list *public, struct layerfs_error *err);

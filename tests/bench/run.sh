@@ -11,7 +11,7 @@ set -euo pipefail
 bench=$source_dir/tests/bench
 out=$build_dir/bench
 groups=("$@")
-((${#groups[@]})) || groups=(store mount growth scale kvm qemu share remote traffic)
+((${#groups[@]})) || groups=(store mount growth scale kvm qemu share remote encrypted traffic)
 for group in "${groups[@]}"; do
 	[[ -e $bench/${group}_rows.py ]] || die "There is no $bench/${group}_rows.py"
 done

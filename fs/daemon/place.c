@@ -42,6 +42,7 @@ mode_t key_file_type(const struct node_key *key)
 		return S_IFDIR;
 	case NODE_TAG:
 	case NODE_LAYER_LINK:
+	case NODE_CLONE_MAPS:
 		return S_IFLNK;
 	default:
 		return S_IFREG;

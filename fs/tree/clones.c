@@ -53,6 +53,11 @@ static int child_of_clone(const struct found *parent, const char *name, struct p
 	const struct manifest_entry *entry = manifest_find_in(manifest, parent->entry, name);
 	const struct layerfs_id *id = &parent->clone->id;
 
+	/* Unlisted. It tells whoever composes the clone's memory which snapshot that is of. */
+	if (!parent->entry && strcmp(name, "MAPS") == 0) {
+		*child = (struct place){ .key = { NODE_CLONE_MAPS, .id = manifest->id } };
+		return 0;
+	}
 	if (!entry)
 		return error_set(err, -ENOENT, "no '%s'", name);
 	if (entry->is_directory)

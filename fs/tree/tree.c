@@ -202,6 +202,10 @@ int tree_link_target(struct tree *tree, const struct node_key *link, char target
 		snprintf(target, PATH_MAX, "../snapshots/%s", id_hex(&link->id).text);
 		return 0;
 	}
+	if (link->kind == NODE_CLONE_MAPS) {
+		snprintf(target, PATH_MAX, "../../snapshots/%s/MAPS", id_hex(&link->id).text);
+		return 0;
+	}
 	ret = content_get_manifest(tree->contents, &link->id, &snapshot, err);
 	if (ret < 0)
 		return ret;

@@ -35,6 +35,7 @@ enum node_kind {
 	/* The key's ID is a clone's, and its detail a clone_path_number(). */
 	NODE_CLONE_FILES, /* clones/NAME, whose entry is TOP_ENTRY, or a directory below it */
 	NODE_CLONE_DISK,
+	NODE_CLONE_MAPS, /* a link; the key's ID is that of the snapshot below */
 };
 
 /* In place of a position in the manifest: the snapshot's own directory. */

@@ -1,7 +1,6 @@
 """Clones: their commands, their files in a mount, and who may use them."""
 
 import errno
-import itertools
 import os
 import signal
 import subprocess
@@ -11,6 +10,7 @@ from disk_case import (DISK, KEEP_SIZE, MEMORY, PUNCH_HOLE, ZERO_RANGE, DiskCase
                        replace_worker, write_at)
 from harness import ID_PREFIX, MIB, PAGE, noise, patched, wait_for
 from interception import KILL, PASS, intercepted
+from stand_in import StandIn
 
 WRITTEN = patched(DISK, {5000: b"new"})
 LONG = os.environ.get("LAYERFS_LONG")
@@ -40,6 +40,17 @@ class Files(Mounted):
         self.assert_refused(errno.EROFS, write_at, memory, 0, b"x")
         self.assert_refused(errno.EROFS, write_at, below, 0, b"x")
         self.assertEqual(memory.read_bytes(), MEMORY)
+
+    def test_its_memory_is_composed_and_captured_like_the_snapshots(self):
+        self.import_bytes(patched(MEMORY, {0: b"x"}), "child", "--parent", "base")
+        self.layerfs("clone", "child", "two")
+        vmm = StandIn(self, [harness.LAYERFS, "run", "--"])
+        address = vmm.map_file(str(self.mnt / "clones/two/memory"))
+        with open(f"/proc/{vmm.pid}/maps") as maps:
+            self.assertIn("/pages\n", maps.read())
+        vmm.write(address + PAGE, b"y")
+        self.layerfs("capture", "--pid", vmm.pid, "next")
+        self.assertEqual(self.exported("next"), patched(MEMORY, {0: b"x", PAGE: b"y"}))
 
     def test_a_disk_keeps_its_length(self):
         self.assert_refused(errno.EPERM, open, self.disk, "wb")
@@ -138,21 +149,27 @@ class Commands(Mounted):
         self.assert_same_bytes(self.disk.read_bytes(), WRITTEN)
 
     def test_a_capture_that_dies_or_fails_at_any_call_loses_nothing(self):
-        expected = DISK
-        for step in itertools.count(1):
-            for verdict in (KILL, errno.ENOSPC) if LONG else [(KILL, errno.ENOSPC)[step % 2]]:
-                change = noise(600, f"{step} {verdict}")
-                write_at(self.disk, step * 3000, change)
-                expected = patched(expected, {step * 3000: change})
-                done = intercepted(self, ["capture", "--clone", "one", "next"],
-                                   lambda calls: verdict if len(calls) == step else PASS)
-                self.layerfs("gc")
-                self.assert_same_bytes(self.disk.read_bytes(), expected)
-                self.layerfs("capture", "--clone", "one", "next")
-            if len(done.calls) < step:
-                break
-        self.assertGreater(step, 15)
+        def attempt(step, verdict):
+            change = noise(600, f"{step} {verdict}")
+            write_at(self.disk, step * 3000, change)
+            expected[step * 3000:step * 3000 + len(change)] = change
+            done = intercepted(self, ["capture", "--clone", "one", "next"],
+                               lambda calls: verdict if len(calls) == step else PASS)
+            self.layerfs("gc")
+            self.assert_same_bytes(self.disk.read_bytes(), expected)
+            return len(done.calls)
+
+        expected = bytearray(DISK)
+        calls = attempt(0, PASS)
+        self.assertGreater(calls, 15)
+        # The last calls move the clone. Each failure leaves more for the next capture to take.
+        for step in range(1, calls + 1):
+            if LONG or step % 8 == 1 or step > calls - 7:
+                attempt(step, KILL)
+                attempt(step, errno.ENOSPC)
+        self.layerfs("capture", "--clone", "one", "next")
         self.assert_same_bytes(self.disk_of("next"), expected)
+        self.assertEqual(self.clones()["one"]["stored_bytes"], 0)
 
     def test_damage_is_named_and_stops_gc(self):
         write_at(self.disk, 5000, b"new")

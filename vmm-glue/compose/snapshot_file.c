@@ -60,6 +60,29 @@ static int split_path(struct snapshot_file *file)
 	return -EINVAL;
 }
 
+/* The other name of a file at MOUNT/clones/NAME/..., as a new string; or NULL. */
+static char *path_in_snapshot(const struct snapshot_file *file, const char *path,
+			      const char *clones)
+{
+	const char *name = strchr(clones + strlen(CLONES_FOLDER), '/');
+	CLEANUP(freep) char *link = NULL, *other = NULL;
+	CLEANUP(closep) int fd = -1;
+	char target[2 * ID_HEX_DIGITS] = "";
+	struct layerfs_id id;
+	struct stat st;
+
+	link = name ? string_format("%.*s/MAPS", (int)(name - path), path) : NULL;
+	if (!link || readlink(link, target, sizeof(target) - 1) < 0 ||
+	    !path_find_id(target, SNAPSHOTS_FOLDER, &id))
+		return NULL;
+	other = string_format("%.*s" SNAPSHOTS_FOLDER "%s%s", (int)(clones - path), path,
+			      id_hex(&id).text, name);
+	fd = other ? open(other, O_PATH | O_CLOEXEC) : -1;
+	if (fd < 0 || fstat(fd, &st) < 0 || st.st_dev != file->device || st.st_ino != file->inode)
+		return NULL;
+	return TAKE_PTR(other);
+}
+
 static int identify(struct snapshot_file *file)
 {
 	char path[PATH_MAX];
@@ -77,7 +100,10 @@ static int identify(struct snapshot_file *file)
 	ret = descriptor_path(file->fd, path);
 	if (ret < 0)
 		return ret;
-	file->path = strdup(path);
+	for (const char *at = path; !file->path && (at = strstr(at, CLONES_FOLDER)); at++)
+		file->path = path_in_snapshot(file, path, at);
+	if (!file->path)
+		file->path = strdup(path);
 	return file->path ? split_path(file) : -ENOMEM;
 }
 

@@ -33,6 +33,7 @@ int snapshot_file_open_beside(const struct snapshot_file *file, const char *name
 			      struct layerfs_error *err);
 
 #define SNAPSHOTS_FOLDER "/snapshots/"
+#define CLONES_FOLDER "/clones/"
 #define SNAPSHOT_PREFIX_BYTES (strlen(SNAPSHOTS_FOLDER) + ID_HEX_DIGITS + 1)
 
 /* The first place in @path where @folder, an ID and a slash follow each other; or NULL. */

@@ -41,7 +41,7 @@ struct snapshot_file *shim_reopen(int fd)
 	int mode;
 
 	if (!may_be_on_layerfs(fd) || descriptor_path(fd, path) < 0 ||
-	    !path_find_id(path, SNAPSHOTS_FOLDER, &id))
+	    (!path_find_id(path, SNAPSHOTS_FOLDER, &id) && !strstr(path, CLONES_FOLDER)))
 		return NULL;
 	/* The kernel refuses to map these, and so must we. */
 	mode = fcntl(fd, F_GETFL);

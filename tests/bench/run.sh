@@ -11,13 +11,13 @@ set -euo pipefail
 bench=$source_dir/tests/bench
 out=$build_dir/bench
 groups=("$@")
-((${#groups[@]})) || groups=(store mount growth scale kvm qemu share remote encrypted traffic)
+((${#groups[@]})) || groups=(store mount disk growth scale kvm qemu share remote encrypted traffic)
 for group in "${groups[@]}"; do
 	[[ -e $bench/${group}_rows.py ]] || die "There is no $bench/${group}_rows.py"
 done
 
 install_packages "${build_packages[@]}" "${guest_packages[@]}" "${test_packages[@]}" \
-	squashfs-tools squashfuse time curl
+	squashfs-tools squashfuse time curl fio qemu-utils
 build_project all
 export LAYERFS_BUILD=$build_dir
 python3 -B "$bench/guest_images.py" "$out/images"

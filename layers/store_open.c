@@ -140,7 +140,8 @@ static int open_area(struct layerfs_store *store, enum store_area area, struct l
 	if (fd < 0 && errno == ENOENT) {
 		if (mkdirat(store->fd, name, 0700) == 0 || errno == EEXIST)
 			fd = openat(store->fd, name, flags);
-		else if (errno == EROFS || errno == EACCES || area == AREA_LEARNT)
+		else if (errno == EROFS || errno == EACCES ||
+			 (!store->is_new && (errno == ENOSPC || errno == EDQUOT)))
 			return 0;
 		/* Root may be the first to open a user's store that lacks it. */
 		if (fd >= 0 && store_inherit_owner(store->fd, fd) < 0)

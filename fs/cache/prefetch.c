@@ -8,6 +8,8 @@
 
 /* Time to map a writable descriptor, which empties the cache, or to open MAPS/FILE after FILE. */
 #define FIRST_FAULT_NS 10000000ULL
+/* A wrong guess at the flat file of several layers has to be undone. */
+#define FIRST_FLAT_FAULT_NS 30000000ULL
 /* A set goes in rounds, between which it is fetched, paused or given up. The first is short. */
 #define FIRST_ROUND_PAGES 4096
 #define ROUND_PAGES 16384
@@ -286,7 +288,6 @@ static bool claim(struct restore *restore, enum mapping mapping)
 	if (atomic_exchange(&restore->is_running[mapping], true))
 		return false;
 	running++;
-	restore->has_read = false;
 	return true;
 }
 
@@ -332,8 +333,8 @@ static void await_first_fault(struct worker *worker, struct prefetch *next)
 {
 	struct restore *restore = next->restore;
 
-	for (uint64_t waited; (waited = now_ns() - restore->opened_at) < FIRST_FAULT_NS;)
-		usleep((useconds_t)((FIRST_FAULT_NS - waited) / 1000 + 1));
+	for (uint64_t now; (now = now_ns()) < restore->starts_at;)
+		usleep((useconds_t)(MIN(restore->starts_at - now, FIRST_FAULT_NS) / 1000 + 1));
 	restore->is_awaited = false;
 	if (!is_waiting(worker, restore))
 		return;
@@ -398,7 +399,10 @@ void prefetch_note_open(struct worker *worker, const struct open_file *file, str
 		return;
 	restore->waiting_mapping =
 		place->origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
-	restore->opened_at = now_ns();
+	restore->starts_at =
+		now_ns() + (restore->waiting_mapping == MAPPING_FLAT && stack->layer_count > 1
+				    ? FIRST_FLAT_FAULT_NS
+				    : FIRST_FAULT_NS);
 	restore->waiting_handle = file->handle->number;
 	next->was_opened = !atomic_exchange(&restore->is_awaited, true);
 	running += next->was_opened;

@@ -31,7 +31,7 @@ struct restore {
 	/* The prefetcher's. */
 	atomic_bool is_running[MAPPINGS], has_read;
 	atomic_bool is_awaited, is_guess, is_idle;
-	_Atomic uint64_t opened_at, waiting_handle, served_handle;
+	_Atomic uint64_t starts_at, waiting_handle, served_handle;
 	_Atomic int waiting_mapping;
 
 	/* Private. */

@@ -106,7 +106,7 @@ static enum touch classify(const struct trace *trace, const struct sweeps *sweep
 
 	if (reader->is_prefetcher)
 		return TOUCH_PREFETCH;
-	if (reader->has_huge_readahead && !read->is_fault)
+	if ((reader->has_huge_readahead && !read->is_fault) || (trace->goes_on && makes_calls))
 		return TOUCH_SCAN;
 	if ((sweep->has_calls || makes_calls) &&
 	    (sweep->start == 0 || sweep->pages >= SCAN_BY_CALLS_PAGES || span > whole / 2))

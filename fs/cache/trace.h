@@ -20,7 +20,7 @@ struct trace_read {
 struct trace {
 	ARRAY(struct trace_reader) readers;
 	ARRAY(struct trace_read) reads;
-	bool goes_on; /* so that a short sweep may be the start of a scan */
+	bool goes_on; /* so that what looks short may be the start of a scan */
 };
 
 /* Without memory, the read is left out. */

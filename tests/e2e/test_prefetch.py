@@ -207,7 +207,8 @@ class Prefetch(WorkingSets):
                 self.touch_composed(tag, with_data, data)
                 self.await_prefetch()
                 self.assertEqual(self.status("prefetches"), 1)
-                self.assertLessEqual(self.status("pages_prefetched"), len(TOUCHED))
+                with private_map(self.path("base")) as base:
+                    self.assertLessEqual(cached_pages(base), TOUCHED)
 
     def test_a_mapping_of_a_writable_descriptor_gets_it_after_its_first_fault(self):
         self.mount()

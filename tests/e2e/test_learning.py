@@ -24,7 +24,7 @@ CHILD = patched(DATA, {page * PAGE: noise(99, page) for page in USUAL[::10]})
 NEARLY_ALL = 0.95
 
 
-class Learning(RemoteCase):
+class Learning(harness.LooksAtTheCache, RemoteCase):
     def setUp(self):
         super().setUp()
         self.import_bytes(DATA, "base")

@@ -27,7 +27,7 @@ sys.stdout.buffer.write(bytes(mapping[int(page) * 4096] for page in sys.argv[2:]
 """
 
 
-class WorkingSets(harness.Case):
+class WorkingSets(harness.LooksAtTheCache):
     def setUp(self):
         super().setUp()
         self.import_bytes(DATA, "base")

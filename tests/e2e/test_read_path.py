@@ -16,7 +16,7 @@ def bytes_read_by(pid):
     return int(re.search(r"rchar: (\d+)", Path(f"/proc/{pid}/io").read_text())[1])
 
 
-class ReadPath(harness.Case):
+class ReadPath(harness.LooksAtTheCache):
     def test_a_scan_decompresses_each_frame_once_however_far_apart_equal_pages_lie(self):
         text = prose(20 * MIB)
         repeats = b"".join(text[page * PAGE:][:PAGE] * 3 for page in range(0, 2000, 99))

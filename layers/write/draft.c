@@ -322,6 +322,10 @@ static void inherit_working_set(const struct draft *draft, const struct manifest
 static int inherit_confidentiality(struct draft *draft, const struct layerfs_id *id,
 				   struct layerfs_error *err)
 {
+	struct layerfs_id last;
+
+	if (draft->options.chain && last_capture_find(draft->store, draft->options.chain, &last))
+		draft_note_source(draft, &last);
 	if (draft->options.parent)
 		draft_note_source(draft, layerfs_snapshot_id(draft->options.parent));
 	if (draft->options.original)

@@ -22,6 +22,7 @@ from reference_cipher import CHUNK, DATA, Secret
 from registry_client import Repository
 from remote_case import BASE, CHILD, HEADER, RemoteCase, working_set
 from servers import S3_BUCKET, S3_ENVIRONMENT
+from stand_in import StandIn as Process
 from test_remote_s3 import StandIn
 
 TOKEN = b"sk-live-4f9c2e71-known-secret"
@@ -412,6 +413,26 @@ class ItSticks(Encrypted):
         self.layerfs("push", "flat", "./open", "--declassify")
         self.assert_confidential("flat")
         self.assert_pulls("./open:flat", CHILD)
+
+    def test_captures_parks_and_clones_whatever_they_are_built_on(self):
+        self.import_bytes(BASE, "base")
+        self.import_bytes(GUEST, "vm", "--parent", "base", "--add", f"disks/root={self.file('disk', BASE)}")
+        self.layerfs("push", "vm", "./remote", *KEY)
+        mnt = self.mount()
+        restored, fresh = Process(self), Process(self)
+        for process, tag in (restored, "vm"), (fresh, "base"):
+            process.write(process.map_file(mnt / "tags" / tag / "memory"), tag.encode())
+        self.layerfs("capture", "--pid", restored.pid, "child")
+        self.layerfs("park", "--pid", restored.pid, "parked")
+        self.layerfs("capture", "--pid", fresh.pid, "first")
+        self.layerfs("push", "first", "./open")
+        self.layerfs("push", "first", "./remote", *KEY)
+        self.layerfs("capture", "--pid", fresh.pid, "second", "--parent", "base", "--add", "note=disk")
+        self.layerfs("clone", "vm", "writer")
+        self.layerfs("rm", "vm", "first")
+        self.layerfs("gc")
+        self.layerfs("capture", "--clone", "writer", "disks")
+        self.assert_confidential("child", "parked", "second", "disks")
 
     def test_what_was_pushed_and_its_earlier_descendants_but_not_its_base(self):
         self.import_bytes(BASE, "base")

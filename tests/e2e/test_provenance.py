@@ -109,6 +109,14 @@ class Records(Labelled):
         for line in "ls", "show odd", "ls --json":
             self.assertNotRegex(self.layerfs(*line.split()).stdout, "[\x1b\u202e\x9b]|\ny=")
 
+    def test_a_tenants_mount_shows_no_label(self):
+        self.make("a", "tenant=a")
+        self.make("b", "tenant=hidden")
+        shown = [path for path in self.mount("--only", "a").rglob("*") if path.is_file()]
+        self.assertIn("MANIFEST", [path.name for path in shown])
+        for path in shown:
+            self.assertNotIn(b"hidden", path.read_bytes(), path)
+
     def test_limits(self):
         self.make("full", *(f"{n:0255}={'%' * 1024}" for n in range(64)))
         self.assertEqual(len(self.json("show", "full")["labels"]), 64)
@@ -142,6 +150,13 @@ class Records(Labelled):
         self.layerfs("rm", "b", "c")
         self.layerfs("gc")
         self.assertEqual(self.drawn(), ["* base", "* a", "|-o", "| * d", "`-* side"])
+
+    def test_without_records_the_tree_goes_by_layers(self):
+        self.make("base")
+        self.make("a", parent="base")
+        self.make("b", parent="a", seed=2)
+        shutil.rmtree(self.store / "provenance")
+        self.assertEqual(self.drawn(), ["* base", "|-* a", "`-* b"])
 
     def test_tree_survives_a_circle(self):
         self.make("base")

@@ -99,7 +99,8 @@ static void audit_destroy(struct audit *audit)
 		free(audit->findings.items[i].hurt.items);
 	}
 	free(audit->findings.items);
-	layerfs_store_close(audit->store);
+	if (audit->store && !audit->store->is_view)
+		layerfs_store_close(audit->store);
 }
 
 /* Turns damage into a finding, and passes any other result on. @hurt may be NULL. */
@@ -325,9 +326,12 @@ int layerfs_verify(struct layerfs_store *store, const struct layerfs_verify_opti
 
 	*audit.report = (struct layerfs_verify_report){ 0 };
 	/* Layers that are open already would be taken from memory, or mended from a remote. */
+	if (store->is_view)
+		audit.store = store;
+	else if (ret == 0)
+		ret = store_reopen(store, &audit.store, err);
 	if (ret == 0)
-		ret = store_reopen(store, &audit.store, err)
-			      ?: names_resolve(store, options->snapshots, &audit.snapshots, err);
+		ret = names_resolve(store, options->snapshots, &audit.snapshots, err);
 	if (ret == 0 && !store->is_absent)
 		ret = audit_store(&audit, err ?: &own);
 	if (ret < 0 || audit.findings.count == 0)
@@ -342,8 +346,8 @@ int layerfs_verify(struct layerfs_store *store, const struct layerfs_verify_opti
 							     .hurt_count = found->hurt.count });
 	}
 	audit.report->damaged = audit.findings.count;
-	return error_set(
-		err, -EBADMSG,
-		"%zu damaged object%s in %s; to repair, import or pull the good bytes again",
-		audit.findings.count, audit.findings.count > 1 ? "s" : "", store->path);
+	return error_set(err, -EBADMSG, "%zu damaged object%s in %s; to repair, %s",
+			 audit.findings.count, audit.findings.count > 1 ? "s" : "", store->path,
+			 store->is_view ? "push it again, with --force"
+					: "import or pull the good bytes again");
 }

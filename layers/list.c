@@ -8,6 +8,7 @@
 #include "layers/records/provenance.h"
 #include "layers/records/signature.h"
 #include "layers/records/working_set.h"
+#include "layers/store/envelope.h"
 #include "layers/store/tag.h"
 #include "support/options.h"
 
@@ -110,10 +111,13 @@ static int add_snapshots(struct listing *listing, struct layerfs_store *store, i
 		CLEANUP(manifest_freep) struct manifest *manifest = NULL;
 		struct layerfs_snapshot_info *row = &rows[listing->public.snapshot_count];
 
-		ret = manifest_load(store, &ids.items[i], &manifest, err);
+		ret = outline_load(store, &ids.items[i], &manifest, err);
 		if (ret < 0 && ret != -ENOENT && !is_damage(ret))
 			return ret;
-		*row = (struct layerfs_snapshot_info){ .id = ids.items[i], .damaged = !manifest };
+		*row = (struct layerfs_snapshot_info){ .id = ids.items[i],
+						       .damaged = !manifest,
+						       .encrypted =
+							       manifest && manifest->is_outline };
 		listing->public.snapshot_count += ret != -ENOENT; /* gc may have taken it */
 		if (manifest &&
 		    (add_files(listing, row, manifest) < 0 ||

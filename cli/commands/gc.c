@@ -1,6 +1,7 @@
 #include <layerfs/remote.h>
 
 #include "cli/output.h"
+#include "cli/remote.h"
 #include "cli/store.h"
 #include "cli/values.h"
 
@@ -50,11 +51,16 @@ static int run_gc(const struct invocation *call, struct layerfs_error *err)
 	uint64_t keep_bytes = 0;
 	int ret = keep ? parse_size(keep, &keep_bytes, err) : 0;
 
+	if (call->operand_count > 0 ? outcome.evicts : option_given(call, "grace"))
+		return usage_error(err,
+				   "--grace is for a remote, and --keep-fetched for the store");
 	if (ret == 0)
-		ret = open_store(call, &store, err);
-	if (ret == 0 && layerfs_store_is_new(store))
+		ret = call->operand_count > 0
+			      ? collect_remote(call, outcome.dry_run, &outcome.deleted, err)
+			      : open_store(call, &store, err);
+	if (ret == 0 && store && layerfs_store_is_new(store))
 		print_note(call, "there is no store at %s", layerfs_store_path(store));
-	if (ret == 0)
+	if (ret == 0 && store)
 		ret = layerfs_gc(store, &options, &outcome.deleted, err);
 	if (ret == 0 && outcome.evicts)
 		ret = layerfs_evict(store, keep_bytes, &options, &outcome.evicted, err);
@@ -74,6 +80,10 @@ static const struct command_option gc_options[] = {
 	  .value = "SIZE",
 	  .help = "also evict lazily pulled pages that their remote still has, least recently used "
 		  "first, down to SIZE (like 500M or 20G)" },
+	{ .name = "grace",
+	  .value = "DURATION",
+	  .help = "on a remote, keep what was written less than so long ago (24h)" },
+	REMOTE_OPTIONS,
 	{ 0 },
 };
 
@@ -81,15 +91,18 @@ const struct command gc_command = {
 	.name = "gc",
 	.group = GROUP_STORE,
 	.summary = "delete what no tag and no running VM needs",
-	.usage = "[OPTION]...",
+	.usage = "[OPTION]...\n[--grace DURATION] REMOTE",
 	.description =
 		"Deletes the snapshots and layers that no tag reaches, and the leftovers of "
 		"interrupted commands. It spares whatever is open, mapped or being built on, and "
 		"is safe beside any other command.\n"
 		"It deletes nothing if it cannot read a tag, or the manifest of a snapshot that "
-		"it must keep.",
+		"it must keep.\n"
+		"On a remote it deletes what 'layerfs rm' has retired, and what no snapshot needs. "
+		"It is safe beside pushes. " REMOTE_OPERAND_DESCRIPTION,
 	.example = "layerfs gc --dry-run\nlayerfs gc --keep-fetched 20G",
 	.options = gc_options,
+	.max_operands = 1,
 	.missing_store = MISSING_STORE_IS_EMPTY,
 	.run = run_gc,
 };

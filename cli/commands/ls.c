@@ -4,6 +4,7 @@
 
 #include "cli/clones.h"
 #include "cli/listing.h"
+#include "cli/remote.h"
 #include "cli/store.h"
 #include "cli/tree.h"
 #include "cli/values.h"
@@ -40,6 +41,7 @@ static json_t *json_table(const struct table *table, const char *store, bool wit
 		json = json_snapshot(listing, &listing->snapshots[i]);
 		stack = with_stacks ? json_array() : NULL;
 		json_put(&json, "damaged", json_boolean(listing->snapshots[i].damaged));
+		json_put(&json, "encrypted", json_boolean(listing->snapshots[i].encrypted));
 		json_put(&json, "unavailable", json_boolean(table->unavailable[i]));
 		for (size_t layer = 0; stack && layer < file->layer_count; layer++)
 			json_append(&stack, json_id(&file->layers[layer]));
@@ -82,10 +84,12 @@ static void print_row(const struct table *table, int tag_width, const struct lay
 		puts("damaged: run 'layerfs verify'");
 		return;
 	}
-	printf("%8s  %6zu  %8s  %8s  %4s", size_text(snapshot->size).text,
+	printf("%8s  %6zu  %8s  %8s  %4s",
+	       snapshot->encrypted ? "?" : size_text(snapshot->size).text,
 	       (size_t)snapshot->layer_count, size_text(snapshot->own_bytes).text,
 	       size_text(snapshot->shared_bytes).text, age_text(tag->tagged_us).text);
 	print_labels("  ", tag->labels, tag->label_count);
+	fputs(snapshot->encrypted ? "  encrypted" : "", stdout);
 	puts(table->unavailable[snapshot - table->listing->snapshots] ? "  unavailable" : "");
 }
 
@@ -122,9 +126,9 @@ static int print_text(const struct invocation *call, const struct layerfs_store 
 	int ret = 0;
 
 	if (listing->snapshot_count == 0 && listing->tag_count == 0) {
-		print_note(call, "%s %s; 'layerfs import' stores a snapshot",
+		print_note(call, "%s %s; 'layerfs %s' stores a snapshot",
 			   layerfs_store_is_new(store) ? "there is no store at" : "no snapshots in",
-			   layerfs_store_path(store));
+			   layerfs_store_path(store), call->operand_count ? "push" : "import");
 		return 0;
 	}
 	if (option_given(call, "tree"))
@@ -170,6 +174,15 @@ static int find_unavailable(const struct invocation *call, struct layerfs_store 
 	return ret;
 }
 
+static int open_operand(const struct invocation *call, struct layerfs_store **store,
+			struct layerfs_error *err)
+{
+	if (call->operand_count > 0 && option_given(call, "clones"))
+		return usage_error(err, "a remote has no clones");
+	return call->operand_count > 0 ? open_remote(call, 0, store, NULL, err)
+				       : open_store(call, store, err);
+}
+
 static int run_ls(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_store_closep) struct layerfs_store *store = NULL;
@@ -180,7 +193,7 @@ static int run_ls(const struct invocation *call, struct layerfs_error *err)
 						      .flags = tags ? LAYERFS_LIST_TAG_NAMES : 0 };
 	int ret = tags && (call->json || tree)
 			  ? usage_error(err, "--tags goes with neither --json nor --tree")
-			  : parse_selector(call, &selector, err) ?: open_store(call, &store, err);
+			  : parse_selector(call, &selector, err) ?: open_operand(call, &store, err);
 
 	interruptible_end();
 	if (ret == 0 && option_given(call, "clones"))
@@ -204,6 +217,7 @@ static const struct command_option ls_options[] = {
 	{ .name = "clones", .help = "list the clones instead" },
 	{ .name = "tags", .help = "print the tags alone, one on each line" },
 	SELECTOR_OPTIONS,
+	REMOTE_OPTIONS,
 	{ 0 },
 };
 
@@ -211,7 +225,7 @@ const struct command ls_command = {
 	.name = "ls",
 	.group = GROUP_INSPECT,
 	.summary = "list the snapshots, with what each costs and shares",
-	.usage = "[OPTION]...",
+	.usage = "[OPTION]... [REMOTE]",
 	.description =
 		"Lists each tag, then each snapshot that has none. SIZE is the length of its "
 		"files. ALONE is the disk space that no other snapshot uses, which deleting it "
@@ -220,9 +234,10 @@ const struct command ls_command = {
 		"The tree has a line for each snapshot, with the top layer of its memory or "
 		"longest "
 		"file. Each descends from the one that its line leads up to. A ring stands for "
-		"ancestors that are gone or not selected.",
+		"ancestors that are gone or not selected.\n" REMOTE_OPERAND_DESCRIPTION,
 	.example = "layerfs ls --tree",
 	.options = ls_options,
+	.max_operands = 1,
 	.missing_store = MISSING_STORE_IS_EMPTY,
 	.run = run_ls,
 };

@@ -3,6 +3,7 @@
 #include <layerfs/clone.h>
 
 #include "cli/output.h"
+#include "cli/remote.h"
 #include "cli/store.h"
 #include "cli/values.h"
 
@@ -68,6 +69,8 @@ static int run_rm(const struct invocation *call, struct layerfs_error *err)
 	struct layerfs_selector selector;
 	int ret;
 
+	if (!clones && is_remote(call->operands[0]))
+		return remove_from_remote(call, err);
 	if (!selects && call->operand_count == 0)
 		return usage_error(err, "rm: missing argument");
 	if (selects && clones)
@@ -91,6 +94,7 @@ static int run_rm(const struct invocation *call, struct layerfs_error *err)
 
 static const struct command_option options[] = {
 	SELECTOR_OPTIONS,
+	REMOTE_OPTIONS,
 	{ .name = "clone", .help = "delete clones and their writes, unless they are in use" },
 	{ 0 },
 };
@@ -99,12 +103,16 @@ const struct command rm_command = {
 	.name = "rm",
 	.group = GROUP_STORE,
 	.summary = "remove tags or clones",
-	.usage = "TAG...\n[--label KEY=VALUE]... [--older-than DURATION]\n--clone NAME...",
+	.usage = "TAG...\n[--label KEY=VALUE]... [--older-than DURATION] "
+		 "[REMOTE]\nREMOTE:TAG...\n--clone NAME...",
 	.description = "Removes each TAG, or none if one of them does not exist. Their snapshots "
 		       "stay, under their IDs, until 'layerfs gc'.\n"
 		       "With --label or --older-than it removes the tags that meet them all, which "
 		       "'layerfs ls' "
-		       "lists with the same options.",
+		       "lists with the same options.\n"
+		       "On a remote, a snapshot that loses its last tag is retired, and hosts that "
+		       "read it lazily lose it at the next gc there. One whose tag has moved on "
+		       "stays until it is removed as REMOTE@ID.\n" REMOTE_OPERAND_DESCRIPTION,
 	.example = "layerfs rm warm && layerfs gc",
 	.options = options,
 	.max_operands = ANY_NUMBER,

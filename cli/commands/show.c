@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "cli/listing.h"
+#include "cli/remote.h"
 #include "cli/store.h"
 
 static json_t *json_layer(const struct layerfs_layer_info *layer)
@@ -99,6 +100,17 @@ static void print_text(const struct layerfs_listing *listing,
 		print_file(listing, &snapshot->files[i]);
 }
 
+static int open_operand(const struct invocation *call, struct opened *opened,
+			struct layerfs_error *err)
+{
+	char id[LAYERFS_ID_TEXT_SIZE];
+
+	if (!is_remote(call->operands[0]))
+		return open_snapshot(call, call->operands[0], opened, err);
+	return open_remote(call, 0, &opened->store, id, err)
+		       ?: layerfs_snapshot_open(opened->store, id, &opened->snapshot, err);
+}
+
 static int run_show(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(opened_close) struct opened opened = { 0 };
@@ -106,7 +118,7 @@ static int run_show(const struct invocation *call, struct layerfs_error *err)
 	const struct layerfs_snapshot_info *snapshot;
 	const struct layerfs_tag_info *tag;
 	struct layerfs_snapshot_info shown;
-	int ret = open_snapshot(call, call->operands[0], &opened, err);
+	int ret = open_operand(call, &opened, err);
 
 	interruptible_end();
 	if (ret == 0)
@@ -136,7 +148,7 @@ const struct command show_command = {
 	.name = "show",
 	.group = GROUP_INSPECT,
 	.summary = "describe a snapshot, its files and their layers",
-	.usage = "SNAPSHOT",
+	.usage = "SNAPSHOT\nREMOTE:TAG",
 	.description =
 		"Prints the ID, tags, labels, time and parent of SNAPSHOT, the disk space that it "
 		"alone uses and "
@@ -145,9 +157,10 @@ const struct command show_command = {
 		"from elsewhere in the bottom layer. USERS counts the snapshots that list it. A "
 		"lazy layer is fetched from its remote as it is read.\n"
 		"Each key that has signed it shows as in its PEM file. After import --image, each "
-		"file has the ID of its flat bytes, its name under images/.",
+		"file has the ID of its flat bytes, its name under "
+		"images/.\n" REMOTE_OPERAND_DESCRIPTION,
 	.example = "layerfs show warm",
-	.options = (const struct command_option[]){ FETCH_TIMEOUT_OPTION, { 0 } },
+	.options = (const struct command_option[]){ REMOTE_OPTIONS, { 0 } },
 	.min_operands = 1,
 	.max_operands = 1,
 	.completes = { COMPLETE_TAG },

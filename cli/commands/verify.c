@@ -1,6 +1,7 @@
 #include <layerfs/remote.h>
 
 #include "cli/listing.h"
+#include "cli/remote.h"
 #include "cli/store.h"
 #include "cli/values.h"
 
@@ -80,16 +81,21 @@ static int run_verify(const struct invocation *call, struct layerfs_error *err)
 {
 	CLEANUP(verification_free)
 	struct verification verification = { call, .damage = json_array() };
-	const char *const *names = (const char *const *)call->operands;
+	const bool remote = is_remote(call->operands[0]);
+	char id[LAYERFS_ID_TEXT_SIZE];
+	const char *const *names =
+		remote ? (const char *[]){ id, NULL } : (const char *const *)call->operands;
 	const struct layerfs_verify_options options = { names, print_damage,
 							.context = &verification };
 	struct layerfs_check_options asking = { names, print_damage, .context = &verification };
 	struct layerfs_verify_report report = { 0 };
 	struct layerfs_check_report remotes = { 0 };
 	struct layerfs_error cause;
-	int ret = parse_timeout(call, &asking.timeout_ms, err)
-			  ?: open_store(call, &verification.store, err);
+	int ret = parse_timeout(call, &asking.timeout_ms, err);
 
+	if (ret == 0)
+		ret = remote ? open_remote(call, LAYERFS_REMOTE_ALONE, &verification.store, id, err)
+			     : open_store(call, &verification.store, err);
 	if (ret == 0)
 		ret = layerfs_verify(verification.store, &options, &report, err);
 	if (ret < 0 && report.damaged == 0)
@@ -112,7 +118,7 @@ const struct command verify_command = {
 	.name = "verify",
 	.group = GROUP_INSPECT,
 	.summary = "check every stored byte",
-	.usage = "[SNAPSHOT]...",
+	.usage = "[SNAPSHOT]...\nREMOTE:TAG",
 	.description =
 		"Checks all bytes of each SNAPSHOT, or of the whole store, on all cores. It names "
 		"each damaged layer, manifest, tag, image tree or signature with the snapshots "
@@ -120,9 +126,11 @@ const struct command verify_command = {
 		"layer whose missing part its remotes no longer have; if they do not answer, the "
 		"status is 1.\n"
 		"Every read is checked anyway; verify finds damage before a VM does. Importing the "
-		"good bytes again, over the same parent, repairs a layer.",
+		"good bytes again, over the same parent, repairs a layer.\n"
+		"Of a snapshot on a remote it fetches every byte, and keeps "
+		"none. " REMOTE_OPERAND_DESCRIPTION,
 	.example = "layerfs verify base warm",
-	.options = (const struct command_option[]){ FETCH_TIMEOUT_OPTION, { 0 } },
+	.options = (const struct command_option[]){ REMOTE_OPTIONS, { 0 } },
 	.max_operands = ANY_NUMBER,
 	.completes = { COMPLETE_TAG },
 	.missing_store = MISSING_STORE_IS_EMPTY,

@@ -30,7 +30,8 @@ struct layerfs_file_info {
 
 struct layerfs_snapshot_info {
 	struct layerfs_id id;
-	bool damaged; /* its manifest is, so that only its tags are known */
+	bool damaged;	/* its manifest is, so that only its tags are known */
+	bool encrypted; /* on a remote, by a key that was not given: it shows one empty file */
 	const char *const *tags;
 	size_t tag_count;
 	const struct layerfs_file_info *files;

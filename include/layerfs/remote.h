@@ -83,6 +83,68 @@ LAYERFS_API int layerfs_pull(struct layerfs_store *store, const char *remote, co
 			     const struct layerfs_pull_options *options,
 			     struct layerfs_transfer_report *report, struct layerfs_error *error);
 
+enum layerfs_remote_flags {
+	/* And LAYERFS_TRANSFER_PLAIN_HTTP. */
+	LAYERFS_REMOTE_ALONE = 1 << 8,	   /* open: leave out all but the named snapshot */
+	LAYERFS_REMOTE_DRY_RUN = 1 << 9,   /* remove, gc: report, but change nothing */
+	LAYERFS_REMOTE_NO_GRACE = 1 << 10, /* gc: spare nothing for its age */
+};
+
+struct layerfs_remote_options {
+	struct layerfs_progress *progress;
+	void (*warn)(void *context, const char *message); /* runs on any thread */
+	/* remove: gets each tag, with its @id if that is sound; then each retired @id without one.
+	 */
+	void (*removed)(void *context, const char *tag, const struct layerfs_id *id);
+	void *context;
+	const char *secret; /* its file. Without, what is encrypted goes by its alias. */
+	const struct layerfs_selector *selector; /* remove */
+	uint64_t grace_us;			 /* gc: spare what is younger; 0 for a day */
+	uint64_t timeout_ms;
+	uint64_t flags; /* enum layerfs_remote_flags */
+	uint64_t reserved[8];
+};
+
+/**
+ * layerfs_remote_open() - Open a remote as it is now, for layerfs_list() and layerfs_verify()
+ * @options: may be NULL
+ * @store: only for looking. It has files under $TMPDIR until layerfs_store_close().
+ * @snapshot: gets the ID that @remote names; NULL if, and only if, it names none
+ *
+ * Only that snapshot can be read, described and verified. Its bytes come from the remote.
+ *
+ * Return: 0, -ENOENT, -ENOKEY, -EOPNOTSUPP for a whole web server, or another negative errno.
+ */
+LAYERFS_API int layerfs_remote_open(const char *remote,
+				    const struct layerfs_remote_options *options,
+				    struct layerfs_store **store, struct layerfs_id *snapshot,
+				    struct layerfs_error *error);
+
+/**
+ * layerfs_remote_remove() - Remove tags from a remote, or none if one of them is not there
+ * @remotes: one place, each time with :TAG or @ID, ending with NULL. With a selector, the place.
+ * @options: may be NULL
+ *
+ * A snapshot that loses its last tag, or is named by its ID, is retired: gc may then delete it.
+ *
+ * Return: 0, -ENOENT, -EBUSY for the ID of a snapshot that keeps a tag, -ESTALE if :TAG@ID does
+ * not hold, -EROFS, -EOPNOTSUPP if a registry does not delete, or another negative errno.
+ */
+LAYERFS_API int layerfs_remote_remove(const char *const *remotes,
+				      const struct layerfs_remote_options *options,
+				      struct layerfs_error *error);
+
+/**
+ * layerfs_remote_gc() - Delete retired snapshots, and what no other needs. Safe beside pushes.
+ * @options, @report: may be NULL
+ *
+ * A registry frees layers itself.
+ *
+ * Return: 0, -EBADMSG if a tag or a manifest cannot be read, or another negative errno.
+ */
+LAYERFS_API int layerfs_remote_gc(const char *remote, const struct layerfs_remote_options *options,
+				  struct layerfs_gc_report *report, struct layerfs_error *error);
+
 /**
  * layerfs_store_fetch_on_demand() - Let calls on @store fetch what a lazy pull has left out
  *

@@ -10,6 +10,7 @@
 #include "layers/records/signature.h"
 #include "layers/records/working_set_write.h"
 #include "layers/remote/backends/sealed.h"
+#include "layers/remote/gc_lock.h"
 #include "layers/remote/provenance.h"
 #include "layers/remote/sealed_blobs.h"
 #include "layers/remote/signatures.h"
@@ -274,6 +275,7 @@ static int push_working_set(void *context, size_t index, struct layerfs_error *e
 
 static int push_working_sets(struct push *push, struct layerfs_error *err)
 {
+	free(push->set_users);
 	push->set_users = calloc(push->layers.count + 1, sizeof(const struct manifest_entry *));
 	if (!push->set_users)
 		return error_no_memory(err);
@@ -420,6 +422,31 @@ static int commit_with_signatures(struct push *push, const char *tag, struct lay
 	return ret;
 }
 
+static int resend_after_gc(struct push *push, struct gc_state *seen, const char *tag,
+			   struct layerfs_error *err)
+{
+	int ret = gc_outwait(remote_plain(push->remote), seen, &push->network.policy, err);
+
+	return ret > 0 ? send_objects(push, tag, err) : ret;
+}
+
+/*
+ * The tag of the ID keeps any later gc away, so that @tag moves to a snapshot that is whole. The
+ * last look is for an rm that has taken the former away in between.
+ */
+static int send_beside_gc(struct push *push, const char *tag, struct layerfs_error *err)
+{
+	struct gc_state seen;
+	int ret = gc_state_read(remote_plain(push->remote), &seen, &push->network.policy, err)
+			  ?: send_objects(push, tag, err);
+
+	if (ret == 0)
+		ret = commit(push, "", err) ?: resend_after_gc(push, &seen, tag, err);
+	if (ret == 0)
+		ret = commit_with_signatures(push, tag, err);
+	return ret ?: resend_after_gc(push, &seen, tag, err);
+}
+
 static int send_all(struct push *push, const char *tag, struct layerfs_error *err)
 {
 	const struct manifest *manifest = push->manifest;
@@ -429,10 +456,13 @@ static int send_all(struct push *push, const char *tag, struct layerfs_error *er
 
 	if (array_reserve(&push->sent.objects, count) < 0)
 		return error_no_memory(err);
+	memset(push->sent.objects.items, 0, count * sizeof(struct remote_object));
 	push->sent.objects.count = count;
 	push->sent.snapshot = manifest->id;
 
 	ret = remote->ops->begin_push(remote, manifest, &push->network.policy, err);
+	if (ret == 0 && remote->kind == REMOTE_S3)
+		return send_beside_gc(push, tag, err);
 	if (ret == 0 && is_registry(push))
 		ret = look_up(push, "", &push->same, err);
 	if (ret == 0 && is_registry(push) && *tag)

@@ -42,6 +42,7 @@ struct layerfs_store {
 	int area_fds[AREA_COUNT]; /* -1 for one that a read-only store lacks */
 	bool is_new;		  /* there was none when it was opened */
 	bool is_absent;		  /* and none was made */
+	bool is_view; /* of the remote that @path names, whose layers only @opener can read */
 
 	pthread_mutex_t layers_lock;
 	void *open_layers; /* a tsearch() tree, by ID */

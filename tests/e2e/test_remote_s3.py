@@ -104,7 +104,8 @@ class BucketTests:
     def test_push_and_pull_move_only_what_is_missing(self):
         base, child = self.make(), self.make(CHILD, "child", "--parent", "base")
         self.push("base", f"{self.remote}:v1")
-        self.assertRegex(self.bucket.take_requests()[-1].path, "/tags/v1$")
+        writes = [request for request in self.bucket.take_requests() if request.method != "GET"]
+        self.assertRegex(writes[-1].path, "/tags/v1$")
         self.push("child", f"{self.remote}:v2", message="sent 1 of 2")
         self.assertLess(sum(len(r.body) for r in self.bucket.take_requests()), 64 * KIB)
         self.assertEqual(self.assert_pulls(f"{self.remote}@{base}"), base)

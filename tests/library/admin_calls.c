@@ -291,6 +291,30 @@ static void a_signature_travels_and_is_demanded(void **state)
 	assert_int_equal(describe(other, pulled)->signer_count, 1);
 }
 
+static void a_remote_is_listed_verified_and_cleaned(void **state)
+{
+	const struct layerfs_remote_options now = { .flags = LAYERFS_REMOTE_NO_GRACE };
+	struct layerfs_gc_report report;
+	struct layerfs_id id;
+
+	ok(layerfs_push(store, "base", "./remote", NULL, NULL, &err));
+	ok(layerfs_push(store, "child", "./remote", NULL, NULL, &err));
+	layerfs_store_close(TAKE_PTR(other));
+	ok(layerfs_remote_open("./remote:child", NULL, &other, &id, &err));
+	assert_memory_equal(&id, layerfs_snapshot_id(child), sizeof(id));
+	ok(layerfs_list(other, NULL, &listing, &err));
+	assert_int_equal(listing->tag_count, 2);
+	ok(layerfs_verify(other, &(struct layerfs_verify_options){ .snapshots = LIST("child") },
+			  NULL, &err));
+
+	refused(layerfs_remote_remove(LIST("./remote:none"), NULL, &err), -ENOENT, "no tag 'none'");
+	ok(layerfs_remote_remove(LIST("./remote:child"), NULL, &err));
+	ok(layerfs_remote_gc("./remote", NULL, &report, &err));
+	assert_int_equal(report.snapshots, 0);
+	ok(layerfs_remote_gc("./remote", &now, &report, &err));
+	assert_int_equal(report.snapshots, 1);
+}
+
 static void lazy_pages_are_fetched_evicted_and_missed(void **state)
 {
 	const struct layerfs_pull_options lazy = { .flags = LAYERFS_PULL_LAZY };
@@ -431,6 +455,7 @@ int main(void)
 		TEST(verify_finds_damage_to_a_layer_that_is_open),
 		TEST(progress_is_reported_and_can_be_cancelled),
 		TEST(a_signature_travels_and_is_demanded),
+		TEST(a_remote_is_listed_verified_and_cleaned),
 		TEST(lazy_pages_are_fetched_evicted_and_missed),
 		TEST(a_mount_from_any_caller_serves_and_upgrades),
 		TEST(a_daemon_forked_by_the_caller_upgrades_to_the_program),

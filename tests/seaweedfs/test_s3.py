@@ -12,9 +12,10 @@ import servers
 from remote_case import RemoteCase
 from test_remote_push import BucketPushers
 from test_remote_s3 import BucketTests
+from test_remote_upkeep import BucketUpkeep
 
 
-class Seaweed(BucketTests, BucketPushers, RemoteCase):
+class OnSeaweed(RemoteCase):
     @classmethod
     def setUpClass(cls):
         # Debian has none. e2e/test_remote_s3.py runs the same tests against a stand-in.
@@ -26,6 +27,21 @@ class Seaweed(BucketTests, BucketPushers, RemoteCase):
     def open_bucket(self):
         return self.front(self.seaweed.port)
 
+
+class Upkeep(BucketUpkeep, OnSeaweed):
+    def put(self, key, text):
+        self.assertTrue(self.seaweed.put(f"/{self.dir.name}/a%20b%2Bc/{key}", "-d", text))
+
+    def test_a_listing_of_more_than_one_page(self):
+        self.make()
+        self.push("base", f"{self.remote}:v1")
+        self.put(f"layers/{'0' * 60}[1000-2100]", "x")
+        self.assertEqual(self.collect()["layers"], 1101)
+        self.assertEqual(self.collect()["layers"], 0)
+        self.assert_pulls(f"{self.remote}:v1")
+
+
+class Seaweed(BucketTests, BucketPushers, OnSeaweed):
     def test_keys_that_the_server_no_longer_knows_are_asked_for_again(self):
         self.make()
         self.push("base", self.remote)

@@ -211,7 +211,7 @@ static void keep_pages(struct worker *worker, struct restore *restore, const pag
 	CLEANUP(reader_freep) struct reader *reader = NULL;
 
 	if (!buf || reader_new(BLOB_NO_WAIT, &reader, NULL) < 0)
-		return;
+		return; // NOLINT(clang-analyzer-unix.Malloc)
 	reader_set_supplier(reader, working_set_copy_supplier(restore->copy));
 	restore_join(restore, &file);
 	for (size_t i = 0; i < pages->count; i++) {

@@ -16,7 +16,8 @@ void below_open(struct below *below, struct worker *worker, const struct place *
 	below->handle.place = *place;
 	below->file.handle = &below->handle;
 	below->file.content = content_ref(content);
-	below->was_read = calloc(pages_in(content->measures.size) / 64 + 1, sizeof(uint64_t));
+	below->was_read =
+		calloc(pages_in(content->measures.size) / 64 + 1, sizeof(*below->was_read));
 	if (!next || !(options->prefetch || options->record || !options->no_learning))
 		return;
 	next->restore = restore_note_open(worker, &below->file, 0);

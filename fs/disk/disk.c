@@ -339,7 +339,7 @@ static int try_write(struct disk *disk, struct thread *thread, const void *buf, 
 
 	if (ret < 0)
 		return ret;
-	if (len < PAGE_BYTES && !overlay_top_has(overlay, offset / PAGE_BYTES)) {
+	if (buf && len < PAGE_BYTES && !overlay_top_has(overlay, offset / PAGE_BYTES)) {
 		if (TAKE_VALUE(old->of_load, disk->loads) != disk->loads)
 			return NEEDS_OLD_PAGE;
 		memcpy(old->bytes + offset % PAGE_BYTES, buf, len);

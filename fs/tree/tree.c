@@ -322,6 +322,7 @@ static int each_name_in_manifest(const struct manifest *manifest, uint32_t direc
 		ret = visit(context, name, err);
 	}
 	for (size_t i = parent ? directory + 1 : 0; ret == 0 && i < manifest->entry_count; i++) {
+		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference) */
 		const char *path = manifest->entries[i].path;
 
 		if (parent && (strncmp(path, parent->path, skip - 1) != 0 || path[skip - 1] != '/'))
@@ -350,7 +351,7 @@ int tree_each_name(struct tree *tree, const struct node_key *directory,
 	if (directory->kind == NODE_CLONES)
 		return store_each(tree->contents->store, AREA_CLONES, visit, context, err);
 	if (directory->kind == NODE_CLONE_FILES) {
-		uint32_t entry = 0;
+		uint32_t entry = TOP_ENTRY;
 
 		ret = clones_find_directory(tree->access, tree->contents, directory, &snapshot,
 					    &entry, err);

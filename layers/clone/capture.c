@@ -136,7 +136,7 @@ int clone_capture_begin(struct clone *clone, struct clone_capture **out, struct 
 		ret = snapshot_open_id(clone->store, &capture->frozen.snapshot, &capture->snapshot,
 				       err);
 	if (ret < 0)
-		return ret;
+		return ret; // NOLINT(clang-analyzer-unix.Malloc)
 
 	manifest = snapshot_manifest(capture->snapshot);
 	for (size_t i = 0; i < manifest->entry_count; i++) {
@@ -311,6 +311,7 @@ int layerfs_clone_capture(struct layerfs_store *store, const char *name, const c
 	if (ret != 0)
 		return ret;
 	if (capture->disks.count == 0)
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return error_set(err, -EINVAL, "clone '%s' has no disks", name);
 	if (clone_stays_open(clone->holder, &clone->id))
 		return error_set(

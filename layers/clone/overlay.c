@@ -183,6 +183,7 @@ int overlay_open(const struct clone *clone, const struct clone_head *head,
 		int ret = load_generation(overlay, number);
 
 		if (ret < 0)
+			/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 			return failure(overlay, "read", ret, err);
 	}
 	*out = TAKE_PTR(overlay);

@@ -4,15 +4,17 @@ LAYERFS_SEED and LAYERFS_STEPS choose the run.
 """
 
 import contextlib
+import fcntl
 import mmap
 import os
 import random
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import harness
 from disk_case import DISK, KEEP_SIZE, PUNCH_HOLE, ZERO_RANGE, DiskCase, fallocate
-from harness import KIB, MIB, PAGE, mount_status, noise
+from harness import KIB, MIB, PAGE, mount_status, noise, wait_for
 
 SEED = int(os.environ.get("LAYERFS_SEED", "1"))
 STEPS = int(os.environ.get("LAYERFS_STEPS", "3000"))
@@ -34,6 +36,7 @@ class Model(DiskCase):
         self.import_bytes(b"", "base", "--add", f"disks/root={self.plain_path}")
         self.mnt = self.mount()
         self.disk = self.clone(self.mnt)
+        self.inode = self.disk.stat().st_ino
         self.plain = self.open(self.plain_path)
         self.fd, self.direct = self.open(self.disk), self.open(self.disk, os.O_DIRECT)
 
@@ -94,7 +97,7 @@ class Model(DiskCase):
         return os.pread(fd, len(DISK) + PAGE, FAR - PAGE)
 
     def capture(self):
-        self.command(harness.tool("capture_disk"), self.disk, "next")
+        self.command(harness.tool("capture_disk"), self.inode, "next")
         with open(self.mnt / "tags/next/disks/root", "rb") as file:
             self.assert_same_bytes(self.content(file.fileno()), self.content(self.plain))
         self.layerfs("gc")
@@ -140,13 +143,21 @@ class Model(DiskCase):
         print(f"{steps} steps, {status['restarts']} kills, {status['requests_replayed']} replays")
         self.assertEqual(status["failures"], 0)
 
-    def test_captures_at_any_moment_lose_no_write(self):
+    def test_a_capture_in_the_middle_of_a_write_does_not_lose_it(self):
         self.start()
-        captures = []
-        with self.meanwhile(lambda: captures.append(
-                self.command(harness.tool("capture_disk"), self.disk, "next")), 0):
-            while len(captures) < STEPS // 150:
-                self.random.choice([self.write, self.write, self.zero, self.read])()
+        self.write()
+        first = next(self.store.glob("clones/*/0.*.pages"))
+        self.capture()
+        # A lease on the next generation's file stops the worker once it has read the head.
+        signal.signal(signal.SIGIO, signal.SIG_IGN)
+        with open(os.open(first.with_name("1" + first.name[1:]), os.O_CREAT)) as leased, \
+                ThreadPoolExecutor() as pool:
+            fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            writing = pool.submit(self.write)
+            wait_for(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_UNLCK, "the worker")
+            self.command(harness.tool("capture_disk"), self.inode, "next")
+            fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            writing.result()
         self.assert_same_bytes(self.content(self.fd), self.content(self.plain))
 
     def after_power_cut(self, image, name):

@@ -142,7 +142,8 @@ class Commands(Mounted):
     def test_a_capture_under_another_name_leaves_the_disk_its_own(self):
         with open(self.disk, "r+b", buffering=0) as file:
             os.pwrite(file.fileno(), b"new", 5000)
-            self.command(harness.tool("capture_disk"), self.disk, "next", "disks/virtio0")
+            self.command(harness.tool("capture_disk"), self.disk.stat().st_ino, "next",
+                         "disks/virtio0")
             self.assertEqual(self.clones()["one"]["stored_bytes"], 0)
             self.assert_same_bytes(file.read(), WRITTEN)
         self.assert_same_bytes(self.exported("next", "disks/virtio0"), WRITTEN)

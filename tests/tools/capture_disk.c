@@ -1,23 +1,19 @@
 /*
- * Usage: capture_disk FILE TAG [PATH]    captures an open disk of a clone, as for a running VM
+ * Usage: capture_disk INODE TAG [PATH]    captures an open disk of a clone, as for a running VM
  *        capture_disk --restore SNAPSHOT [NAME]    holds a clone until standard input ends
  */
 #include "layers/clone/capture.h"
 
-static int capture(struct layerfs_store *store, const char *file, const char *tag, const char *path,
-		   struct layerfs_error *err)
+static int capture(struct layerfs_store *store, const char *inode, const char *tag,
+		   const char *path, struct layerfs_error *err)
 {
 	CLEANUP(clone_closep) struct clone *clone = NULL;
 	CLEANUP(clone_capture_freep) struct clone_capture *capture = NULL;
 	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *snapshot = NULL;
 	CLEANUP(draft_freep) struct draft *draft = NULL;
 	CLEANUP(freep) char *disk = NULL;
-	struct stat st;
-	int ret;
+	int ret = clone_find_disk(store, strtoull(inode, NULL, 10), &clone, &disk, err);
 
-	if (stat(file, &st) < 0)
-		return error_errno(err, "cannot find %s", file);
-	ret = clone_find_disk(store, st.st_ino, &clone, &disk, err);
 	if (ret == 0)
 		ret = clone_capture_begin(clone, &capture, err);
 	if (ret == 0)

@@ -6,6 +6,9 @@
 #include "layers/store/envelope.h"
 #include "support/parallel.h"
 
+#define SIGNATURE_DOUBTS 3
+#define FIRST_DOUBT_NS (100 * NS_PER_MS)
+
 _Static_assert(LAYERFS_MAX_MIRRORS < MAX_SOURCES, "the remote is a source too");
 
 struct lookup {
@@ -184,7 +187,8 @@ static int get_record(struct lookup *lookup, enum store_area area, size_t limit,
 	return remote->http ? wait_if_wrong(lookup, remote, ret, true) : ret;
 }
 
-static int get_signatures(struct lookup *lookup, struct layerfs_error *err)
+/* Sets *@bad to the number of lines that are no signature. */
+static int ask_for_signatures(struct lookup *lookup, int *bad, struct layerfs_error *err)
 {
 	CLEANUP(array_freep) byte_list bytes = { 0 };
 	signer_list *signers = &lookup->found->signers;
@@ -192,9 +196,7 @@ static int get_signatures(struct lookup *lookup, struct layerfs_error *err)
 
 	if (ret == 0 && bytes.count)
 		ret = signers_parse(signers, bytes.items, bytes.count, &lookup->id, err);
-	if (ret > 0)
-		network_log(lookup->network, "left out %d damaged or forged signature%s", ret,
-			    ret == 1 ? "" : "s");
+	*bad = MAX(ret, 0);
 	if (ret < 0 || !lookup->trust ||
 	    snapshot_check_trust(lookup->network->store, &lookup->id, lookup->trust, NULL) == 0)
 		return MIN(ret, 0);
@@ -204,6 +206,23 @@ static int get_signatures(struct lookup *lookup, struct layerfs_error *err)
 				  &lookup->id, lookup->trust, signers, &lookup->network->policy,
 				  err)
 		       ?: signers_check(signers, lookup->trust, &lookup->id, err);
+}
+
+/* Only a registry says that there is a record. Elsewhere a bad answer may be a passing one. */
+static int get_signatures(struct lookup *lookup, struct layerfs_error *err)
+{
+	const struct remote *remote = lookup->found->remotes.items[lookup->found->chosen].remote;
+	const unsigned doubts = remote->http && remote->kind != REMOTE_OCI ? SIGNATURE_DOUBTS : 0;
+	int bad, ret = ask_for_signatures(lookup, &bad, err);
+
+	for (unsigned i = 0; i < doubts && (ret == -EBADMSG || (ret == 0 && bad)); i++) {
+		pause_ns(FIRST_DOUBT_NS << i);
+		ret = ask_for_signatures(lookup, &bad, err);
+	}
+	if (bad)
+		network_log(lookup->network, "left out %d damaged or forged signature%s", bad,
+			    bad == 1 ? "" : "s");
+	return ret;
 }
 
 static size_t most_image_bytes(const struct manifest *manifest)

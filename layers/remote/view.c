@@ -377,6 +377,7 @@ static int make_store(struct view *view, struct layerfs_error *err)
 	int ret;
 
 	if (!path || !location)
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return error_no_memory(err);
 	if (!mkdtemp(path))
 		return error_errno(err, "cannot create %s; set TMPDIR", path);

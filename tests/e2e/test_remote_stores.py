@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import front
 import harness
 import servers
 from harness import PAGE
@@ -107,6 +108,17 @@ class Trust(RemoteCase):
         self.base = self.make(BASE, "base", "--image")
         self.other = self.make(CHILD, "other", "--image")
         self.server = self.front()
+
+    def test_a_signature_that_is_withheld_for_a_moment_is_asked_for_again(self):
+        private, public = self.make_key("brief")
+        self.layerfs("--store", self.origin, "sign", "base", "--key", private)
+        for wrong, trust in ((front.Reply(404), ["--trust", public]),
+                             (front.Reply(200, {}, b"<html>back soon</html>"), [])):
+            brief = front.for_the_first(1, lambda request, answer, wrong=wrong: wrong)
+            self.server.fault = lambda request, answer, brief=brief: (
+                brief(request, answer) if "/signatures/" in request.path else answer())
+            self.assert_pulls(f"{self.server.url}:base", BASE, *trust)
+            self.assertEqual(len(self.json("show", "pulled")["signed_by"]), 1)
 
     def assert_refused_before_any_layer(self, name, message, *arguments):
         for mode in [], ["--lazy"]:

@@ -16,7 +16,7 @@ from front import Reply
 from harness import ID_PREFIX, KIB, LAYERFS, MIB, PAGE
 from listing_bucket import ListingStandIn
 from registry_client import Repository
-from remote_case import BASE, CHILD, HEADER, RemoteCase
+from remote_case import BASE, CHILD, HEADER, RemoteCase, working_set
 
 GOLDEN = harness.SOURCE / "tests/golden/remotes-1"
 LONG = os.environ.get("LAYERFS_LONG")
@@ -99,6 +99,7 @@ class Upkeep:
 
     def test_what_is_encrypted_is_shown_with_its_key_and_cleaned_without(self):
         self.send(OTHER, "base")
+        (self.origin / "working-sets" / self.layer_file().name).write_bytes(working_set([5, 9]))
         data, ids = {}, {}
         for tenant in "ab":
             self.layerfs("keygen", tenant)
@@ -119,6 +120,8 @@ class Upkeep:
         self.free_space()
         self.assertEqual(list(self.listed().values()), [["b"]])
         self.assertEqual(self.json("verify", f"{self.remote}:b", "--secret", "b")["layers"], 2)
+        memory, = self.json("show", f"{self.remote}:b", "--secret", "b")["files"]
+        self.assertIsNotNone(memory["working_set"])
         self.layerfs("rm", self.remote, "--label", "of=b", "--secret", "b")
         self.assertGreater(self.free_space()["layers"], 0)
         self.assertEqual(self.listed(), {})

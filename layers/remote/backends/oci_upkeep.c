@@ -64,6 +64,7 @@ static int remove_by_placeholder(struct oci *oci, const char *tag, struct backof
 	original = strndup(before.body.items ?: "", before.body.count);
 	ret = original ? oci_put_tag(oci, tag, placeholder, backoff, err) : error_no_memory(err);
 	if (ret < 0)
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return ret;
 	ret = RETRY(try, backoff, err, delete_reference(oci, digest.text, try, err));
 	if (ret == -EACCES || ret == -EOPNOTSUPP || ret == -EPROTO)

@@ -336,16 +336,23 @@ static int sealed_check_parts(struct remote *remote, const struct remote_object 
 		       ?: plain->ops->check_parts(plain, &stored, backoff, err);
 }
 
-/* Fills the empty @names with those of the manifest's layers on the remote, sorted. */
+/*
+ * Fills the empty @names with those of the manifest's layers on the remote, sorted. A public one
+ * has its alias there too, since that owns its working set.
+ */
 static int name_layers(struct remote *remote, const struct manifest *manifest, id_list *names,
 		       struct layerfs_error *err)
 {
 	int ret = manifest_layers(manifest, names, err);
 
-	for (size_t i = 0; ret == 0 && i < names->count; i++) {
-		struct seal seal;
+	for (size_t i = 0, count = names->count; ret == 0 && i < count; i++) {
+		const struct layerfs_id layer = names->items[i];
+		struct seal seal = { 0 };
 
-		ret = remote_seal_of(remote, &names->items[i], &seal, err);
+		ret = seal_of_id(&sealed_of(remote)->secret, &layer, &seal, err);
+		if (ret == 0 && is_public(sealed_of(remote), &layer) &&
+		    array_push(names, layer) < 0)
+			ret = error_no_memory(err);
 		names->items[i] = seal.alias;
 	}
 	id_list_sort(names);

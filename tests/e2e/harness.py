@@ -91,6 +91,8 @@ def need_device(path):
 
 def need_program(name):
     path = shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin:/sbin")
+    if not path and os.path.basename(name) == os.environ.get("LAYERFS_WITHOUT"):
+        skip_optional(f"{name} is left out here")
     if not path:
         raise unittest.SkipTest(f"{name} is not installed")
     return path

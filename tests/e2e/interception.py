@@ -15,10 +15,10 @@ Call = collections.namedtuple("Call", "kind path target", defaults=[None])
 Outcome = collections.namedtuple("Outcome", "status stdout stderr calls")
 
 
-def intercepted(case, arguments, decide=lambda calls: PASS):
+def intercepted(case, arguments, decide=lambda calls: PASS, below=None):
     """Runs layerfs. decide() gets the calls so far and returns PASS, KILL or an errno for the last.
 
-    Only calls on the store, syncs and writes to standard output count.
+    Only calls on the store (or `below` another folder), syncs and writes to standard output count.
     """
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
@@ -31,7 +31,7 @@ def intercepted(case, arguments, decide=lambda calls: PASS):
         while message := ours.recv(16384):
             call = Call(*message.decode(errors="replace").split("\t"))
             verdict = PASS
-            in_store = f"{call.path}/".startswith(f"{case.store}/")
+            in_store = f"{call.path}/".startswith(f"{below or case.store}/")
             if in_store or call[:2] == ("write", "stdout") or call.kind == "sync":
                 calls.append(call)
                 verdict = decide(calls)

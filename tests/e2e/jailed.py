@@ -1,5 +1,6 @@
 """tests/jailed/jailed_vmm.c, seen from outside."""
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -27,13 +28,25 @@ def mappings(pid, start=0, end=1 << 64):
         head, *lines = block.splitlines()
         span, rights, _, _, _, *path = head.split(None, 5)
         low, high = (int(number, 16) for number in span.split("-"))
-        fields = {key: value.split() for key, value in (line.split(":") for line in lines)}
         if low < end and high > start:
+            fields = {key: value.split() for key, value in (line.split(":") for line in lines)}
             found.append({"start": low, "end": high, "rights": rights, "path": "".join(path),
                           "flags": set(fields["VmFlags"]),
                           "private": int(fields["Anonymous"][0]) * 1024,
                           "resident": int(fields["Rss"][0]) * 1024})
     return found
+
+
+def status_of(task):
+    return dict(line.split(":", 1) for line in (task / "status").read_text().splitlines())
+
+
+def kill_session(leader, number):
+    """For a child that was started in a session of its own."""
+    for pid in [int(name) for name in os.listdir("/proc") if name.isdigit()]:
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(pid) == leader:
+                os.kill(pid, number)
 
 
 def private_bytes(pid, start, length):

@@ -7,6 +7,7 @@ import mmap
 import os
 import pickle
 import signal
+import socket
 import struct
 import sys
 import threading
@@ -24,6 +25,7 @@ KVM_CREATE_VM, KVM_CREATE_VCPU, KVM_CREATE_IRQCHIP, KVM_RUN = 0xAE01, 0xAE41, 0x
 KVM_SET_MP_STATE, KVM_MP_STATE_HALTED = 0x4004AE99, 3
 IO_URING_SETUP, IO_URING_ENTER, IORING_OFF_SQES = 425, 426, 0x10000000
 IORING_OP_POLL_ADD, IORING_OP_READ = 6, 22
+IO_URING_REGISTER, IORING_REGISTER_BUFFERS = 427, 0
 
 
 class StandIn:
@@ -115,6 +117,22 @@ class Calls:
         step(0)
         self._repeat(step)
 
+    def keep_dropping(self, address, pages, note):
+        """A thread drops each page in turn, and writes it again as it was. While one has lost its
+        bytes and has at most the first again, its number is at `note`."""
+        dropped = ctypes.c_uint64.from_address(note)
+
+        def step(turn):
+            page = turn % pages + 1
+            start = address + page * mmap.PAGESIZE
+            saved = self.read(start, mmap.PAGESIZE)
+            self.libc("madvise", start, mmap.PAGESIZE, mmap.MADV_DONTNEED)
+            dropped.value = page
+            self.write(start, saved[:1])
+            dropped.value = 0
+            self.write(start, saved)
+        self._repeat(step)
+
     def keep_starting_threads(self):
         def step(_):
             thread = threading.Thread(target=time.sleep, args=(0,))
@@ -158,6 +176,19 @@ class Calls:
                                             length, flags)
         struct.pack_into("I", queue, tail, struct.unpack_from("I", queue, tail)[0] + 1)
         self.libc("syscall", IO_URING_ENTER, self._ring, 1, 0, 0, 0, 0)
+
+    def ring_pin(self, address, length):
+        self.libc("syscall", IO_URING_REGISTER, self._ring, IORING_REGISTER_BUFFERS,
+                  struct.pack("QQ", address, length), 1)
+
+    def start_receiving(self):
+        """A thread waits on a socket that has a timeout, and ends at any result, even EINTR."""
+        self._sockets = socket.socketpair()
+        self._sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("qq", 3600, 0))
+        self._receiver = threading.Thread(target=self._libc.recv, daemon=True, args=(
+            self._sockets[0].fileno(), ctypes.create_string_buffer(1), 1, 0))
+        self._receiver.start()
+        return self._receiver.native_id
 
     def count_signals(self, number):
         """Each delivery leaves a byte in a pipe, whose reading end is returned."""

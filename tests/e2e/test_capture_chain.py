@@ -10,6 +10,8 @@ from pathlib import Path
 import harness
 from capture_case import SIZE, Restored
 from harness import MIB, PAGE, noise, patched
+from interception import PASS, intercepted
+from jailed import mappings
 from stand_in import StandIn
 
 
@@ -67,6 +69,48 @@ class Chain(Restored):
         self.stop_vmm()
         self.capture()
         self.assertIn("State:\tT", Path(f"/proc/{self.vmm.pid}/status").read_text())
+
+    def test_a_stored_page_that_is_dropped_and_caught_in_its_next_write_fault(self):
+        """The kernel gives such a page the template's bytes, and the protection that it had."""
+        data = noise(12 * MIB)
+        self.snapshot("import", self.sparse_file("large", len(data)), "large")
+        ram = self.vmm.map_file(self.mnt / "tags/large/memory")
+        self.vmm.write(ram, bytes(8) + data[8:])
+        stored = self.capture()
+        self.vmm.keep_dropping(ram, len(data) // PAGE - 1, note=ram)
+        for _ in range(int(os.environ.get("LAYERFS_CASES", 6))):
+            self.capture("--parent", stored)
+            got = self.exported("child")
+            if start := int.from_bytes(got[:8], "little") * PAGE:
+                self.assert_same_bytes(got[start + 1:start + PAGE], bytes(PAGE - 1))
+
+    def test_a_share_waits_for_the_comparison_which_leaves_nothing_behind(self):
+        self.snapshot("import", self.sparse_file("large", 12 * MIB), "large")
+        ram, shares = self.vmm.map_file(self.mnt / "tags/large/memory"), []
+        self.vmm.write(ram, noise(10 * MIB))
+        self.capture()
+        descriptors = sorted(os.listdir(f"/proc/{self.vmm.pid}/fd"))
+
+        def is_watched():
+            return any("uw" in it["flags"] for it in mappings(self.vmm.pid, ram, ram + 12 * MIB))
+
+        def decide(_):
+            if not shares and is_watched():
+                shares.append(share := self.spawn(harness.LAYERFS, "share", "--pid", self.vmm.pid))
+                harness.wait_for(lambda: share.poll() is not None or any(
+                    "->" in line and f" {share.pid} " in line
+                    for line in Path("/proc/locks").read_text().splitlines()), "share to wait or end")
+                self.assertIsNone(share.poll())
+            return PASS
+        done = intercepted(self, ["capture", "--pid", self.vmm.pid, "child"], decide,
+                           f"/proc/{self.vmm.pid}/pagemap")
+        self.assertEqual(done.status, 0, done.stderr)
+        if not shares:
+            harness.skip_optional("the kernel cannot watch for writes")
+        self.assertEqual(shares[0].wait(harness.TIME_LIMIT), 0)
+        self.assertEqual(mappings(self.vmm.pid, ram + 11 * MIB, ram + 12 * MIB)[0]["path"], "")
+        self.assertFalse(is_watched())
+        self.assertEqual(sorted(os.listdir(f"/proc/{self.vmm.pid}/fd")), descriptors)
 
     def test_parent_overrides_and_the_chain_goes_on_from_there(self):
         ram = self.map()

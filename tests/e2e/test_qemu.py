@@ -12,6 +12,7 @@ from pathlib import Path
 
 import harness
 from harness import LAYERFS, MIB, PAGE
+from jailed import kill_session
 from mapping import map_lines
 from qemu_guest import QEMU, Guest, Image
 
@@ -251,7 +252,7 @@ class FromTemplate(QemuCase):
         guest = self.busy_guest()
         for number in signal.SIGINT, signal.SIGTERM, signal.SIGKILL:
             capture = self.start_and_freeze_capture(guest)
-            os.killpg(capture.pid, number)
+            kill_session(capture.pid, number)
             os.kill(capture.pid, signal.SIGCONT)
             capture.communicate()
             self.assertNotEqual(capture.returncode, 0)

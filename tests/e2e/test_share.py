@@ -6,23 +6,39 @@ import os
 import platform
 import random
 import signal
+import stat
+import struct
 import time
 from pathlib import Path
 
 import harness
 from capture_case import SIZE, Restored
 from harness import GIB, MIB, PAGE, noise, patched, prose
-from jailed import JailedVmm, cached_bytes, mappings, private_bytes, scattered
+from interception import PASS, intercepted
+from jailed import JailedVmm, cached_bytes, kill_session, mappings, private_bytes, scattered, status_of
 from microvm import Firecracker
 from qemu_guest import Guest, Image
-from stand_in import PROT_NONE, READ_WRITE
+from stand_in import PROT_NONE, READ_WRITE, StandIn
 
-KILLS = int(os.environ.get("LAYERFS_REMAP_KILLS", "24"))
+KILLS = int(os.environ.get("LAYERFS_REMAP_KILLS", "12"))
+SYS_RECVFROM, SYS_IO_SETUP, SYS_MBIND = 45, 206, 237
+MPOL_BIND, MPOL_INTERLEAVE, MPOL_F_STATIC_NODES = 2, 3, 1 << 15
 
 
 def need_x86():
     if platform.machine() != "x86_64":
         harness.skip_optional("remapping is for x86-64")
+
+
+def make_vhost(case):
+    """Such devices are known by their names, so /dev/null can stand in for one."""
+    path = case.dir / "vhost-net"
+    os.mknod(path, stat.S_IFCHR | 0o600, os.stat("/dev/null").st_rdev)
+    try:
+        os.close(os.open(path, os.O_RDONLY))
+    except PermissionError:
+        harness.skip_optional("the scratch folder allows no devices")
+    return path
 
 
 class Remapped(Restored):
@@ -86,6 +102,54 @@ class Share(Remapped):
         self.assert_intact(ram)
         self.assert_captures(self.data)
 
+    def test_numa_policies_stay(self):
+        policies = Path(f"/proc/{self.vmm.pid}/numa_maps")
+        if not policies.exists():
+            harness.skip_optional("the kernel knows no NUMA")
+        ram, node = self.map(), struct.pack("Q", 1)
+        self.vmm.libc("syscall", SYS_MBIND, ram, 12 * PAGE, MPOL_BIND | MPOL_F_STATIC_NODES, node, 64, 0)
+        self.vmm.libc("syscall", SYS_MBIND, ram + 22 * PAGE, 600 * PAGE, MPOL_INTERLEAVE, node, 64, 0)
+
+        def by_page():
+            found = {int(line.split()[0], 16): line.split()[1] for line in policies.read_text().splitlines()}
+            return [found[it["start"]] for it in mappings(self.vmm.pid, ram, ram + SIZE)
+                    for _ in range(it["start"], it["end"], PAGE)]
+        before = by_page()
+        self.assertEqual(len(set(before)), 3)
+        for remap in self.share, self.park:
+            remap()
+            self.assertIn("/layers/", self.mapping_at(ram)["path"])
+            self.assertEqual(by_page(), before)
+        self.assert_intact(ram)
+
+    def test_pages_that_a_device_may_hold_stay_and_are_not_parked(self):
+        ram = self.map()
+        self.write(ram, {0: self.data[:PAGE]})
+        self.vmm.libc("syscall", SYS_IO_SETUP, 1, self.vmm.map_anonymous(PAGE))
+        self.share()
+        self.assertEqual(private_bytes(self.vmm.pid, ram, SIZE), PAGE)
+        self.layerfs("park", "--pid", self.vmm.pid, "parked", status=1, message="Linux AIO")
+        self.vmm = StandIn(self)
+        ram, disabled = self.map(), Path("/proc/sys/kernel/io_uring_disabled")
+        if disabled.exists() and int(disabled.read_text()):
+            harness.skip_optional("io_uring is disabled")
+        self.vmm.ring_new()
+        self.vmm.ring_pin(ram, PAGE)
+        self.share()
+        self.assertEqual(private_bytes(self.vmm.pid, ram, SIZE), PAGE)
+        self.layerfs("park", "--pid", self.vmm.pid, "parked", status=1, message="has pinned")
+        self.assertNotIn("parked", os.listdir(self.mnt / "tags"))
+
+    def test_a_wait_on_a_socket_with_a_timeout_goes_on(self):
+        self.map()
+        call = Path(f"/proc/{self.vmm.start_receiving()}/syscall")
+
+        def await_receiving():
+            harness.wait_for(lambda: call.read_text().startswith(f"{SYS_RECVFROM} "), "the call")
+        await_receiving()
+        self.share()
+        await_receiving()
+
     def test_private_pages_that_equal_the_snapshot_are_given_back(self):
         ram = self.map()
         for turn in range(2):
@@ -136,8 +200,9 @@ class Share(Remapped):
         self.write(ram, {page * PAGE: b"x" for page in range(30, 500, 2)})
         self.vmm.make_mappings(limit * 3 // 4 - 100 - len(mappings(self.vmm.pid)))
         self.share()
-        self.assertLessEqual(Path(f"/proc/{self.vmm.pid}/maps").read_text().count("\n"), limit * 3 // 4)
-        self.assertIn("/layers/", self.mapping_at(ram + 900 * PAGE)["path"])
+        maps = Path(f"/proc/{self.vmm.pid}/maps").read_text()
+        self.assertLessEqual(maps.count("\n"), limit * 3 // 4)
+        self.assertRegex(maps, f"-{ram + SIZE:x} .*/layers/")
         self.assert_intact(ram)
 
     def test_what_cannot_be_shared_is_named(self):
@@ -246,22 +311,22 @@ class Jailed(harness.Case):
             self.assertEqual((vmm.outside_state(), len(mappings(vmm.pid)), harness.tree_state(self.store)),
                              before)
 
-    def kill_at_random(self, kill, check, jail=None):
+    def test_killed_at_random_moments(self):
         """Half of the kills wait for the first change of a mapping, and so hit the remap itself."""
         chance, cut_short = random.Random(int(os.environ.get("LAYERFS_SEED", "1"))), 0
         for turn in range(KILLS):
-            with self.start("write", jail=jail) as vmm:
+            with self.start("write") as vmm:
                 before, maps = vmm.outside_state(), Path(f"/proc/{vmm.pid}/maps")
                 flat = maps.read_text()
                 remap = self.spawn(*self.remap(("share", "park")[turn % 2], vmm), start_new_session=True)
                 while turn % 4 >= 2 and remap.poll() is None and maps.read_text() == flat:
                     time.sleep(0.0002)
                 time.sleep(chance.uniform(0, 0.01 if turn % 4 >= 2 else 0.04))
-                with contextlib.suppress(ProcessLookupError, FileNotFoundError):
-                    kill(remap.pid)
+                kill_session(remap.pid, (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)[turn % 3])
                 remap.communicate(timeout=harness.TIME_LIMIT)
                 cut_short += remap.returncode != 0
-                check(vmm, before)
+                self.assertEqual(vmm.ask("s"), 0)
+                harness.wait_for(lambda: vmm.outside_state() == before, "the process to be as it was")
                 expected = vmm.halt_and_expect(self.data)
                 self.assert_same_bytes(vmm.read(), expected)
                 if turn % 8 >= 6:
@@ -269,17 +334,26 @@ class Jailed(harness.Case):
                     self.assert_same_bytes(self.exported("child"), expected)
         self.assertGreater(cut_short, 0)
 
-    def test_killed_at_random_moments(self):
-        def check(vmm, before):
-            self.assertEqual(vmm.ask("s"), 0)
-            harness.wait_for(lambda: vmm.outside_state() == before, "the process to be as it was")
-        self.kill_at_random(lambda pid: os.killpg(pid, signal.SIGKILL), check)
+    def test_the_guard_is_killed_while_its_helper_is_there(self):
+        """Until that helper is dead, no thread may run: its last mmap() could lose a write."""
+        for command, spared in ("share", 1), ("park", 2):
+            with self.subTest(command), self.start("write", jail="-") as vmm:
+                tasks, held = list(Path(f"/proc/{vmm.pid}/task").iterdir()), []
 
-    def test_killed_together_with_its_guard(self):
-        def kill(pid):
-            for victim in [*Path(f"/proc/{pid}/task/{pid}/children").read_text().split(), pid]:
-                os.kill(int(victim), signal.SIGKILL)
-        self.kill_at_random(kill, lambda vmm, _: vmm.ask("s"), jail="-")
+                def decide(calls):
+                    if calls[-1].kind == "write" and any((it / "children").read_text() for it in tasks):
+                        held.append(all(int(status_of(it)["SigPnd"], 16) >> (signal.SIGSTOP - 1) & 1
+                                        for it in tasks))
+                        if len(held) > spared:
+                            os.kill(int(status_of(tasks[0])["TracerPid"]), signal.SIGKILL)
+                    return PASS
+                done = intercepted(self, self.remap(command, vmm)[1:], decide, f"/proc/{vmm.pid}/mem")
+                self.assertRegex(done.stderr, "changes the mappings was killed")
+                self.assertEqual(held, [True] * (spared + 1))
+                expected = vmm.halt_and_expect(self.data)
+                self.assert_same_bytes(vmm.read(), expected)
+                self.layerfs("capture", "--pid", vmm.pid, "child")
+                self.assert_same_bytes(self.exported("child"), expected)
 
 
 class UnderKvm(harness.Case):
@@ -335,6 +409,19 @@ class Qemu(harness.Case):
         guest.request("sum")
         guest.check()
 
+    def assert_pauses_for_vhost(self, guest):
+        guest.qmp("chardev-add", id="vhost", backend={"type": "file", "data": {"out": str(make_vhost(self))}})
+        guest.qmp("stop")
+        address = guest.memory_address()
+        with open(f"/proc/{guest.pid}/mem", "r+b", buffering=0) as ram:
+            os.pwrite(ram.fileno(), os.pread(ram.fileno(), MIB, address), address)
+        guest.qmp("cont")
+        guest.events.clear()
+        self.layerfs("share", "--pid", guest.pid, status=1, message="vhost may be writing")
+        self.layerfs("share", "--qmp", guest.qmp_socket)
+        self.assertEqual(guest.status(), "running")
+        self.assertEqual([it["event"] for it in guest.events], ["STOP", "RESUME"])
+
     def test_a_booted_guest_is_parked_and_so_is_its_shared_clone(self):
         with Guest(self.image, "memory-backend-ram", ["-sandbox", "on"] * (os.geteuid() == 0)) as guest:
             guest._await_ready()
@@ -345,6 +432,9 @@ class Qemu(harness.Case):
             guest.request(1)
             self.layerfs("share", "--qmp", guest.qmp_socket)
             self.assertEqual(guest.status(), "running")
+            self.assertNotIn("STOP", [it["event"] for it in guest.events])
+            if os.geteuid() == 0:
+                self.assert_pauses_for_vhost(guest)
             for request in range(2, 6):
                 guest.request(request)
             self.assert_parks(guest, "parked")

@@ -102,7 +102,8 @@ int layerfs_vmm_park(struct layerfs_vmm *vmm, struct layerfs_store *store, const
 {
 	CLEANUP(park_release)
 	struct park park = { .vmm = vmm, .store = store, .tag = tag, .options = options };
-	int ret = vmm_find_ram(vmm, store->path, &park.ram, err);
+	CLEANUP(closep) int turn = remap_take_turn(vmm->pid, true, err);
+	int ret = turn < 0 ? turn : vmm_find_ram(vmm, store->path, &park.ram, err);
 
 	if (ret == 0)
 		ret = guest_ram_open(&park.ram, store, err);

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -38,18 +39,28 @@ static void rescue(const struct layerfs_vmm *vmm)
 	while (got > 0 && !memmem(reply, (size_t)got, mark, strlen(mark)));
 }
 
+static void guard_dismiss(const struct guard *guard)
+{
+	send(guard->lifeline, "", 1, MSG_NOSIGNAL);
+	close(guard->lifeline);
+	waitpid(guard->pid, NULL, 0);
+}
+
 /* The child inherits the caller's mask, which must block every signal. */
 static int guard_post(struct guard *guard, const struct layerfs_vmm *vmm)
 {
 	int ends[2];
-	char dismissal;
+	char byte;
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return negative_errno();
 	guard->pid = fork();
 	if (guard->pid == 0) {
 		close(ends[1]);
-		if (read(ends[0], &dismissal, 1) != 1)
+		/* Out of reach of what kills our whole session, or all that have our name. */
+		setsid();
+		prctl(PR_SET_NAME, "pause-guard");
+		if (write(ends[0], "", 1) == 1 && read(ends[0], &byte, 1) != 1)
 			rescue(vmm);
 		_exit(0);
 	}
@@ -58,17 +69,11 @@ static int guard_post(struct guard *guard, const struct layerfs_vmm *vmm)
 		closep(&ends[1]);
 		return negative_errno();
 	}
-	/* Out of reach of what kills our whole process group. */
-	setpgid(guard->pid, 0);
 	guard->lifeline = ends[1];
-	return 0;
-}
-
-static void guard_dismiss(const struct guard *guard)
-{
-	send(guard->lifeline, "", 1, MSG_NOSIGNAL);
-	close(guard->lifeline);
-	waitpid(guard->pid, NULL, 0);
+	if (read(guard->lifeline, &byte, 1) == 1)
+		return 0;
+	guard_dismiss(guard);
+	return -ECHILD;
 }
 
 struct pause {

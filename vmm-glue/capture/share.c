@@ -84,7 +84,8 @@ static int share_all(void *context, struct layerfs_error *err)
 
 int layerfs_vmm_share(struct layerfs_vmm *vmm, struct layerfs_error *err)
 {
-	int ret = share_all(vmm, err);
+	CLEANUP(closep) int turn = remap_take_turn(vmm->pid, true, err);
+	int ret = turn < 0 ? turn : share_all(vmm, err);
 
 	/* Only its VMM can stop the devices that write to a guest's memory. */
 	if (ret == -EBUSY && vmm->driver)

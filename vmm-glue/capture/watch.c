@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <poll.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "support/bytes.h"
 #include "vmm-glue/capture/monitor.h"
@@ -12,16 +15,19 @@
 #include "vmm-glue/process/pages.h"
 #include "vmm-glue/remap/guard.h"
 #include "vmm-glue/remap/inject.h"
+#include "vmm-glue/remap/remap.h"
 #include "vmm-glue/remap/survey.h"
 
 /* UFFD_FEATURE_WP_ASYNC, which older headers lack. */
 #define FEATURE_ASYNC_PROTECTION (1U << 15)
 /* For which nobody needs a right. No fault ever reaches it. */
-#define USERFAULTFD_FLAGS (O_CLOEXEC | UFFD_USER_MODE_ONLY)
+#define USERFAULTFD_FLAGS (O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY)
 
 static bool enable(int userfaultfd)
 {
-	struct uffdio_api api = { .api = UFFD_API, .features = FEATURE_ASYNC_PROTECTION };
+	struct uffdio_api api = { .api = UFFD_API,
+				  .features =
+					  FEATURE_ASYNC_PROTECTION | UFFD_FEATURE_EVENT_REMOVE };
 
 	return userfaultfd >= 0 && ioctl(userfaultfd, UFFDIO_API, &api) == 0;
 }
@@ -42,7 +48,7 @@ static bool is_possible(const struct guest_ram *ram)
 
 struct protection {
 	const struct guest_ram *ram;
-	int holder;
+	int to_holder;
 };
 
 /* A thread stops only once its direct I/O is done, so none is under way here. */
@@ -66,8 +72,9 @@ static int protect_frozen(void *context, const struct frozen *process, struct la
 			      ? negative_errno()
 			      : process_protect_pages(process->pid, region->address, region->count);
 	}
-	/* Unread in our parent's socket, it stays open as long as that does. */
-	return ret ?: monitor_send(&(struct monitor){ .fd = protection->holder }, "-", userfaultfd);
+	return ret
+		       ?: monitor_send(&(struct monitor){ .fd = protection->to_holder }, "-",
+				       userfaultfd);
 }
 
 static int protect(const void *context, struct layerfs_error *err)
@@ -75,6 +82,50 @@ static int protect(const void *context, struct layerfs_error *err)
 	struct protection protection = *(const struct protection *)context;
 
 	return process_while_frozen(protection.ram->pid, protect_frozen, &protection, err);
+}
+
+/*
+ * In a child, where no Ctrl-Z reaches: keeps the userfaultfd until our end of @channel closes, or
+ * the process is about to drop a page. The kernel would keep that page's protection for the next
+ * one in its place, which has other bytes. The process waits until we are gone.
+ */
+static _Noreturn void hold(int channel)
+{
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+	struct msghdr message = { .msg_iov = &(struct iovec){ &(char){ 0 }, 1 },
+				  .msg_iovlen = 1,
+				  .msg_control = control,
+				  .msg_controllen = sizeof(control) };
+	struct pollfd ends[] = { { .events = POLLIN }, { channel, POLLIN, 0 } };
+	sigset_t all;
+
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, NULL);
+	setsid();
+	if (recvmsg(channel, &message, 0) > 0 && CMSG_FIRSTHDR(&message)) {
+		memcpy(&ends[0].fd, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(int));
+		poll(ends, ARRAY_SIZE(ends), -1);
+		close(ends[0].fd); /* before our share of the turn */
+	}
+	_exit(0);
+}
+
+static bool start_holder(struct watch *watch)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return false;
+	watch->holder = fork();
+	if (watch->holder == 0) {
+		close(ends[1]);
+		hold(ends[0]);
+	}
+	close(ends[0]);
+	watch->to_holder = ends[1];
+	if (watch->holder < 0)
+		close(ends[1]);
+	return watch->holder > 0;
 }
 
 static int compare_batch(struct watch *watch, const struct stack *parent, struct page_range pages,
@@ -129,18 +180,17 @@ static void compare_region(struct watch *watch, pid_t pid, const struct region *
 
 void watch_begin(struct watch *watch, const struct guest_ram *ram, const struct stack *parent)
 {
-	int ends[2];
-	bool is_protected;
+	/* A remap passes over watched pages, and a second watch would protect written ones anew. */
+	CLEANUP(closep) int turn = remap_take_turn(ram->pid, false, NULL);
 
-	if (!is_possible(ram) || socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, ends) < 0)
+	if (turn < 0 || !is_possible(ram) || !start_holder(watch))
 		return;
-	is_protected = guard_run(protect, &(struct protection){ ram, ends[1] }, NULL) == 0;
-	close(ends[1]);
-	if (!is_protected || array_reserve(&watch->regions, ram->regions.count) < 0) {
-		close(ends[0]);
+	watch->turn = TAKE_FD(turn);
+	if (guard_run(protect, &(struct protection){ ram, watch->to_holder }, NULL) < 0 ||
+	    array_reserve(&watch->regions, ram->regions.count) < 0) {
+		watch_end(watch);
 		return;
 	}
-	watch->holder = ends[0];
 	for (size_t i = 0; i < ram->regions.count; i++) {
 		watch->regions.items[watch->regions.count++] = ram->regions.items[i];
 		compare_region(watch, ram->pid, &ram->regions.items[i], parent);
@@ -165,8 +215,12 @@ int watch_find_stored(const struct watch *watch, const struct guest_ram *ram, pa
 
 void watch_end(struct watch *watch)
 {
-	if (watch->regions.count > 0)
-		close(watch->holder);
+	if (watch->holder > 0) {
+		shutdown(watch->to_holder, SHUT_RDWR);
+		close(watch->to_holder);
+		TEMP_FAILURE_RETRY(waitpid(watch->holder, NULL, 0));
+		close(watch->turn);
+	}
 	free(watch->regions.items);
 	free(watch->equal.items);
 	*watch = (struct watch){ 0 };

@@ -12,7 +12,8 @@
 /* Zeroed, it watches nothing. */
 struct watch {
 	region_list regions; /* as they were */
-	int holder;	     /* of the userfaultfd */
+	pid_t holder;	     /* of the userfaultfd */
+	int to_holder, turn;
 	page_set equal;
 };
 

@@ -15,16 +15,15 @@
 
 struct descriptors {
 	const char *writer; /* the kind of one that may write, or NULL */
-	bool has_vcpus, pins_pages;
+	bool has_vcpus, pins_pages, has_buffers;
 };
 
 /* A request that has been taken and not completed may write, unless it only polls. */
-static bool ring_is_busy(pid_t pid, const char *fd)
+static bool ring_is_busy(const char *info)
 {
-	CLEANUP(freep) char *name = string_format("fdinfo/%s", fd), *info = NULL;
 	uint32_t pending;
 
-	if (!name || proc_read(pid, name, &info, NULL) < 0 || !strstr(info, "\nCachedCqTail:"))
+	if (!strstr(info, "\nCachedCqTail:"))
 		return true;
 	pending = (uint32_t)(strtoul(string_after(info, "\nCachedSqHead:"), NULL, 10) -
 			     strtoul(string_after(info, "\nCachedCqTail:"), NULL, 10));
@@ -33,6 +32,18 @@ static bool ring_is_busy(pid_t pid, const char *fd)
 		if (strtol(at, NULL, 10) != IORING_OP_POLL_ADD)
 			return true;
 	return pending != 0;
+}
+
+static void note_ring(struct descriptors *found, pid_t pid, const char *fd)
+{
+	CLEANUP(freep) char *name = string_format("fdinfo/%s", fd);
+	CLEANUP(freep) char *info = NULL;
+	const bool known = name && proc_read(pid, name, &info, NULL) == 0;
+
+	if (!known || ring_is_busy(info))
+		found->writer = "io_uring";
+	if (!known || strtoul(string_after(info, "\nUserBufs:"), NULL, 10) > 0)
+		found->has_buffers = true;
 }
 
 static bool is_device(DIR *fds, const char *fd)
@@ -52,8 +63,8 @@ static void note_descriptor(struct descriptors *found, pid_t pid, DIR *fds, cons
 		return;
 	if (string_starts(target, "anon_inode:kvm-vcpu"))
 		found->has_vcpus = true;
-	else if (strcmp(target, "anon_inode:[io_uring]") == 0 && ring_is_busy(pid, fd))
-		found->writer = "io_uring";
+	else if (strcmp(target, "anon_inode:[io_uring]") == 0)
+		note_ring(found, pid, fd);
 	else if (strstr(target, "/vhost-") && is_device(fds, fd))
 		found->writer = "vhost";
 	else if (strcmp(target, "anon_inode:[vfio-device]") == 0 ||
@@ -96,6 +107,13 @@ static int list_descriptors(pid_t pid, struct descriptors *found)
 	while (next_entry(fds, &entry) > 0)
 		note_descriptor(found, pid, fds, entry->d_name);
 	return 0;
+}
+
+bool device_io_has_buffers(pid_t pid)
+{
+	struct descriptors found = { 0 };
+
+	return list_descriptors(pid, &found) == 0 && found.has_buffers;
 }
 
 bool device_io_pins_pages(const struct frozen *process)

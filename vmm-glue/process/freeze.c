@@ -100,13 +100,17 @@ static int stop_threads(struct frozen *process, struct layerfs_error *err)
 			 late, process->pid);
 }
 
-/* A mere stop ends these calls with EINTR. They now start again, unless a handler runs. */
+/* A mere stop ends these calls with EINTR, a socket's if it has a timeout. They now start again,
+ * unless a handler runs. */
 static void keep_waiting(pid_t thread)
 {
 #ifdef __x86_64__
-	static const uint64_t calls[] = { SYS_epoll_wait,  SYS_epoll_pwait, SYS_epoll_pwait2,
-					  SYS_semop,	   SYS_semtimedop,  SYS_rt_sigtimedwait,
-					  SYS_io_getevents };
+	static const uint64_t calls[] = { SYS_epoll_wait,   SYS_epoll_pwait, SYS_epoll_pwait2,
+					  SYS_semop,	    SYS_semtimedop,  SYS_rt_sigtimedwait,
+					  SYS_io_getevents, SYS_read,	     SYS_readv,
+					  SYS_recvfrom,	    SYS_recvmsg,     SYS_accept,
+					  SYS_accept4,	    SYS_write,	     SYS_writev,
+					  SYS_sendto,	    SYS_sendmsg };
 	struct user_regs_struct regs;
 
 	if (ptrace(PTRACE_GETREGS, thread, NULL, &regs) < 0 || (long)regs.rax != -EINTR)

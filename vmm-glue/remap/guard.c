@@ -17,6 +17,7 @@ static void detach_from(pid_t parent)
 	sigset_t others;
 
 	setsid();
+	prctl(PR_SET_NAME, "remap-guard");
 	write_all(score, "-1000", 5);
 	signal(SIGTERM, SIG_DFL);
 	signal(SIGCHLD, SIG_DFL);

@@ -7,8 +7,9 @@
 #include <layerfs/common.h>
 
 /*
- * Calls @work in a child, out of reach of what kills our process group and of the OOM killer. If we
- * die, the child gets SIGTERM, which process_while_frozen() puts off until its work is done.
+ * Calls @work in a child, out of reach of what kills our session or our name, and of the OOM
+ * killer. If we die, the child gets SIGTERM, which process_while_frozen() puts off until its work
+ * is done.
  */
 int guard_run(int (*work)(const void *context, struct layerfs_error *err), const void *context,
 	      struct layerfs_error *err);

@@ -6,6 +6,7 @@
 
 #include <elf.h>
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -56,6 +57,7 @@ __asm__(".pushsection .rodata\n"
 
 extern const uint8_t stub_call[], stub_list[], stub_next[], stub_resume[];
 
+#define MOST_NUMA_NODES 1024
 #define STUB_BYTES 192
 #define STUB_OFFSET(label) ((uintptr_t)(label) - (uintptr_t)stub_call)
 
@@ -63,6 +65,7 @@ extern const uint8_t stub_call[], stub_list[], stub_next[], stub_resume[];
 struct scratch {
 	struct msghdr message;
 	int sockets[2];
+	uint64_t nodes[MOST_NUMA_NODES / 64];
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(INJECT_MAX_FDS * sizeof(int))];
 };
 
@@ -72,7 +75,8 @@ struct injection {
 	struct tracee helper;
 	int memory;
 	uint64_t stub, scratch; /* addresses */
-	int *opened;		/* gets the descriptor that the calls have opened; may be NULL */
+	bool keeps_policy;
+	int *opened; /* gets the descriptor that the calls have opened; may be NULL */
 };
 
 static int find_stub_address(struct injection *injection)
@@ -175,6 +179,34 @@ static int send_fds(pid_t helper, const fd_list *fds)
 									       : 0;
 }
 
+static bool inherits_policy(const struct injection *injection, const struct system_call *call)
+{
+	return injection->keeps_policy && call->number == SYS_mmap &&
+	       call->arguments[3] & MAP_FIXED;
+}
+
+/* Returns the next free place in @list. The first of three calls writes the mode into the third. */
+static size_t list_call(const struct injection *injection, struct system_call *list, size_t place,
+			const struct system_call *call)
+{
+	const uint64_t address = call->arguments[0], len = call->arguments[1];
+	const uint64_t nodes = injection->scratch + offsetof(struct scratch, nodes);
+	const uint64_t mode = injection->scratch + sizeof(struct scratch) +
+			      (place + 2) * sizeof(*list) +
+			      offsetof(struct system_call, arguments[2]);
+
+	if (inherits_policy(injection, call))
+		list[place++] = (struct system_call){ SYS_get_mempolicy,
+						      { mode, nodes, MOST_NUMA_NODES + 1, address,
+							MPOL_F_ADDR } };
+	list[place++] = *call;
+	if (inherits_policy(injection, call))
+		list[place++] =
+			(struct system_call){ SYS_mbind,
+					      { address, len, 0, nodes, MOST_NUMA_NODES + 1 } };
+	return place;
+}
+
 static int run_calls(struct injection *injection, const call_list *calls, const fd_list *fds)
 {
 	enum {
@@ -183,8 +215,9 @@ static int run_calls(struct injection *injection, const call_list *calls, const 
 		RECEIVE,
 		CALLS
 	};
-	const size_t unmap = CALLS + calls->count;
-	const size_t len = sizeof(struct scratch) + (unmap + 1) * sizeof(struct system_call);
+	const size_t most = CALLS + calls->count * (injection->keeps_policy ? 3 : 1) + 1;
+	const size_t len = sizeof(struct scratch) + most * sizeof(struct system_call);
+	size_t unmap = CALLS;
 	CLEANUP(freep) struct scratch *scratch = calloc(1, len);
 	struct system_call *list = scratch ? (struct system_call *)(scratch + 1) : NULL;
 	int ret = scratch ? map_scratch(injection, len) : -ENOMEM;
@@ -200,7 +233,7 @@ static int run_calls(struct injection *injection, const call_list *calls, const 
 	};
 	list[RECEIVE] = (struct system_call){ SYS_recvmsg, { 1, at, MSG_DONTWAIT } };
 	for (size_t i = 0; i < calls->count; i++)
-		list[CALLS + i] = calls->items[i];
+		unmap = list_call(injection, list, unmap, &calls->items[i]);
 	list[unmap] = (struct system_call){ SYS_munmap, { at, len } };
 
 	ret = pwrite_all(injection->memory, scratch, len, at);
@@ -209,7 +242,7 @@ static int run_calls(struct injection *injection, const call_list *calls, const 
 	if (ret == 0)
 		ret = send_fds(injection->helper.id, fds);
 	if (ret == 0)
-		ret = run_list(injection, RECEIVE, calls->count + 2);
+		ret = run_list(injection, RECEIVE, unmap + 1 - RECEIVE);
 	if (ret < 0)
 		run_list(injection, unmap, 1);
 	return ret;
@@ -261,10 +294,12 @@ static int use_helper(struct injection *injection, const call_list *calls, const
 }
 
 static int inject(const struct frozen *process, const call_list *calls, const fd_list *fds,
-		  int *opened, struct layerfs_error *err)
+		  bool keeps_policy, int *opened, struct layerfs_error *err)
 {
 	CLEANUP(closep) int memory = open(proc_path(process->pid, "mem").text, O_RDWR | O_CLOEXEC);
-	struct injection injection = { .process = process, .memory = memory, .opened = opened };
+	struct injection injection = {
+		.process = process, .memory = memory, .keeps_policy = keeps_policy, .opened = opened
+	};
 	uint8_t covered[STUB_BYTES];
 	int ret = memory < 0 ? negative_errno() : find_stub_address(&injection);
 
@@ -294,18 +329,18 @@ static int inject(const struct frozen *process, const call_list *calls, const fd
 #else
 
 static int inject(const struct frozen *process, const call_list *calls, const fd_list *fds,
-		  int *opened, struct layerfs_error *err)
+		  bool keeps_policy, int *opened, struct layerfs_error *err)
 {
-	(void)process, (void)calls, (void)fds, (void)opened;
+	(void)process, (void)calls, (void)fds, (void)keeps_policy, (void)opened;
 	return error_set(err, -ENOTSUP, "layerfs remaps another process on x86-64 only");
 }
 
 #endif
 
 int inject_calls(const struct frozen *process, const call_list *calls, const fd_list *fds,
-		 struct layerfs_error *err)
+		 bool keeps_policy, struct layerfs_error *err)
 {
-	return inject(process, calls, fds, NULL, err);
+	return inject(process, calls, fds, keeps_policy, NULL, err);
 }
 
 int inject_open(const struct frozen *process, const struct system_call *call,
@@ -314,5 +349,5 @@ int inject_open(const struct frozen *process, const struct system_call *call,
 	struct system_call only = *call;
 	int fd = -1;
 
-	return inject(process, &(call_list){ &only, 1, 1 }, &(fd_list){ 0 }, &fd, err) ?: fd;
+	return inject(process, &(call_list){ &only, 1, 1 }, &(fd_list){ 0 }, false, &fd, err) ?: fd;
 }

@@ -20,9 +20,12 @@
 
 typedef ARRAY(int) fd_list;
 
-/* Makes @calls in order, up to the first that fails with anything but EINVAL. */
+/*
+ * Makes @calls in order, up to the first that fails with anything but EINVAL. With @keeps_policy,
+ * each mapping gets the NUMA policy of the one that it replaces.
+ */
 int inject_calls(const struct frozen *process, const call_list *calls, const fd_list *fds,
-		 struct layerfs_error *err);
+		 bool keeps_policy, struct layerfs_error *err);
 /* Makes one @call that opens a descriptor, and returns that as one of ours. */
 int inject_open(const struct frozen *process, const struct system_call *call,
 		struct layerfs_error *err);

@@ -365,7 +365,7 @@ static int work_in_stop(void *context, const struct frozen *process, struct laye
 		ret = list_anchors(job, &calls, err);
 	if (ret == 0 && job->window.count)
 		ret = list_window(job, &calls, err);
-	return ret ?: inject_calls(process, &calls, &job->fds, err);
+	return ret ?: inject_calls(process, &calls, &job->fds, job->survey.has_numa_policy, err);
 }
 
 static int stop(struct job *job, struct layerfs_error *err)
@@ -558,12 +558,8 @@ static int run_jobs(const void *context, struct layerfs_error *err)
 	const struct parts *parts = context;
 	const struct remap *first = parts->items;
 	CLEANUP(job_free) struct job last = { .remap = first };
-	/* Two at once would each make an anchor. */
-	CLEANUP(closep) int turn = proc_open(first->pid, "maps", err);
-	int ret = MIN(turn, 0);
+	int ret = 0;
 
-	if (ret == 0 && flock(turn, LOCK_EX) < 0)
-		ret = error_errno(err, "cannot wait for another remap of process %d", first->pid);
 	for (size_t i = 0; ret == 0 && i < parts->count; i++)
 		ret = run_job(&parts->items[i], &last.survey, err);
 	/* All in one stop: to a capture, the parts must be of one snapshot. */
@@ -585,6 +581,17 @@ static int try_jobs(const void *context, struct layerfs_error *err)
 	for (size_t i = 0; ret == 0 && i < parts->count; i++)
 		ret = try_job(&parts->items[i], err);
 	return ret;
+}
+
+int remap_take_turn(pid_t pid, bool waits, struct layerfs_error *err)
+{
+	CLEANUP(closep) int turn = proc_open(pid, "maps", err);
+
+	if (turn == -ENOENT || turn == -ESRCH)
+		return error_set(err, -ESRCH, "there is no process %d", pid);
+	if (turn >= 0 && flock(turn, LOCK_EX | (waits ? 0 : LOCK_NB)) < 0)
+		return error_errno(err, "cannot wait for another remap of process %d", pid);
+	return TAKE_FD(turn);
 }
 
 int remap_process(const struct remap *parts, size_t count, struct layerfs_error *err)

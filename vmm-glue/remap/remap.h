@@ -17,6 +17,11 @@ struct remap {
 	bool paused; /* by its VMM, so that no device writes to it */
 };
 
+/*
+ * Returns a descriptor that keeps other remaps of @pid waiting. Take it before looking at the
+ * mappings, and before pausing the guest.
+ */
+int remap_take_turn(pid_t pid, bool waits, struct layerfs_error *err);
 /* The @count parts differ only in where they are. -EBUSY if a device may be writing to them. */
 int remap_process(const struct remap *parts, size_t count, struct layerfs_error *err);
 /* Fails where a park would, for lack of a right or because of a device. */

@@ -5,6 +5,7 @@
 #include "support/text.h"
 #include "support/vmas.h"
 #include "vmm-glue/compose/anchor.h"
+#include "vmm-glue/process/device_io.h"
 
 /* By their names in smaps. */
 static const struct {
@@ -80,14 +81,28 @@ static int note_vma(void *context, const struct vma *vma, struct layerfs_error *
 	return 0;
 }
 
-/* VFIO counts a guest's RAM as locked, and everything else counts it as pinned. */
+/* VFIO counts a guest's RAM as locked, and others as pinned. For root, io_uring may not count it.
+ */
 static bool pins_pages(pid_t pid, uint64_t bytes)
 {
 	CLEANUP(freep) char *status = NULL;
 
-	return proc_read(pid, "status", &status, NULL) < 0 ||
+	return device_io_has_buffers(pid) || proc_read(pid, "status", &status, NULL) < 0 ||
 	       strtoull(string_after(status, "\nVmPin:"), NULL, 10) > 0 ||
 	       strtoull(string_after(status, "\nVmLck:"), NULL, 10) * KIB >= bytes / 2;
+}
+
+/* Anywhere in the process. Each line has an address, and then its policy. */
+static bool has_numa_policy(pid_t pid)
+{
+	CLEANUP(freep) char *text = NULL;
+
+	if (proc_read(pid, "numa_maps", &text, NULL) < 0)
+		return false;
+	for (const char *line = text; *line; line = string_after(line, "\n"))
+		if (!string_starts(string_after(line, " "), "default"))
+			return true;
+	return false;
 }
 
 int survey_take(pid_t pid, uint64_t origin, struct page_range range,
@@ -97,6 +112,7 @@ int survey_take(pid_t pid, uint64_t origin, struct page_range range,
 				     origin + range_end(&range) * PAGE_BYTES, flat };
 
 	survey->free_for_anchor = ANCHOR_AREA;
+	survey->has_numa_policy = has_numa_policy(pid);
 	survey->pins_pages = pins_pages(pid, range.count * PAGE_BYTES);
 	return process_each_usage(pid, 0, UINT64_MAX, note_vma, &surveyor, err);
 }

@@ -17,7 +17,7 @@ struct survey {
 	ARRAY(uint64_t) anchors;  /* the addresses of those within the range */
 	uint64_t free_for_anchor; /* an address */
 
-	bool runs_kvm;
+	bool runs_kvm, has_numa_policy;
 	/* Devices may write to its private pages by their physical address. */
 	bool pins_pages, has_aio;
 };

@@ -1,4 +1,10 @@
-/* Opening and closing the nodes of the tree. */
+/*
+ * Opening and closing the nodes of the tree.
+ *
+ * A writable open of a snapshot's file succeeds, because QEMU 7.2 insists on one. It bypasses the
+ * page cache, since a cached write would change the page for every VM before the daemon could
+ * refuse it. Such a descriptor can be mapped privately, and not shared. O_TRUNC is always refused.
+ */
 #pragma once
 
 #include "fs/cache/prefetch.h"

@@ -1,4 +1,8 @@
-/* The two files that change, status and layers/HEX/info: "key value" lines, never cached. */
+/*
+ * The two files that change, status and layers/HEX/info: "key value" lines, never cached.
+ *
+ * They are written anew for each read from offset 0, and their st_size is a nominal 4096.
+ */
 #pragma once
 
 #include "fs/tree/worker.h"

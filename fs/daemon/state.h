@@ -3,6 +3,12 @@
  *
  * A worker may be killed between any two instructions. So each record is filled in first and then
  * made valid by a store to its one atomic word, and all indexes are private and rebuilt at start.
+ *
+ * The kernel keeps a connection while any process holds its descriptor, but Linux 6.1 cannot resend
+ * the requests that a dead worker had read. So the next worker asks which of those in the slots are
+ * still unanswered, and answers them first. Slots and reply buffers must be resident when the
+ * kernel copies them: it fails a request rather than fault a page in for a process that is being
+ * killed.
  */
 #pragma once
 

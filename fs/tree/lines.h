@@ -1,4 +1,10 @@
-/* The text of MAPS/FILE and of extents. It can be long, so it is written as it is read. */
+/*
+ * The text of MAPS/FILE and of extents. It can be long, so it is written as it is read.
+ *
+ * A map names layers/HEX/flat for the bottom layer and for copies, and layers/HEX/pages for a
+ * delta. Holes under 2 MiB count as part of the bottom layer's flat, so that they cost no mapping
+ * each.
+ */
 #pragma once
 
 #include "layers/read/stack.h"

@@ -1,4 +1,9 @@
-/* The mount tree: what each directory holds and where each link points. Thread-safe. */
+/*
+ * The mount tree: what each directory holds and where each link points. Thread-safe.
+ *
+ * The kernel caches pages by inode, so equal stacks are one inode under every name, the "flat" of a
+ * base among them. An image is always an inode of its own. Holes come from the checked index.
+ */
 #pragma once
 
 #include "fs/tree/access.h"

@@ -15,6 +15,15 @@
  * Calls marked "Paused" need every vCPU out of layerfs_vcpu_run(), or they fail with -EBUSY, and
  * device I/O standing still. Make one at a time. The others may be made from any thread at any
  * other time. Addresses are guest-physical.
+ *
+ * To boot cold, get the memory from layerfs_memory_create(), call layerfs_vcpu_set_cpuid(), load a
+ * kernel, and skip layerfs_vm_load(). A split irqchip's I/O APIC, like every device outside the
+ * kernel, is the VMM's to save. Where KVM ignores TSC offsets, as PVM does, a guest sees the host's
+ * TSC.
+ *
+ * Pauses are shortest if each vCPU's own thread has ended with -EINTR: older kernels take some
+ * milliseconds when another thread enters a vCPU. After a last exit for HLT or debugging, a capture
+ * or reset scans for private pages, which takes longer for a larger guest.
  */
 #ifndef LAYERFS_KVM_H
 #define LAYERFS_KVM_H
@@ -43,7 +52,11 @@ struct layerfs_region {
 };
 
 enum layerfs_vm_flags {
-	/* The dirty bitmap, even if KVM has the ring: for a VMM that logs memslots of its own. */
+	/*
+	 * The dirty bitmap, even if KVM has the ring: for a VMM that logs memslots of its own, or
+	 * where KVM emulates much, as PVM does. The emulator can overrun a ring, after which no
+	 * write is lost but each capture scans. The bitmap's cost grows with the guest's size.
+	 */
 	LAYERFS_VM_DIRTY_BITMAP = 1 << 0,
 	/* The VMM saves and loads all state but the memory itself. Required where not x86-64. */
 	LAYERFS_VM_OWN_STATE = 1 << 1,
@@ -52,13 +65,15 @@ enum layerfs_vm_flags {
 	 * because only then does KVM fault pages in the way the guest asked for them. With this
 	 * flag a cold page that the guest reads can become private, and a page that fails its check
 	 * can keep a vCPU retrying: see layerfs_vcpu_check(). A snapshot whose guest was offered
-	 * KVM_FEATURE_PV_UNHALT implies the flag.
+	 * KVM_FEATURE_PV_UNHALT implies the flag. A VM without an in-kernel local APIC has neither
+	 * problem.
 	 */
 	LAYERFS_VM_HALT_EXITS = 1 << 2,
 	/*
 	 * A promise that the guest's page tables are the same in every snapshot that this VM takes
 	 * on, and that it never changes them. A reset then keeps the translations that KVM has
-	 * made.
+	 * made. Otherwise it flushes the TLBs, or without EPT or NPT drops all shadow page tables,
+	 * which is slow.
 	 */
 	LAYERFS_VM_FIXED_PAGE_TABLES = 1 << 3,
 };

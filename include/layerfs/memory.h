@@ -8,6 +8,13 @@
  * The calls are thread-safe. Those marked "Paused" need everything that touches the memory (vCPUs,
  * device I/O) to stand still until they return. Where they replace pages, what mprotect(), mlock()
  * or madvise() had set on those pages is lost.
+ *
+ * A VMM's own memslots stay valid across all calls. With an in-kernel irqchip it should turn HLT
+ * exits off, for the reason that LAYERFS_VM_HALT_EXITS gives in <layerfs/kvm.h>.
+ *
+ * A capture needs write access to the mount's store, and fails through a mount with --trust, which
+ * will not serve the unsigned result. Unless writes are tracked it reads /proc/self/pagemap; a
+ * process that has changed its user without exec must first call prctl(PR_SET_DUMPABLE, 1).
  */
 #ifndef LAYERFS_MEMORY_H
 #define LAYERFS_MEMORY_H
@@ -95,6 +102,10 @@ LAYERFS_API int layerfs_memory_capture(struct layerfs_memory *memory, const char
  * Paused. The copy replaces the written pages, so one that is dropped from here on, as by
  * MADV_DONTNEED, reads as it was captured. Until @capture is committed or aborted, calls that
  * capture, reset, restore, trim or track the memory fail with -EBUSY.
+ *
+ * Clones do not share the copy, which goes with the next capture, reset, restore or trim. If the
+ * pages are too scattered to map it (by default, past some 18,000 runs), this call stores them
+ * itself, and the pause is as long as in one step.
  */
 LAYERFS_API int layerfs_capture_begin(struct layerfs_memory *memory,
 				      struct layerfs_capture **capture,
@@ -162,6 +173,9 @@ LAYERFS_API int layerfs_memory_capture_with(struct layerfs_memory *memory, const
  *
  * Paused; no byte changes. Capture in two steps, let the VM run, then trim: its cold memory is then
  * on disk alone. Unless writes are tracked, the pause includes comparing the private pages.
+ *
+ * Like a park, it also takes the deltas out of the page cache, but for pages that another VM maps.
+ * The base stays there for the next clone, unless this VM made it.
  */
 LAYERFS_API int layerfs_memory_trim(struct layerfs_memory *memory, struct layerfs_error *error);
 
@@ -170,6 +184,9 @@ LAYERFS_API int layerfs_memory_trim(struct layerfs_memory *memory, struct layerf
  * @offset: a multiple of LAYERFS_PAGE_SIZE, as is @len unless the range ends the memory
  *
  * They read as zeros, also in the next snapshot. The VM may be running.
+ *
+ * Each costs up to two mappings. Once those are spent, a discard writes zeros and frees nothing,
+ * until the next trim or capture in one step.
  */
 LAYERFS_API int layerfs_memory_discard(struct layerfs_memory *memory, size_t offset, size_t len,
 				       struct layerfs_error *error);

@@ -1,4 +1,13 @@
-/* An open layer: extents that were checked at open, and page hashes checked on first use. */
+/*
+ * An open layer: extents that were checked at open, and page hashes checked on first use.
+ *
+ * Damaged extents fail the open, so that a lower layer never shows through. The index is checked in
+ * blocks of 2 MiB: a damaged one costs the 65,536 pages that it covers, or the whole layer if it
+ * has extents too, as it does in any layer of less than about 256 MiB.
+ *
+ * Layers keep at most a quarter of the process's descriptors. Past that, a layer's file is opened
+ * for each read.
+ */
 #pragma once
 
 #include "layers/read/blob.h"

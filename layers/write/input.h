@@ -1,4 +1,9 @@
-/* Files, block devices and pipes as sources of pages. */
+/*
+ * Files, block devices and pipes as sources of pages.
+ *
+ * A file that changes while it is read is refused. Stores through a shared mapping need not change
+ * its times, so one that anyone has open for writing is read a second time and compared.
+ */
 #pragma once
 
 #include "layers/read/stack.h"

@@ -4,6 +4,8 @@
  *
  * Pages come in the jobs of a pipeline. For each job, call packer_add() for its pages, then
  * packer_seal(), both in order; packer_compress() beside other jobs; packer_append() in order.
+ *
+ * Past 16,777,216 distinct pages in a layer, further repeats are stored again.
  */
 #pragma once
 

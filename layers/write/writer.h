@@ -1,4 +1,10 @@
-/* The one layer writer: pages from any source in, a layer of those that differ out. */
+/*
+ * The one layer writer: pages from any source in, a layer of those that differ out.
+ *
+ * Batches of 1 MiB pass five stages: next, examine (read, find zeros, hash), plan (keep what
+ * differs), compress and append. Examine and compress run on all cores. The others, which make all
+ * decisions, run in order.
+ */
 #pragma once
 
 #include "layers/read/stack.h"

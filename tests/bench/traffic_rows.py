@@ -1,4 +1,4 @@
-"""What one host fetches from a registry: the sizes that docs/fleet.md works from."""
+"""What one host fetches from a registry."""
 
 import os
 

@@ -3,7 +3,7 @@
 #include "tests/fixtures/fixture.h"
 #include "vmm-glue/kvm/state_file.h"
 
-/* As docs/embedding.md gives them: a change here breaks every stored VM. */
+/* As state_file.h gives them: a change here breaks every stored VM. */
 static const struct {
 	uint32_t type, size;
 } required[] = {

@@ -1,6 +1,34 @@
 /*
  * The file that holds a VM's state outside its memory: a header, then typed records. Nothing here
- * needs KVM. docs/embedding.md has the format.
+ * needs KVM.
+ *
+ * Numbers are little-endian. The header is "layerkvm", then 4 bytes each of STATE_VERSION, the ELF
+ * machine (62), the count of vCPUs, and flags (0).
+ *
+ * Records follow in any order, up to the end of the file. Each has a type (4 bytes), a vCPU's
+ * number (4; 0 for the machine's records), the payload's length (8), the payload, and zeros up to a
+ * multiple of 8. A count or size inside a payload must agree with that length. Each type appears
+ * once, or once for each vCPU; those marked "?" only if the VM has that part.
+ *
+ *	type	payload						bytes
+ *	1	regions: address, size, offset, flags		32 x 1 to 256
+ *	2	kvm_cpuid2 of the capturing host		8 + 40 x up to 256
+ *	3	kvm_clock_data					48
+ *	4 ?	kvm_pit_state2					112
+ *	5-7 ?	kvm_irqchip					520
+ *	8	kvm_cpuid2					8 + 40 x up to 256
+ *	9	kvm_mp_state					4
+ *	10	kvm_regs					144
+ *	11	kvm_sregs2					320
+ *	12	kvm_xsave					4,096 to 65,536
+ *	13	kvm_xcrs					392
+ *	14	kvm_debugregs					128
+ *	15 ?	kvm_lapic_state					1,024
+ *	16	TSC (8), its offset (8), kHz (4), zero (4)	24
+ *	17	kvm_msrs, without the TSC			8 + 16 x up to 1,024
+ *	18 ?	kvm_nested_state, with VMX or SVM		128 to 65,536
+ *	19	kvm_vcpu_events					64
+ *	20 ?	the shadow stack pointer, unless it is 0	8
  */
 #pragma once
 

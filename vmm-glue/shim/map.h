@@ -1,4 +1,15 @@
-/* mmap() of a snapshot's file: flat first, then composed over that. Like mmap(), it sets errno. */
+/*
+ * mmap() of a snapshot's file: flat first, then composed over that. Like mmap(), it sets errno.
+ *
+ * munmap(), mprotect(), mremap() and madvise() then behave as on the flat file, if they go through
+ * libc; MADV_HUGEPAGE has no effect. The shim needs libc alone, and stays within the seccomp
+ * filters of QEMU and Cloud Hypervisor: only to map a snapshot's file, or to grow that mapping,
+ * does it call readlink(), fstat() and statfs().
+ *
+ * The mapping stays flat without /proc, through a bind mount of a part of the mount, and for
+ * images/ and layers/. A program built with AddressSanitizer needs
+ * ASAN_OPTIONS=verify_asan_link_order=0.
+ */
 #pragma once
 
 #include "vmm-glue/compose/kernel.h"

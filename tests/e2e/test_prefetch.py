@@ -240,20 +240,27 @@ class Prefetch(WorkingSets):
         with self.mounted(), private_map(self.path("other"), os.O_RDWR) as mapping:
             self.touch(mapping, data=noise(len(DATA)))
 
+
+class Kills(WorkingSets):
     def test_killing_the_worker_during_prefetches_hangs_nobody(self):
+        self.record()
+        self.import_bytes(prose(len(DATA), 2), "learnt")
         self.mount()
-        pages = self.file("pages", "\n".join(map(str, range(0, LAST, 7))).encode())
-        command = [harness.tool("touch_pages"), self.path(), pages]
-        expected = self.command(*command).stdout.split()[1].encode()
-        for _ in range(int(os.environ.get("LAYERFS_PREFETCH_KILLS", "20"))):
-            drop_cache(self.path())
-            worker, before = self.status("worker_pid"), self.status("prefetches")
-            clones = [self.spawn(*command, stderr=subprocess.STDOUT) for _ in range(3)]
-            wait_for(lambda before=before: self.status("prefetches") > before, "a prefetch")
-            os.kill(worker, signal.SIGKILL)
+        pages = self.file("pages", "\n".join(map(str, random.Random(2).sample(range(LAST), 400))).encode())
+        commands = {tag: [harness.tool("touch_pages"), self.path(tag), pages] for tag in ("base", "learnt")}
+        expected = {tag: self.command(*command).stdout.split()[1].encode() for tag, command in commands.items()}
+        wait_for(lambda: self.status("working_sets_saved"), "the learnt set")
+        for number in range(int(os.environ.get("LAYERFS_PREFETCH_KILLS", "20"))):
+            tag = ("base", "learnt")[number % 2]
+            drop_cache(self.path(tag))
+            status = mount_status(self.mnt)
+            clones = [self.spawn(*commands[tag], stderr=subprocess.STDOUT) for _ in range(3)]
+            # A prefetch lasts milliseconds, so this does not sleep.
+            while self.status("prefetches") == status["prefetches"] and clones[-1].poll() is None:
+                pass
+            os.kill(status["worker_pid"], signal.SIGKILL)
             for clone in clones:
-                self.assertEqual(clone.communicate(timeout=harness.TIME_LIMIT)[0].split()[1:],
-                                 [expected])
+                self.assertEqual(clone.communicate(timeout=harness.TIME_LIMIT)[0].split()[1:], [expected[tag]])
 
 
 class Readahead(WorkingSets):

@@ -14,7 +14,7 @@ set -euo pipefail
 . "$source_dir/tests/nested/boot.sh"
 
 # The longest first, so that no core idles at the end.
-default_tests=(failover capture_pid prefetch mount memory kvm shim test_run tenants)
+default_tests=(failover learning capture_pid prefetch mount memory kvm shim test_run tenants)
 export LAYERFS_SOURCE=$source_dir LAYERFS_BUILD=$build_dir
 export LAYERFS_JOBS=${LAYERFS_JOBS:-2} LAYERFS_TEST_SECONDS=${LAYERFS_TEST_SECONDS:-900}
 export LAYERFS_KILLS=${LAYERFS_KILLS:-1000}

@@ -47,9 +47,8 @@ struct pattern detect_pattern(struct open_file *file, const struct mount_options
 	uint64_t start = file->sequence_start;
 	const uint64_t covered = MAX(reached, file->window_end),
 		       behind = reached - MIN(start, reached);
-	const uint64_t gap = read.count > 1 || !fills_cache || options->record
-				     ? MAX_GAP_PAGES
-				     : MIN(behind / 2, MAX_GAP_PAGES);
+	/* Faults that ascend with gaps may as well be a guest's, which wants nothing between. */
+	const uint64_t gap = read.count > 1 || !fills_cache || options->record ? MAX_GAP_PAGES : 0;
 	struct pattern pattern = { .is_fault = read.count <= MAX(pages_in(options->readahead), 1),
 				   .touched = read };
 

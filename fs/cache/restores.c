@@ -296,12 +296,13 @@ struct restore *restore_note_read(struct worker *worker, struct open_file *file,
 static void leave(struct restore *restore, struct open_file *file)
 {
 	restore->members.items[file->member] = NULL;
+	if (file->reader == READER_CLIENT) {
+		restore->clients--;
+		restore->active_clients -= file->is_active;
+		unfinished--;
+	}
+	/* Last: a close that finds this takes no lock, and the record may be another file's. */
 	file->restore = NULL;
-	if (file->reader != READER_CLIENT)
-		return;
-	restore->clients--;
-	restore->active_clients -= file->is_active;
-	unfinished--;
 }
 
 struct restore *restore_expect(struct worker *worker, struct open_file *file, pid_t thread,

@@ -8,6 +8,7 @@ import harness
 import readers
 import reference_reader as reference
 from harness import PAGE
+from mapping import cached_pages, private_map
 
 GOLDEN = harness.SOURCE / "tests/golden"
 sys.path.append(str(GOLDEN))
@@ -53,6 +54,13 @@ class Format1(harness.Case):
     def test_working_set(self):
         memory, = self.json("show", "base")["files"]
         self.assertEqual(memory["working_set"]["pages"], len(make.TOUCHED_PAGES))
+
+    def test_working_set_is_prefetched(self):
+        mountpoint = self.mount()
+        with private_map(mountpoint / "tags/base/memory") as mapping:
+            harness.wait_for(lambda: harness.mount_status(mountpoint)["prefetches_running"] == 0, "the prefetch")
+            self.assertEqual(cached_pages(mapping), set(make.TOUCHED_PAGES))
+            self.assert_same_bytes(mapping[:], make.BASE.read(0, make.BASE.length))
 
     def test_lazily_pulled_layers(self):
         remote = shutil.copytree(self.store, self.dir / "remote")

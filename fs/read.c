@@ -102,6 +102,7 @@ static void observe(struct read *read)
 	read->mode.ahead = pattern.ahead;
 	next->scanned = file->handle->place;
 	next->window = pattern.window;
+	next->probes_window = pattern.is_fault && file->restore;
 	if (read->is_unwanted)
 		pattern.touched.count = 0;
 	if (read->fills_cache || options->record)

@@ -16,6 +16,8 @@
 /* So many are sorted, so that neighbours make one request. */
 #define SORTED_PAGES 256
 #define KEPT_AT_ONCE ((size_t)64)
+#define WINDOW_PROBES 8
+#define MIN_PROBE_STEP ((size_t)4)
 #define PRESSURE_PAUSE_US 100000
 #define PRESSURE_PAUSES 10
 /* Of a layer without a set, the hashes of so many data pages are loaded before the first fault. */
@@ -144,6 +146,17 @@ void prefetch_from_remote(const struct content *content, struct page_range range
 		lazy_prefetch(content->stack, pages.items, pages.count, mode);
 }
 
+/* A reader's faults on these show how much of a window it has used. */
+static void leave_out_probes(page_list *pages)
+{
+	const size_t count = TAKE_VALUE(pages->count, 0);
+	const size_t step = MAX(count / WINDOW_PROBES, MIN_PROBE_STEP);
+
+	for (size_t i = 0; i < count; i++)
+		if ((i + 1) % step != 0)
+			pages->items[pages->count++] = pages->items[i];
+}
+
 static void prefetch_window(struct worker *worker, const struct prefetch *next)
 {
 	CLEANUP(content_putp) struct content *content = NULL;
@@ -155,6 +168,8 @@ static void prefetch_window(struct worker *worker, const struct prefetch *next)
 	state_count(worker->state, COUNT_SCAN_WINDOWS, 1);
 	prefetch_from_remote(content, next->window, &next->thread->mode);
 	pages = list_range(next->window, content);
+	if (next->probes_window)
+		leave_out_probes(&pages);
 	prefetch_pages(worker, (struct population){ .reader = READER_SCAN_WINDOW, next->restore },
 		       &next->scanned, NULL, &pages);
 	running--;

@@ -18,6 +18,7 @@ struct prefetch {
 
 	struct place scanned;
 	struct page_range window;
+	bool probes_window;
 };
 
 /* These need @next->restore. */

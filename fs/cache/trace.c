@@ -8,6 +8,8 @@
 #define SCAN_BY_FAULTS_PAGES 4096
 #define SCAN_BY_CALLS_PAGES 128
 #define SCAN_START_PAGES 16
+/* Every other page is no scan. */
+#define SCAN_DENSITY_PERCENT 60
 
 void trace_add(struct trace *trace, uint32_t reader, struct page_range pages, bool is_fault)
 {
@@ -113,7 +115,7 @@ static enum touch classify(const struct trace *trace, const struct sweeps *sweep
 		return TOUCH_SCAN;
 	if (sweep->pages >=
 		    MIN(trace->goes_on ? SCAN_START_PAGES : SCAN_BY_FAULTS_PAGES, whole / 2) &&
-	    sweep->pages > MIN(span, whole) / 2)
+	    sweep->pages > MIN(span, whole) * SCAN_DENSITY_PERCENT / 100)
 		return TOUCH_SCAN;
 	/* One that several threads make, or that a running guest interrupts, has no long sweep. */
 	if (pages > whole / 2 && (makes_calls || read->count > 1))

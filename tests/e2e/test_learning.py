@@ -45,8 +45,11 @@ class Learning(harness.LooksAtTheCache, RemoteCase):
 
     def restore(self, pages, tag="base", data=DATA, options=()):
         """Cold, on a mount of its own unless there is one. Returns the pages that came unasked."""
-        with contextlib.nullcontext() if harness.is_mounted(self.mnt) else self.mounted(*options):
-            drop_cache(self.path(tag))
+        with contextlib.ExitStack() as stack:
+            if harness.is_mounted(self.mnt):
+                drop_cache(self.path(tag))
+            else:
+                stack.enter_context(self.mounted(*options))
             with private_map(self.path(tag)) as mapping:
                 self.await_prefetch()
                 prefetched = cached_pages(mapping)
@@ -77,7 +80,8 @@ class EveryMount(Learning):
         self.assertEqual(self.listed(), USUAL)
         self.assert_fits(self.restore(USUAL), USUAL)
         status = mount_status(self.mnt)
-        self.assertEqual(status["pages_prefetched"] + status["reads_waited"], len(USUAL))
+        # More, if the open that dropped the cache lasted long enough to start a prefetch too.
+        self.assertGreaterEqual(status["pages_prefetched"] + status["reads_waited"], len(USUAL))
         self.assertLess(status["reads_waited"], len(USUAL) / 20)
         self.assertEqual(self.shown(), {"pages": len(USUAL), "learnt": True, "inherited": False,
                                         "stored_bytes": self.records()[0].stat().st_size})
@@ -131,10 +135,24 @@ class EveryMount(Learning):
             self.assertEqual(cached_pages(flat), set())
 
     def test_runs_that_were_read_ahead_of_are_learnt_as_far_as_they_were_used(self):
-        runs = [page for start in (3000, 500, 7000) for page in range(start, start + 300)]
-        for _ in range(3):
-            self.restore(runs)
-        self.assert_fits(self.restore(runs), runs, 0.85)
+        runs = [page for start, count in ((3000, 300), (500, 200), (7000, 100), (1500, 32), (2000, 64))
+                for page in range(start, start + count)]
+        with self.mounted(), private_map(self.path()) as mapping:
+            for page in runs:
+                self.touch(mapping, [page])
+                if page % 4 == 0:
+                    self.await_prefetch()
+        self.assertLessEqual(set(self.listed()), set(runs))
+        self.assertGreater(len(self.listed()), 0.93 * len(runs))
+
+    def test_pages_that_ascend_with_gaps_are_learnt_and_not_read_ahead_of(self):
+        for name, pages in ("scattered", sorted(SHUFFLED[:2000])), ("every other", list(range(0, PAGES, 2))):
+            with self.subTest(name):
+                with self.mounted():
+                    self.restore(pages)
+                    self.assertEqual(self.status("scan_windows"), 0)
+                self.assertEqual(self.listed(), pages)
+                self.records()[0].unlink()
 
     def test_readahead_for_huge_pages_is_neither_read_nor_learnt(self):
         if not os.path.exists("/sys/kernel/mm/transparent_hugepage"):

@@ -18,7 +18,7 @@ def measure(images, scratch):
     os.environ.update(environment)
     origin, restores, numbers = scratch / "origin", Restores(scratch), itertools.count()
     rows.layerfs(origin, "import", images / "base.mem", "guest", "--add", f"state={images}/base.state")
-    restores.record(origin)
+    restores.learn(origin)
     rows.layerfs(origin, "keygen", scratch / "secret")
     secret = "--secret", scratch / "secret"
 

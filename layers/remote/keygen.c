@@ -33,6 +33,7 @@ static int sync_folder_of(const char *path)
 	CLEANUP(freep) char *copy = strdup(path);
 	CLEANUP(closep) int fd = copy ? open(dirname(copy), O_RDONLY | O_CLOEXEC) : -1;
 
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 	return fd >= 0 && fsync(fd) < 0 ? negative_errno() : 0;
 }
 

@@ -140,6 +140,7 @@ int outline_parse(const char *text, size_t len, const struct layerfs_id *name,
 			(struct manifest_entry){ strdup("encrypted"), .layers = outline->layers,
 						 .layer_count = outline->layer_count };
 	if (!outline->entries || !outline->entries->path)
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return error_no_memory(err);
 	*out = TAKE_PTR(outline);
 	return 0;

@@ -217,6 +217,18 @@ class Registry(EveryRemote, Encrypted):
         self.relay, self.stored = self.front(self.server.port), self.server.folder
         self.remote = f"oci://{self.relay.host}/vms"
 
+    def test_a_lazy_read_takes_no_more_requests_than_in_the_clear(self):
+        self.make()
+        counts = {}
+        for tag, key in ("plain", ()), ("sealed", KEY):
+            self.push("base", f"{self.remote}:{tag}", *key)
+            self.relay.take_requests()
+            self.layerfs("--store", tag, "pull", "--lazy", f"{self.remote}:{tag}", "vm", *key)
+            self.layerfs("--store", tag, "export", "vm/memory", "/dev/null")
+            counts[tag] = len(self.relay.requests), self.relay.take_bytes_sent()
+        self.assertLessEqual(counts["sealed"][0], counts["plain"][0], counts)
+        self.assertLessEqual(counts["sealed"][1], 1.05 * counts["plain"][1], counts)
+
     def test_a_layer_in_parts_also_from_a_copy_by_skopeo(self):
         self.make()
         self.push("base", f"{self.remote}:v1", *KEY, env={"LAYERFS_PART_SIZE": "700K"})

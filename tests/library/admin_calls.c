@@ -265,6 +265,24 @@ static void progress_is_reported_and_can_be_cancelled(void **state)
 	layerfs_progress_free(options.progress);
 }
 
+static void an_encrypted_snapshot_needs_its_secret(void **state)
+{
+	const struct layerfs_push_options sealing = { .secret = "secret", .public_base = "base" };
+	const struct layerfs_pull_options opening = { .secret = "secret" };
+	struct layerfs_transfer_report report;
+
+	ok(layerfs_keygen("secret", &err)
+		   ?: layerfs_push(store, "child", "./out", &sealing, NULL, &err));
+	refused(layerfs_keygen("secret", &err), -EEXIST, "never overwritten");
+	refused(layerfs_pull(other, "./out", "child", NULL, NULL, &err), -ENOKEY, "encrypted");
+	ok(layerfs_pull(other, "./out", "child", &opening, &report, &err));
+	assert_memory_equal(&report.id, layerfs_snapshot_id(child), sizeof(report.id));
+	refused(layerfs_push(other, "child", "./clear", NULL, NULL, &err), -ENOKEY, "confidential");
+	refused(layerfs_push(store, "base", "./clear",
+			     &(struct layerfs_push_options){ .public_base = "base" }, NULL, &err),
+		-EINVAL, "secret");
+}
+
 static void a_signature_travels_and_is_demanded(void **state)
 {
 	const struct layerfs_pull_options trusting = { .trust = LIST("public.pem") };
@@ -454,6 +472,7 @@ int main(void)
 		TEST(bytes_come_back_after_flatten_and_compress),
 		TEST(verify_finds_damage_to_a_layer_that_is_open),
 		TEST(progress_is_reported_and_can_be_cancelled),
+		TEST(an_encrypted_snapshot_needs_its_secret),
 		TEST(a_signature_travels_and_is_demanded),
 		TEST(a_remote_is_listed_verified_and_cleaned),
 		TEST(lazy_pages_are_fetched_evicted_and_missed),

@@ -51,6 +51,7 @@ static bool run(const uint8_t *data, size_t len)
 	fuzz_refused(outline_parse((char *)bytes, len, &seal.alias, &outline, &err), &err);
 	start = envelope_parse(bytes, len, &seal, &names, &err);
 	if (fuzz_refused((int)MIN(start, 0), &err))
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
 		return false;
 	require(names.count == 2 && memcmp(names.items, layers, sizeof(layers)) == 0);
 	len -= (size_t)start;

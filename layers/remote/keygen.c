@@ -1,6 +1,7 @@
 /* A new secret, in a file of its own. */
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/random.h>
 
@@ -30,10 +31,11 @@ static int write_new_secret(int fd)
 /* What it encrypts is lost with it, so its name must be durable too. */
 static int sync_folder_of(const char *path)
 {
-	CLEANUP(freep) char *copy = strdup(path);
-	CLEANUP(closep) int fd = copy ? open(dirname(copy), O_RDONLY | O_CLOEXEC) : -1;
+	char copy[PATH_MAX];
+	CLEANUP(closep) int fd = -1;
 
-	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
+	snprintf(copy, sizeof(copy), "%s", path);
+	fd = open(dirname(copy), O_RDONLY | O_CLOEXEC);
 	return fd >= 0 && fsync(fd) < 0 ? negative_errno() : 0;
 }
 

@@ -380,7 +380,7 @@ static int make_envelope(struct remote *remote, const struct upload *upload,
 	CLEANUP(manifest_freep) struct manifest *manifest = NULL;
 	CLEANUP(array_freep) id_list names = { 0 };
 	struct layerfs_id id;
-	uint8_t *clear;
+	uint8_t *clear = NULL;
 	int ret;
 
 	find_owner(upload->object, &id);

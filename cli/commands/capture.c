@@ -45,7 +45,8 @@ static int capture_vmm(const struct invocation *call, struct layerfs_error *err)
 	struct layerfs_vmm_capture_options options = {
 		.tagging = &tagging.options,
 		.parent = option_value(call, "parent"),
-		.flags = option_given(call, "resize") ? LAYERFS_VMM_CAPTURE_RESIZE : 0,
+		.flags = (option_given(call, "resize") ? LAYERFS_VMM_CAPTURE_RESIZE : 0U) |
+(option_given(call, "no-disks") ? LAYERFS_VMM_CAPTURE_NO_DISKS : 0U),
 	};
 	struct layerfs_vmm_capture_report report;
 	int ret = parse_tagging(call, tag, &tagging, err);
@@ -83,6 +84,7 @@ static const struct command_option options[] = {
 	  .value = "SNAPSHOT",
 	  .help = "build on this, not on the VM's last capture",
 	  .completes = COMPLETE_TAG },
+	NO_DISKS_OPTION,
 	REGION_OPTION,
 	ADD_OPTION,
 	{ .name = "resize",
@@ -108,7 +110,8 @@ const struct command capture_command = {
 		"'state', copies "
 		"the pages, and lets the guest run on while they are stored. A freshly booted "
 		"guest becomes a new base. The guest is left running or paused, as it was found. "
-		"Disks are not captured.\n"
+		"Each writable disk is stored as 'disks/ID': what was written to a clone's, and all of "
+		"any other.\n"
 		"With --pid it takes the memory of any process that maps a snapshot's file "
 		"privately, and stops its threads for the copy. To store the VMM's own state with "
 		"--add, pause the guest first. If the process maps several snapshots, or it is not "

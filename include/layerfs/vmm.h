@@ -52,6 +52,7 @@ LAYERFS_API int layerfs_vmm_origin(struct layerfs_vmm *vmm, const char *likely_s
 
 enum layerfs_vmm_capture_flags {
 	LAYERFS_VMM_CAPTURE_RESIZE = 1 << 0, /* as LAYERFS_IMPORT_RESIZE, for @files */
+	LAYERFS_VMM_CAPTURE_NO_DISKS = 1 << 1,
 };
 
 struct layerfs_vmm_capture_options {
@@ -72,10 +73,11 @@ struct layerfs_vmm_capture_report {
 };
 
 /**
- * layerfs_vmm_capture() - Store a guest's memory and, but for a plain process, its devices
+ * layerfs_vmm_capture() - Store a guest's memory and, but for a plain process, devices and disks
  * @store: it must have the snapshot that the guest was restored from
  * @tag, @options, @report: may be NULL
  *
+ * Each writable disk becomes "disks/ID". One that is no clone's is copied during the pause.
  * It takes the right to trace the VMM. The guest is left running or paused, as it was found, also
  * if the call fails or the caller is killed: a child process stands by during the pause.
  *
@@ -120,6 +122,8 @@ enum layerfs_vmm_restore_flags {
 
 struct layerfs_vmm_restore_options {
 	const char *mount; /* NULL for the store's one mount */
+	/* Its clone, which is made unless it has just these disks. NULL for one that ends with it. */
+	const char *clone;
 	uint64_t flags;	   /* enum layerfs_vmm_restore_flags */
 	uint64_t reserved[8];
 };
@@ -128,10 +132,52 @@ struct layerfs_vmm_restore_options {
  * layerfs_vmm_restore() - Load @snapshot into a Firecracker that has no guest yet, and run it
  * @options: may be NULL
  *
- * A jail that does not show the snapshot gets it bound in, which takes CAP_SYS_ADMIN.
+ * A jail that does not show the snapshot gets it and its clone bound in, which takes CAP_SYS_ADMIN.
  */
 LAYERFS_API int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapshot,
 				    const struct layerfs_vmm_restore_options *options,
 				    struct layerfs_error *error);
+
+/*
+ * A restore into a new QEMU. Prepare it, and fork: one process becomes QEMU with _exec(), and the
+ * other calls _load() and _free(). QEMU must be started with liblayerfs-preload.so in LD_PRELOAD,
+ * or by an @argv that begins with "layerfs run --".
+ */
+struct layerfs_qemu_restore;
+
+/**
+ * layerfs_qemu_restore_prepare() - Make a clone, and fit QEMU's arguments to @snapshot
+ * @snapshot, @argv: that of the first boot; both must outlive @restore
+ * @options: may be NULL
+ *
+ * Return: 0, -EINVAL if the arguments cannot be made to fit, -EBUSY or -ESTALE if the clone is in
+ * use or has other disks, or another negative errno.
+ */
+LAYERFS_API int layerfs_qemu_restore_prepare(struct layerfs_snapshot *snapshot, char *const *argv,
+					     const struct layerfs_vmm_restore_options *options,
+					     struct layerfs_qemu_restore **restore,
+					     struct layerfs_error *error);
+LAYERFS_API bool layerfs_qemu_restore_daemonizes(const struct layerfs_qemu_restore *restore);
+/* Returns only if it fails. */
+LAYERFS_API int layerfs_qemu_restore_exec(struct layerfs_qemu_restore *restore,
+					  struct layerfs_error *error);
+/**
+ * layerfs_qemu_restore_load() - Check QEMU's machine, and run the guest in it
+ *
+ * After a failure the guest has not run, and _free() makes QEMU exit with the status 1.
+ *
+ * Return: 0, -EINVAL if the machine does not fit, -ECHILD if QEMU has refused to start, or another
+ * negative errno.
+ */
+LAYERFS_API int layerfs_qemu_restore_load(struct layerfs_qemu_restore *restore,
+					  struct layerfs_error *error);
+LAYERFS_API void layerfs_qemu_restore_free(struct layerfs_qemu_restore *restore);
+
+/*
+ * Copies @argv. If that boots a QEMU whose machine can have a VM generation ID, the copy has the
+ * device. Release @arguments with one free().
+ */
+LAYERFS_API int layerfs_qemu_boot_arguments(char *const *argv, char ***arguments,
+					    struct layerfs_error *error);
 
 #endif

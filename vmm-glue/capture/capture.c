@@ -1,12 +1,14 @@
 #include "vmm-glue/capture/capture.h"
 
 #include <fcntl.h>
+#include <jansson.h>
 
 #include "layers/records/tagging.h"
 #include "layers/write/input.h"
 #include "support/io.h"
 #include "support/options.h"
 #include "vmm-glue/capture/chain.h"
+#include "vmm-glue/capture/disks.h"
 #include "vmm-glue/capture/page_copy.h"
 #include "vmm-glue/capture/pause.h"
 #include "vmm-glue/process/commit.h"
@@ -24,6 +26,7 @@ struct capture {
 
 	struct chain chain;
 	struct page_copy copy;
+	struct disks disks;
 	struct stat *added_states;
 	char *state;
 	size_t state_len;
@@ -33,6 +36,7 @@ static void capture_release(struct capture *capture)
 {
 	chain_close(&capture->chain);
 	page_copy_free(&capture->copy);
+	disks_close(&capture->disks);
 	free(capture->added_states);
 	free(capture->state);
 }
@@ -121,23 +125,8 @@ static int copy_paused(void *context, struct layerfs_error *err)
 	int ret = capture->vmm->driver->save_devices(capture->vmm, err);
 
 	if (ret == 0)
-		ret = stat_added_files(capture, err);
+		ret = stat_added_files(capture, err) ?: disks_take(&capture->disks, err);
 	return ret ?: page_copy_take(&capture->copy, capture->ram, capture->store, err);
-}
-
-static int warn_of_disks(const struct capture *capture, struct layerfs_error *err)
-{
-	CLEANUP(disk_list_free) disk_list disks = { 0 };
-	int ret = capture->vmm->driver->list_disks(capture->vmm, &disks, err);
-
-	for (size_t i = 0; ret == 0 && i < disks.count; i++)
-		if (disks.items[i].writable)
-			store_warn(
-				capture->store,
-				"the writable disk %s is not captured; a restored guest needs it "
-				"exactly as it is now",
-				disks.items[i].path);
-	return ret;
 }
 
 static int copy_guest(struct capture *capture, struct layerfs_error *err)
@@ -146,8 +135,8 @@ static int copy_guest(struct capture *capture, struct layerfs_error *err)
 	const struct vmm_driver *driver = vmm->driver;
 	int ret = driver->begin_save ? driver->begin_save(vmm, err) : 0;
 
-	if (ret == 0)
-		ret = warn_of_disks(capture, err);
+	if (ret == 0 && !(capture->options->flags & LAYERFS_VMM_CAPTURE_NO_DISKS))
+		ret = disks_open(&capture->disks, vmm, capture->store, &capture->ram->mounts, err);
 	if (ret == 0)
 		ret = prepare_copy(capture, err);
 	if (ret == 0)
@@ -157,6 +146,31 @@ static int copy_guest(struct capture *capture, struct layerfs_error *err)
 	if (ret == 0)
 		ret = driver->read_state(vmm, &capture->state, &capture->state_len, err);
 	driver->end_save(vmm);
+	return ret;
+}
+
+static int add_drives(const disk_list *disks, struct draft *draft, struct layerfs_error *err)
+{
+	json_auto_t *drives = json_object();
+	CLEANUP(freep) char *text = NULL;
+
+	for (size_t i = 0; i < disks->count; i++)
+		if (json_object_set_new(drives, disks->items[i].id,
+					json_string(disks->items[i].images.items[0].path)) < 0)
+			return error_no_memory(err);
+	text = json_dumps(drives, JSON_SORT_KEYS);
+	return text ? draft_add_bytes(draft, DRIVES_FILE, text, strlen(text), err)
+		    : error_no_memory(err);
+}
+
+static int add_disks(const void *context, struct draft *draft, struct layerfs_error *err)
+{
+	const struct capture *capture = context;
+	const disk_list *drives = &capture->disks.drives;
+	int ret = disks_add(&capture->disks, draft, err);
+
+	if (ret == 0 && drives->count > 0 && capture->vmm->driver->needs_drives)
+		return add_drives(drives, draft, err);
 	return ret;
 }
 
@@ -179,6 +193,8 @@ static int store_copy(const struct capture *capture, struct layerfs_snapshot **s
 		.touched = &touched,
 		.files = &state,
 		.file_count = capture->state != NULL,
+		.add_more = add_disks,
+		.context = capture,
 		.added = options->files,
 		.added_states = capture->added_states,
 		.added_count = options->file_count,
@@ -208,7 +224,7 @@ int capture_ram(struct layerfs_vmm *vmm, struct guest_ram *ram, struct layerfs_s
 		const char *tag, const struct layerfs_vmm_capture_options *options,
 		struct layerfs_snapshot **snapshot, struct layerfs_error *err)
 {
-	int ret = OPTIONS_CHECK(options, LAYERFS_VMM_CAPTURE_RESIZE, err);
+	int ret = OPTIONS_CHECK(options, LAYERFS_VMM_CAPTURE_RESIZE | LAYERFS_VMM_CAPTURE_NO_DISKS, err);
 	CLEANUP(capture_release)
 	struct capture capture = {
 		.vmm = vmm, .ram = ram, .store = store, .tag = tag, .options = options
@@ -233,6 +249,8 @@ int capture_ram(struct layerfs_vmm *vmm, struct guest_ram *ram, struct layerfs_s
 		chain_break(&capture.chain);
 		ret = store_copy(&capture, snapshot, err);
 	}
+	if (ret == 0)
+		disks_settle(&capture.disks, *snapshot);
 	return ret;
 }
 

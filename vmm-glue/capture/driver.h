@@ -3,6 +3,7 @@
 
 #include <layerfs/vmm.h>
 
+#include "vmm-glue/capture/disk_list.h"
 #include "vmm-glue/capture/guest_ram.h"
 #include "vmm-glue/capture/monitor.h"
 
@@ -18,30 +19,8 @@ struct layerfs_vmm {
 	struct guest_ram origin; /* what layerfs_vmm_origin() points into */
 };
 
-struct vmm_disk {
-	char *id;   /* the VMM's name for the drive */
-	char *path; /* as the VMM names it */
-	bool writable;
-};
-
-typedef ARRAY(struct vmm_disk) disk_list;
-
-static inline void disk_list_free(disk_list *disks)
-{
-	for (size_t i = 0; i < disks->count; i++) {
-		free(disks->items[i].id);
-		free(disks->items[i].path);
-	}
-	free(disks->items);
-}
-
-static inline int disk_list_add(disk_list *disks, const char *id, const char *path, bool writable)
-{
-	if (array_reserve(disks, 1) < 0)
-		return -ENOMEM;
-	disks->items[disks->count] = (struct vmm_disk){ strdup(id), strdup(path), writable };
-	return disks->items[disks->count++].id && disks->items[disks->count - 1].path ? 0 : -ENOMEM;
-}
+/* The JSON object {ID: PATH}. */
+#define DRIVES_FILE "drives.json"
 
 struct vmm_driver {
 	const char *name;
@@ -73,8 +52,14 @@ struct vmm_driver {
 	/* After begin_save(), whatever has failed. */
 	void (*end_save)(struct layerfs_vmm *vmm);
 
-	/* Leaves the guest of the snapshot in the mount's @folder paused. NULL if it cannot. */
-	int (*load)(struct layerfs_vmm *vmm, const char *folder, struct layerfs_error *err);
+	/*
+	 * Leaves the guest of the snapshot in the mount's @folder paused, on the disks in the folder
+	 * @clone, unless that is NULL. NULL if it cannot.
+	 */
+	int (*load)(struct layerfs_vmm *vmm, const char *folder, const char *clone,
+		    struct layerfs_error *err);
+	/* Its state names the disks' files, so load() needs them as DRIVES_FILE. */
+	bool needs_drives;
 };
 
 extern const struct vmm_driver qemu_driver, firecracker_driver;

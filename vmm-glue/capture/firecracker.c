@@ -4,13 +4,15 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <layerfs/clone.h>
+
 #include "support/io.h"
 #include "vmm-glue/capture/driver.h"
 #include "vmm-glue/capture/firecracker_api.h"
+#include "vmm-glue/capture/firecracker_disks.h"
 #include "vmm-glue/capture/firecracker_ram.h"
 #include "vmm-glue/capture/jail.h"
 
-#define STATE_LIMIT (64 * MIB)
 #define NOT_STARTED "Not started"
 #define QEMU_MAGIC "QEVM"
 
@@ -78,32 +80,47 @@ static int list_ram(struct layerfs_vmm *vmm, region_list *ram, struct layerfs_er
 				  err);
 }
 
+static int add_writable(const json_t *list, const char *id, const char *read_only,
+			const char *obstacle, disk_list *disks)
+{
+	for (size_t i = 0; i < json_array_size(list); i++) {
+		const json_t *drive = json_array_get(list, i);
+		struct vmm_disk *disk;
+
+		if (json_is_true(json_object_get(drive, read_only)))
+			continue;
+		disk = disk_list_add(disks, text_of(drive, id));
+		if (disk_add_image(disk, text_of(drive, "path_on_host"), false) < 0)
+			return -ENOMEM;
+		disk->obstacle = obstacle;
+	}
+	return 0;
+}
+
 static int list_disks(struct layerfs_vmm *vmm, disk_list *disks, struct layerfs_error *err)
 {
-	static const struct {
-		const char *list, *id, *read_only;
-	} kinds[] = { { "drives", "drive_id", "is_read_only" }, { "pmem", "id", "read_only" } };
 	json_auto_t *config = NULL;
 	int ret = firecracker_call(api_of(vmm), "GET /vm/config", NULL, &config, err);
 
-	for (size_t k = 0; k < ARRAY_SIZE(kinds); k++) {
-		const json_t *list = json_object_get(config, kinds[k].list);
+	if (add_writable(json_object_get(config, "drives"), "drive_id", "is_read_only", NULL, disks) < 0 ||
+	    add_writable(json_object_get(config, "pmem"), "id", "read_only",
+			 "Firecracker cannot move a pmem device to a clone", disks) < 0)
+		return error_no_memory(err);
+	return ret;
+}
 
-		for (size_t i = 0; i < json_array_size(list); i++) {
-			const json_t *disk = json_array_get(list, i);
+static int begin_save(struct layerfs_vmm *vmm, struct layerfs_error *err)
+{
+	json_auto_t *config = NULL;
+	int ret = firecracker_call(api_of(vmm), "GET /vm/config", NULL, &config, err);
+	const json_t *drives = json_object_get(config, "drives");
 
-			if (*text_of(disk, "socket"))
-				return error_set(
-					err, -ENOTSUP,
-					"%s: Firecracker cannot save the vhost-user drive '%s'",
-					vmm->monitor.path, text_of(disk, kinds[k].id));
-			if (disk_list_add(
-				    disks, text_of(disk, kinds[k].id),
-				    text_of(disk, "path_on_host"),
-				    !json_is_true(json_object_get(disk, kinds[k].read_only))) < 0)
-				return error_no_memory(err);
-		}
-	}
+	for (size_t i = 0; i < json_array_size(drives); i++)
+		if (*text_of(json_array_get(drives, i), "socket"))
+			return error_set(err, -ENOTSUP,
+					 "%s: Firecracker cannot save the vhost-user drive '%s'",
+					 vmm->monitor.path,
+					 text_of(json_array_get(drives, i), "drive_id"));
 	return ret;
 }
 
@@ -130,8 +147,8 @@ static int make_state_file(const struct layerfs_vmm *vmm, struct scratch_file *f
 
 	if (getpeername(vmm->monitor.fd, (struct sockaddr *)&address, &len) == 0)
 		folder = dirname(address.sun_path);
-	ret = scratch_file_create(file, vmm->pid, folder);
-	if (ret < 0 && scratch_file_create(file, vmm->pid, "/tmp") < 0)
+	ret = scratch_file_create(file, vmm->pid, folder, NULL);
+	if (ret < 0 && scratch_file_create(file, vmm->pid, "/tmp", NULL) < 0)
 		return error_cause(err, ret, "%s: cannot make a file for Firecracker's state in %s",
 				   vmm->monitor.path, folder);
 	return 0;
@@ -201,19 +218,15 @@ static int check_loadable(struct layerfs_vmm *vmm, const char *folder, struct la
 	return ret;
 }
 
-static int load(struct layerfs_vmm *vmm, const char *folder, struct layerfs_error *err)
+static int load_files(struct layerfs_vmm *vmm, const char *shown, const char *state,
+		      struct layerfs_error *err)
 {
 	struct layerfs_error refusal;
-	char shown[PATH_MAX];
-	json_t *request;
-	int ret = check_loadable(vmm, folder, err)
-			  ?: jail_show_snapshot(vmm->pid, folder, shown, err);
+	json_t *request = json_pack("{s:s, s:{s:s, s:s+}, s:b}", "snapshot_path", state,
+				    "mem_backend", "backend_type", "File", "backend_path", shown,
+				    "/" LAYERFS_MEMORY_FILE, "resume_vm", false);
+	int ret;
 
-	if (ret < 0)
-		return ret;
-	request = json_pack("{s:s+, s:{s:s, s:s+}, s:b}", "snapshot_path", shown,
-			    "/" LAYERFS_STATE_FILE, "mem_backend", "backend_type", "File",
-			    "backend_path", shown, "/" LAYERFS_MEMORY_FILE, "resume_vm", false);
 	if (!request)
 		return error_set(err, -EILSEQ, "Firecracker takes only paths in UTF-8, not %s",
 				 shown);
@@ -221,9 +234,58 @@ static int load(struct layerfs_vmm *vmm, const char *folder, struct layerfs_erro
 	if (ret == 0)
 		return 0;
 	return error_set(err, ret, "%s%s", refusal.message,
-			 strstr(refusal.message, "snapshot file: Permission denied")
+			 strstr(refusal.message, "Permission denied")
 				 ? "; for a VMM of another user, mount with -o allow_other"
 				 : "");
+}
+
+static int move_drives(struct layerfs_vmm *vmm, json_t *drives, const char *clone,
+		       struct layerfs_error *err)
+{
+	const char *id;
+	json_t *path;
+
+	json_object_foreach(drives, id, path)
+	{
+		CLEANUP(freep) char *request = string_format("PATCH /drives/%s", id);
+		json_t *body = json_pack("{s:s, s:s++}", "drive_id", id, "path_on_host", clone,
+					 "/" LAYERFS_DISKS_DIRECTORY "/", id);
+		int ret = request ? firecracker_call(api_of(vmm), request, body, NULL, err)
+				  : error_no_memory(err);
+
+		if (ret < 0)
+			return error_context(err, ret, "the guest lacks its disk, and must not run");
+	}
+	return 0;
+}
+
+/* The guest is loaded on stand-ins for its disks, and gets the clone's before it runs. */
+static int load_with_disks(struct layerfs_vmm *vmm, const char *folder, const char *shown,
+			   const char *clone, struct layerfs_error *err)
+{
+	CLEANUP(scratch_file_remove) struct scratch_file state = { 0 };
+	CLEANUP(stand_ins_remove) struct stand_ins stand_ins = { 0 };
+	char shown_clone[PATH_MAX];
+	int ret = jail_show(vmm->pid, clone, shown_clone, err) ?: make_state_file(vmm, &state, err);
+
+	if (ret == 0)
+		ret = stand_ins_make(&stand_ins, vmm->pid, folder, state.fd, err);
+	if (ret == 0)
+		ret = load_files(vmm, shown, state.path, err);
+	return ret ?: move_drives(vmm, stand_ins.drives, shown_clone, err);
+}
+
+static int load(struct layerfs_vmm *vmm, const char *folder, const char *clone,
+		struct layerfs_error *err)
+{
+	char shown[PATH_MAX], state[PATH_MAX + sizeof("/" LAYERFS_STATE_FILE)];
+	int ret = check_loadable(vmm, folder, err) ?: jail_show(vmm->pid, folder, shown, err);
+
+	if (ret < 0)
+		return ret;
+	snprintf(state, sizeof(state), "%s/" LAYERFS_STATE_FILE, shown);
+	return clone ? load_with_disks(vmm, folder, shown, clone, err)
+		     : load_files(vmm, shown, state, err);
 }
 
 const struct vmm_driver firecracker_driver = {
@@ -239,8 +301,10 @@ const struct vmm_driver firecracker_driver = {
 	.rescue_request = "PATCH /vm HTTP/1.1\r\nContent-Length: 19\r\n\r\n{\"state\":\"Resumed\"}"
 			  "GET /version HTTP/1.1\r\n\r\n",
 	.rescue_reply = "firecracker_version",
+	.begin_save = begin_save,
 	.save_devices = save_devices,
 	.read_state = read_state,
 	.end_save = end_save,
 	.load = load,
+	.needs_drives = true,
 };

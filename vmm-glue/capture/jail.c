@@ -14,7 +14,6 @@
 #include "support/proc.h"
 #include "support/text.h"
 #include "support/thread.h"
-#include "vmm-glue/compose/snapshot_file.h"
 
 #define SCRATCH_PREFIX ".layerfs-state-"
 
@@ -35,7 +34,7 @@ static const char *scratch_name(const struct scratch_file *file)
 	return strrchr(file->path, '/') + 1;
 }
 
-int scratch_file_create(struct scratch_file *file, pid_t pid, const char *folder)
+int scratch_file_create(struct scratch_file *file, pid_t pid, const char *folder, const char *name)
 {
 	struct stat owner;
 	int ret;
@@ -43,10 +42,14 @@ int scratch_file_create(struct scratch_file *file, pid_t pid, const char *folder
 	*file = (struct scratch_file){ .folder = open_folder(pid, folder), .fd = -1 };
 	if (file->folder < 0)
 		return negative_errno();
-	snprintf(file->path, sizeof(file->path), "%s/" SCRATCH_PREFIX "%d", folder, pid);
-	/* A capture that was killed has left it. */
-	unlinkat(file->folder, scratch_name(file), 0);
-	file->fd = openat(file->folder, scratch_name(file), O_RDONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+	if (name) {
+		snprintf(file->path, sizeof(file->path), "%s/%s", folder, name);
+	} else {
+		snprintf(file->path, sizeof(file->path), "%s/" SCRATCH_PREFIX "%d", folder, pid);
+		/* A capture that was killed has left it. */
+		unlinkat(file->folder, scratch_name(file), 0);
+	}
+	file->fd = openat(file->folder, scratch_name(file), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC,
 			  0600);
 	if (file->fd >= 0 && stat(proc_path(pid, "").text, &owner) == 0 &&
 	    fchmod(file->fd, 0600) == 0 && fchown(file->fd, owner.st_uid, (gid_t)-1) == 0)
@@ -60,7 +63,8 @@ void scratch_file_remove(struct scratch_file *file)
 {
 	if (!*file->path)
 		return;
-	unlinkat(file->folder, scratch_name(file), 0);
+	if (file->fd >= 0)
+		unlinkat(file->folder, scratch_name(file), 0);
 	closep(&file->fd);
 	closep(&file->folder);
 	*file->path = '\0';
@@ -124,12 +128,13 @@ static int make_folder(int parent, const char *name)
 }
 
 /* At the path that it has in the mount, by which a capture knows the snapshot at once. */
-static int bind_snapshot(pid_t pid, int namespace, const char *folder)
+static int bind_folder(pid_t pid, int namespace, const char *folder, const char *inner)
 {
+	const char *area = strndupa(inner + 1, strcspn(inner + 1, "/"));
 	CLEANUP(closep) int tree = open_tree(AT_FDCWD, folder, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
 	CLEANUP(closep) int root = tree < 0 ? -1 : open_folder(pid, "/");
-	CLEANUP(closep) int snapshots = root < 0 ? -1 : make_folder(root, "snapshots");
-	CLEANUP(closep) int point = snapshots < 0 ? -1 : make_folder(snapshots, basename(folder));
+	CLEANUP(closep) int parent = root < 0 ? -1 : make_folder(root, area);
+	CLEANUP(closep) int point = parent < 0 ? -1 : make_folder(parent, basename(folder));
 	struct binding binding = { tree, namespace, point, 0 };
 	pthread_t thread;
 	int ret = point < 0 ? negative_errno() : thread_start(&thread, attach, &binding);
@@ -139,10 +144,10 @@ static int bind_snapshot(pid_t pid, int namespace, const char *folder)
 	return ret ?: binding.result;
 }
 
-int jail_show_snapshot(pid_t pid, const char *folder, char path[PATH_MAX],
+int jail_show(pid_t pid, const char *folder, char path[PATH_MAX],
 		       struct layerfs_error *err)
 {
-	const char *inner = basename(folder) - strlen(SNAPSHOTS_FOLDER);
+	const char *inner = memrchr(folder, '/', (size_t)(basename(folder) - 1 - folder));
 	CLEANUP(closep) int namespace = -1;
 	struct stat snapshot, theirs, ours;
 	int ret;
@@ -160,7 +165,7 @@ int jail_show_snapshot(pid_t pid, const char *folder, char path[PATH_MAX],
 		return error_set(err, -ENOENT,
 				 "process %d cannot see %s; bind that folder into its root", pid,
 				 folder);
-	ret = bind_snapshot(pid, namespace, folder);
+	ret = bind_folder(pid, namespace, folder, inner);
 	if (ret < 0)
 		return error_cause(err, ret,
 				   "cannot bind %s into the jail of process %d, which takes "

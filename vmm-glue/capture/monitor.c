@@ -33,6 +33,19 @@ int monitor_connect(struct monitor *monitor, const char *path)
 	return 0;
 }
 
+int monitor_pair(struct monitor *monitor, const char *name, int *theirs)
+{
+	const int on = 1;
+	int ends[2];
+
+	*monitor = (struct monitor){ .path = strdup(name), .fd = -1 };
+	if (!monitor->path || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return negative_errno();
+	monitor->fd = ends[0];
+	*theirs = ends[1];
+	return setsockopt(ends[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) < 0 ? negative_errno() : 0;
+}
+
 void monitor_close(struct monitor *monitor)
 {
 	closep(&monitor->fd);
@@ -69,7 +82,7 @@ static int await_input(int fd, uint64_t deadline)
 {
 	for (uint64_t now = now_ns(); now < deadline; now = now_ns()) {
 		struct pollfd input = { .fd = fd, .events = POLLIN };
-		int ready = poll(&input, 1, (int)div_round_up(deadline - now, 1000000));
+		int ready = poll(&input, 1, (int)MIN((deadline - now) / 1000000 + 1, INT_MAX));
 
 		if (ready > 0)
 			return 0;
@@ -93,7 +106,7 @@ int monitor_receive(struct monitor *monitor, uint64_t deadline)
 				  .msg_controllen = sizeof(control) };
 	const struct cmsghdr *header;
 	ssize_t got;
-	int ret = await_input(monitor->fd, deadline);
+	int ret = await_input(monitor->fd, monitor->is_patient ? UINT64_MAX : deadline);
 
 	if (ret < 0)
 		return ret;

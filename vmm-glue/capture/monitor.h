@@ -1,6 +1,7 @@
 /* The Unix socket on which a VMM takes commands. Calls return 0 or a negative errno. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -15,10 +16,13 @@ struct monitor {
 	/* Who sent the last bytes, as this process numbers it; 0 outside of our PID namespace. */
 	pid_t pid;
 	ARRAY(char) unread;
+	bool is_patient; /* it heeds no deadline */
 };
 
 /* Close @monitor also after a failure. */
 int monitor_connect(struct monitor *monitor, const char *path);
+/* The same, for a VMM that is going to inherit @theirs. Messages call it @name. */
+int monitor_pair(struct monitor *monitor, const char *name, int *theirs);
 void monitor_close(struct monitor *monitor);
 
 /* @fd goes along, unless it is negative. Safe after fork(). */

@@ -1,12 +1,12 @@
 /* The driver of QEMU, through QMP. */
 #include "vmm-glue/capture/driver.h"
+#include "vmm-glue/capture/qemu_disks.h"
 #include "vmm-glue/capture/qemu_state.h"
 
 #define RESCUE_ID "layerfs-rescue"
 
 struct qemu {
 	struct qmp qmp;
-	struct qemu_machine machine;
 	struct qemu_state state;
 };
 
@@ -23,29 +23,23 @@ static int connect_qmp(struct layerfs_vmm *vmm, const char *path, struct layerfs
 
 static int list_ram(struct layerfs_vmm *vmm, region_list *ram, struct layerfs_error *err)
 {
-	struct qemu_machine machine;
+	CLEANUP(qemu_machine_free) struct qemu_machine machine = { 0 };
 	int ret = qemu_machine_inspect(qmp_of(vmm), &machine, err);
-	const struct region all = { machine.memory.address, 0, pages_in(machine.memory.length) };
+	uint64_t page = 0;
 
-	return ret == 0 && array_push(ram, all) < 0 ? error_no_memory(err) : ret;
+	for (size_t i = 0; ret == 0 && i < machine.memory.count; i++) {
+		const struct ram_block *block = &machine.memory.items[i];
+
+		if (array_push(ram, (struct region){ block->address, page, pages_in(block->length) }) < 0)
+			return error_no_memory(err);
+		page += pages_in(block->length);
+	}
+	return ret;
 }
 
 static int list_disks(struct layerfs_vmm *vmm, disk_list *disks, struct layerfs_error *err)
 {
-	json_auto_t *drives = NULL;
-	int ret = qmp_call(qmp_of(vmm), "query-block", NULL, &drives, err);
-
-	for (size_t i = 0; i < json_array_size(drives); i++) {
-		const json_t *drive = json_array_get(drives, i);
-		const json_t *medium = json_object_get(drive, "inserted");
-		const char *id = qmp_text(drive, "device");
-
-		if (medium && disk_list_add(disks, *id ? id : qmp_text(medium, "node-name"),
-					    qmp_text(medium, "file"),
-					    json_is_false(json_object_get(medium, "ro"))) < 0)
-			return error_no_memory(err);
-	}
-	return ret;
+	return qemu_list_disks(qmp_of(vmm), disks, err);
 }
 
 static int is_running(struct layerfs_vmm *vmm, bool *running, struct layerfs_error *err)
@@ -85,9 +79,7 @@ static int begin_save(struct layerfs_vmm *vmm, struct layerfs_error *err)
 {
 	struct qemu *qemu = vmm->own;
 
-	qemu->state = (struct qemu_state){ 0 };
-	return qemu_machine_check(&qemu->qmp, &qemu->machine, err)
-		       ?: qemu_state_prepare(&qemu->state, &qemu->qmp, err);
+	return qemu_state_prepare(&qemu->state, &qemu->qmp, err);
 }
 
 static int save_devices(struct layerfs_vmm *vmm, struct layerfs_error *err)
@@ -95,7 +87,7 @@ static int save_devices(struct layerfs_vmm *vmm, struct layerfs_error *err)
 	struct qemu *qemu = vmm->own;
 
 	return qemu_check_blockers(&qemu->qmp, err)
-		       ?: qemu_state_save(&qemu->state, &qemu->machine.firmware, err);
+		       ?: qemu_state_save(&qemu->state, err);
 }
 
 static int read_state(struct layerfs_vmm *vmm, char **state, size_t *len, struct layerfs_error *err)

@@ -133,10 +133,17 @@ static int explain_no_greeting(const char *path, int ret, struct layerfs_error *
 	return error_cause(err, ret, "cannot connect to QEMU's -qmp socket at %s", path);
 }
 
+int qmp_begin(struct qmp *qmp, struct layerfs_error *err)
+{
+	int ret = await_greeting(qmp);
+
+	return ret < 0 ? explain_no_greeting(qmp->monitor->path, ret, err)
+		       : qmp_call(qmp, "qmp_capabilities", NULL, NULL, err);
+}
+
 int qmp_connect(struct qmp *qmp, const char *path, struct layerfs_error *err)
 {
-	int ret = monitor_connect(qmp->monitor, path) ?: await_greeting(qmp);
+	int ret = monitor_connect(qmp->monitor, path);
 
-	return ret < 0 ? explain_no_greeting(path, ret, err)
-		       : qmp_call(qmp, "qmp_capabilities", NULL, NULL, err);
+	return ret < 0 ? explain_no_greeting(path, ret, err) : qmp_begin(qmp, err);
 }

@@ -15,6 +15,8 @@ struct qmp {
 };
 
 int qmp_connect(struct qmp *qmp, const char *path, struct layerfs_error *err);
+/* The same, for a monitor that is connected. */
+int qmp_begin(struct qmp *qmp, struct layerfs_error *err);
 
 /*
  * Runs @command and waits for its @result, which may be NULL. Takes @arguments, which may be NULL

@@ -137,6 +137,8 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 	for (size_t i = 0; ret == 0 && i < commit->added_count; i++)
 		ret = draft_add_file(draft, commit->added[i].name, commit->added[i].path,
 				     &commit->added_states[i], err);
+	if (ret == 0 && commit->add_more)
+		ret = commit->add_more(commit->context, draft, err);
 	if (ret == 0)
 		ret = draft_add_source(draft, commit->name, &source.runs.source, err);
 	return ret < 0 ? ret : draft_commit(draft, commit->tag, snapshot, err);

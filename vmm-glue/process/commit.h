@@ -8,6 +8,8 @@
 #include "vmm-glue/compose/page_set.h"
 #include "vmm-glue/compose/snapshot_file.h"
 
+struct draft;
+
 struct commit {
 	const struct snapshot_file *parent; /* NULL for a base */
 	const char *name;
@@ -26,6 +28,8 @@ struct commit {
 	const struct layerfs_import_file *added; /* further files that are on disk */
 	const struct stat *added_states;	 /* theirs, at the moment of the memory */
 	size_t added_count;
+	int (*add_more)(const void *context, struct draft *draft, struct layerfs_error *err); /* or NULL */
+	const void *context;
 	struct layerfs_compression compression;
 	const struct layerfs_tag_options *tagging; /* may be NULL */
 	const struct layerfs_id *chain;		   /* see last_capture.h; may be NULL */

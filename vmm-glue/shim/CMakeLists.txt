@@ -3,7 +3,7 @@ file(GLOB glue CONFIGURE_DEPENDS ../compose/*.c)
 set(support array error io proc text vmas)
 list(TRANSFORM support REPLACE ".+" "${PROJECT_SOURCE_DIR}/support/\\0.c")
 
-add_library(layerfs_shim MODULE map.c remap.c table.c wrappers.c ${glue} ${support})
+add_library(layerfs_shim MODULE map.c ram.c remap.c table.c wrappers.c ${glue} ${support})
 set_target_properties(layerfs_shim PROPERTIES OUTPUT_NAME layerfs-preload
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/layerfs)
 target_compile_options(layerfs_shim PRIVATE -fno-sanitize=all -ffunction-sections -fdata-sections)

@@ -1,6 +1,7 @@
 /* The calls of libc that the shim stands in for, which are all that it exports. */
 #include <stdarg.h>
 
+#include "vmm-glue/shim/ram.h"
 #include "vmm-glue/shim/remap.h"
 
 /* Past this, no range is valid and sums could overflow. */
@@ -43,15 +44,29 @@ static bool is_range(const void *address, size_t len)
 	       (uintptr_t)address < ADDRESS_LIMIT;
 }
 
+static void *map_ram(struct map_request request, const char *path, uint64_t offset)
+{
+	CLEANUP(snapshot_file_freep) struct snapshot_file *file = NULL;
+
+	request.flags &= ~MAP_ANONYMOUS;
+	request.offset = offset;
+	errno = -snapshot_file_open(path, &file, NULL);
+	return file ? shim_map(file, &request) : MAP_FAILED;
+}
+
 static void *map(const struct map_request *request, int fd)
 {
 	struct quiet quiet = quiet_begin();
 	struct snapshot_file *file = NULL;
+	uint64_t offset;
+	const char *ram = shim_claim_ram(request, &offset);
 	void *address;
 
 	if ((request->flags & (MAP_TYPE | MAP_ANONYMOUS)) == MAP_PRIVATE)
 		file = shim_reopen(fd);
-	if (file) {
+	if (ram) {
+		address = map_ram(*request, ram, offset);
+	} else if (file) {
 		address = shim_map(file, request);
 		snapshot_file_free(file);
 	} else {

@@ -1,40 +1,39 @@
 /*
  * Any bytes as all that QEMU says during a capture. Input that does not begin as JSON is instead
- * the texts of the human monitor, with a form feed between them, and is put into sound replies.
+ * the results of the commands, with a form feed between them, and is put into sound replies.
  */
 #include <sys/socket.h>
 
 #include "support/io.h"
 #include "tests/fuzz/fuzz.h"
-#include "vmm-glue/capture/pause.h"
+#include "vmm-glue/capture/qemu_record.h"
 #include "vmm-glue/capture/qemu_state.h"
 #include "vmm-glue/capture/vmm.h"
 
-#define MONITOR_TEXTS 4
+#define MAX_REPLIES 32
 /* All of it waits in the socket, so it must fit there. */
 #define MAX_INPUT_BYTES (8 * KIB)
 
 static void make_seeds(void)
 {
-	fuzz_seed_text("Host virtual address for 0x0 (pc.ram) is 0x7f0000000000\r\n\f"
+	fuzz_seed_text(" AS \"memory\", root: system\r\n"
+		       " 00000000000c0000-00000000000dffff (prio 1, rom): pc.rom\r\n"
+		       " 0000000000100000-0000000007ffffff (prio 0, ram): m @0000000000100000\r\n\f"
 		       "Block Name PSize Offset Used Total\r\n"
-		       " /objects/pc.ram 4 KiB 0x0 0x8000000 0x8000000\r\n"
+		       " m 4 KiB 0x0 0x8000000 0x8000000\r\n"
 		       " pc.bios 4 KiB 0x8000000 0x40000 0x40000\r\n"
 		       " /rom@etc/acpi/tables 4 KiB 0x8100000 0x20000 0x200000\r\n"
 		       "  2 MiB 0x9000000 0x200000 0x200000\r\n\f"
+		       "[{\"id\":\"m\"}]\f"
+		       "Host virtual address for 0x100000 (m) is 0x7f0000100000\r\n\f"
 		       "Host virtual address for 0xfffc0000 (pc.bios) is 0x7f1000000000\r\n\f"
-		       " 00000000000c0000-00000000000dffff (prio 1, rom): pc.rom\r\n");
+		       "{\"base-memory\":134217728}\f{}\f"
+		       "[{\"inserted\":{\"image\":{\"format\":\"raw\",\"filename\":\"json:{}\"}}}]\f"
+		       "pc-machine\f[{\"qom-path\":\"/cpu\"}]\fmax\f[{\"features\":1}]\f"
+		       "[{\"type\":\"child<e1000>\"}]\f[]");
 	fuzz_seed_text("{\"event\":\"RESUME\"}\r\n"
-		       "{\"id\":1,\"return\":\"for 0x0 (m) is 0x1000\"}\r\n"
-		       "{\"id\":2,\n\"return\":\"Name\\nm 4 KiB 0x0 0x1000\\n\"}\r\n"
-		       "{\"id\":3,\"return\":\"\"}\r\n"
-		       "{\"id\":4,\"return\":{\"blocked-reasons\":[\"x\"]}}\r\n"
-		       "{\"id\":5,\"return\":[{\"inserted\":{\"ro\":false,\"file\":\"disk\"}}]}\r\n"
-		       "{\"id\":6,\"return\":{\"fdset-id\":1}}\r\n"
-		       "{\"id\":7,\"return\":{\"status\":\"paused\"}}\r\n"
-		       "{\"id\":8,\"return\":{}}\r\n"
-		       "{\"id\":9,\"return\":{\"status\":\"paused\"}}\r\n"
-		       "{\"id\":10,\"error\":{\"desc\":\"no such set\"}}\r\n");
+		       "{\"id\":1,\n\"return\":\"\"}\r\n"
+		       "{\"id\":2,\"error\":{\"desc\":\"no such command\"}}\r\n");
 	fuzz_seed("QEVM\0\0\0\3\4devices\x7e\0\0\0\1\0", 22);
 }
 
@@ -43,48 +42,47 @@ static void send_as_replies(int fd, const uint8_t *data, size_t len)
 	CLEANUP(freep) char *texts = fuzz_string(data, len);
 	char *rest = texts;
 
-	for (int id = 1; id <= MONITOR_TEXTS + 1; id++) {
-		json_auto_t *reply =
-			json_pack("{s:i, s:s?}", "id", id, "return", strsep(&rest, "\f"));
+	for (int id = 1; rest && id <= MAX_REPLIES; id++) {
+		const char *text = strsep(&rest, "\f");
+		json_auto_t *reply = json_pack("{s:i, s:o?}", "id", id, "return",
+					       json_loads(text, 0, NULL) ?: json_string(text));
 		CLEANUP(freep) char *line = json_dumps(reply, 0);
 
 		require(!line || dprintf(fd, "%s\r\n", line) > 0);
 	}
 }
 
-static int save_devices(void *state, struct layerfs_error *err)
-{
-	return qemu_state_save(state, &(struct ram_block){ 0 }, err);
-}
-
 static bool converse(struct layerfs_vmm *vmm, struct qmp *qmp)
 {
 	CLEANUP(disk_list_free) disk_list disks = { 0 };
-	CLEANUP(qemu_state_release) struct qemu_state state = { 0 };
-	struct qemu_machine machine;
+	CLEANUP(qemu_machine_free) struct qemu_machine machine = { 0 };
+	json_auto_t *record = NULL;
 	struct layerfs_error err;
 
 	if (fuzz_refused(qemu_machine_check(qmp, &machine, &err), &err))
 		return false;
-	require(machine.memory.length > 0);
+	require(machine.memory.count > 0);
 	if (!fuzz_refused(qemu_driver.list_disks(vmm, &disks, &err), &err) &&
-	    !fuzz_refused(qemu_state_prepare(&state, qmp, &err), &err))
-		fuzz_refused(vmm_while_paused(vmm, RESUME_ALWAYS, save_devices, &state, &err),
-			     &err);
+	    !fuzz_refused(qemu_record_make(qmp, &machine, &record, &err), &err))
+		require(qemu_record_check(record, record, &err) == 0);
 	return true;
 }
 
 static bool is_device_state(struct qmp *qmp, const uint8_t *data, size_t len)
 {
 	CLEANUP(closep) int fd = fuzz_file(data, len);
-	const struct qemu_state state = { qmp, fd, .fdset = -1 };
+	json_auto_t *record = json_pack("{s:s}", "machine", "pc");
+	json_auto_t *found = qemu_record_find((const char *)data, len);
+	const struct qemu_state state = { qmp, fd, .fdset = -1, .record = record };
 	CLEANUP(freep) char *stream = NULL;
 	struct layerfs_error err;
 	size_t stream_len;
 
 	if (fuzz_refused(qemu_state_encode(&state, &stream, &stream_len, &err), &err))
 		return false;
-	require(stream_len == len && memcmp(stream, data, len) == 0);
+	json_decref(found);
+	found = qemu_record_find(stream, stream_len);
+	require(stream_len > len && memcmp(stream, data, len) == 0 && json_equal(found, record));
 	return true;
 }
 

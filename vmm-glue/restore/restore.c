@@ -1,0 +1,41 @@
+/* layerfs_vmm_restore(): into a VMM that is running already, without a guest. */
+#include "support/options.h"
+#include "support/proc.h"
+#include "vmm-glue/capture/pause.h"
+#include "vmm-glue/capture/vmm.h"
+#include "vmm-glue/restore/origin.h"
+
+static int share(void *vmm, struct layerfs_error *err)
+{
+	return layerfs_vmm_share(vmm, err);
+}
+
+int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapshot,
+			const struct layerfs_vmm_restore_options *options,
+			struct layerfs_error *err)
+{
+	CLEANUP(origin_close) struct origin origin = { 0 };
+	struct layerfs_error cause;
+	struct stat process;
+	int ret = OPTIONS_CHECK(options, LAYERFS_VMM_RESTORE_PAUSED, err);
+
+	if (ret < 0)
+		return ret;
+	if (!vmm->driver || !vmm->driver->load)
+		return error_set(err, -ENOTSUP, "a snapshot cannot be loaded into a running %s",
+				 vmm->driver ? vmm->driver->name : "process");
+	if (stat(proc_path(vmm->pid, "").text, &process) < 0)
+		return error_errno(err, "cannot tell the user of process %d", vmm->pid);
+	ret = origin_open(&origin, snapshot, options->mount, err)
+		      ?: origin_clone(&origin, options->clone, process.st_uid, err);
+	if (ret == 0)
+		ret = vmm->driver->load(vmm, origin.folder, origin.clone_folder, err);
+	if (ret < 0)
+		return ret;
+	origin_keep(&origin);
+	if (vmm_while_paused(vmm, RESUME_ALWAYS, share, vmm, &cause) < 0)
+		store_warn(snapshot_store(snapshot),
+			   "the guest shares pages only with clones of this snapshot: %s",
+			   cause.message);
+	return options->flags & LAYERFS_VMM_RESTORE_PAUSED ? 0 : vmm->driver->resume(vmm, err);
+}

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: build.sh DIR [small|python|large]
+# Usage: build.sh DIR [small|python|large|disk]
 #
 # Makes a Linux guest for QEMU: DIR/vmlinuz and DIR/KIND.cpio. The guest warms a heap, prints
 # "ready", and then answers each line on its serial port:
@@ -12,11 +12,13 @@
 #
 # small has a heap of 8 MiB and fits in 128 MiB. python has Debian's Python and wants 512 MiB.
 # large is that with ten times the records, and wants 5 GiB.
+# disk is another guest: it mounts the ext4 of its virtio disk at /mnt, runs each line as a shell
+# command there, and answers with the output on one line.
 # The file cmdline has kernel arguments that spare an emulated guest its calibrations and self-tests.
 set -eu
 
 here=$(cd "$(dirname "$0")" && pwd)
-dir=${1:?usage: build.sh DIR [small|python|large]}
+dir=${1:?usage: build.sh DIR [small|python|large|disk]}
 kind=${2:-small}
 
 add_small() {
@@ -40,10 +42,32 @@ add_large() {
 	sed -i -E 's/^(POPULAR_)?RECORDS = .*/& * 10/' "$root/workload"
 }
 
+add_disk() {
+	modules="virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_mmio
+		virtio_blk virtio_balloon virtio_console crc16 crc32c_generic mbcache jbd2 ext4"
+	mkdir "$root/modules" "$root/mnt" "$root/proc"
+	dpkg-deb --fsys-tarfile "$dir/kernel.deb" |
+		tar -x -C "$root/modules" --transform 's,.*/,,' --wildcards '*/virtio*.ko' '*/crc*.ko' \
+			'*/mbcache.ko' '*/jbd2.ko' '*/ext4.ko' 2>/dev/null || true # some are built in
+	cat >"$root/workload" <<WORKLOAD
+#!/bin/busybox sh
+/bin/busybox --install -s /bin
+mount -t proc proc /proc
+for module in $(echo "$modules" | xargs); do
+	[ ! -e /modules/\$module.ko ] || insmod /modules/\$module.ko
+done
+mount -t ext4 /dev/vda /mnt && cd /mnt && echo ready || exit
+while read -r line; do
+	echo \$(eval "\$line" 2>&1 </dev/null)
+done
+WORKLOAD
+	chmod +x "$root/workload"
+}
+
 case $kind in
-small | python | large) ;;
+small | python | large | disk) ;;
 *)
-	echo "build.sh: there is no guest called $kind; choose small, python or large" >&2
+	echo "build.sh: there is no guest called $kind; choose small, python, large or disk" >&2
 	exit 2
 	;;
 esac

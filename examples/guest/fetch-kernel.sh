@@ -2,20 +2,21 @@
 # Usage: fetch-kernel.sh DIR
 #
 # Downloads Debian's cloud kernel, once, as DIR/kernel.deb and unpacks DIR/vmlinuz from it.
-# Nothing is installed.
+# Nothing is installed. KERNEL=linux-image-amd64 takes the generic one, which has VMGenID.
 set -eu
 
 dir=${1:?usage: fetch-kernel.sh DIR}
+kernel=${KERNEL:-linux-image-cloud-amd64}
 mkdir -p "$dir"
 cd "$dir"
 exec 9>kernel.lock
 flock 9
 [ ! -e vmlinuz ] || exit 0
 
-package=$(LC_ALL=C apt-cache depends linux-image-cloud-amd64 2>/dev/null |
+package=$(LC_ALL=C apt-cache depends "$kernel" 2>/dev/null |
 	awk '$1 == "Depends:" { print $2; exit }')
 if [ -z "$package" ]; then
-	echo "fetch-kernel.sh: apt does not know linux-image-cloud-amd64; run apt-get update" >&2
+	echo "fetch-kernel.sh: apt does not know $kernel; run apt-get update" >&2
 	exit 1
 fi
 

@@ -132,13 +132,16 @@ class Firecracker(Guest):
         self.call = await_api(self.socket, "/").call
         self.has_queue = False
 
-    def boot(self, size, tracking=False):
+    def boot(self, size, tracking=False, drives=()):
         if self.real:
             shutil.copy(GUEST, self.root / "guest")
         self.call("PUT", "/machine-config", {"vcpu_count": 1, "mem_size_mib": size // MIB,
                                              "track_dirty_pages": tracking})
         self.call("PUT", "/boot-source", {"kernel_image_path": "guest"})
         self.call("PUT", "/balloon", {"amount_mib": 0, "deflate_on_oom": False})
+        for drive, path in drives:
+            self.call("PUT", f"/drives/{drive}",
+                      {"drive_id": drive, "path_on_host": path, "is_root_device": False})
         self.call("PUT", "/actions", {"action_type": "InstanceStart"})
         self.check()
 

@@ -235,6 +235,32 @@ class Real(StandIn):
         harness.stop(vm.process)
         harness.stop(self.restored("child", moment).process)
 
+    def disk_of(self, vm, drive):
+        link, = (link for link in Path(f"/proc/{vm.pid}/fd").iterdir()
+                 if link.readlink().match(f"clones/*/disks/{drive}"))
+        return link
+
+    def test_each_generation_gets_a_clone_of_its_drives(self):
+        vm, drives = self.start(), {"root": "a.img", "data": "a-long-name-for-a-disk.img"}
+        disks = {drive: harness.noise(MIB, len(path)) for drive, path in drives.items()}
+        for drive, path in drives.items():
+            (vm.root / path).write_bytes(disks[drive])
+            (vm.root / path).chmod(0o666)
+        vm.boot(SIZE, drives=drives.items())
+        self.serve()
+        for generation in range(3):
+            moment = self.capture(vm, "vm")
+            harness.stop(vm.process)
+            vm = self.restored("vm", moment)
+            for drive in drives:
+                self.assert_same_bytes(self.exported("vm", f"disks/{drive}"), disks[drive])
+                with open(self.disk_of(vm, drive), "r+b", 0) as disk:
+                    os.pwrite(disk.fileno(), b"written", generation * PAGE)
+                disks[drive] = harness.patched(disks[drive], {generation * PAGE: b"written"})
+            self.assertEqual([path for path in vm.root.iterdir() if path.is_file() and not path.stat().st_size], [])
+        harness.stop(vm.process)
+        harness.wait_for(lambda: not os.listdir(self.dir / "store/clones"), "the clones to end")
+
     def test_ram_in_two_parts_of_one_size(self):
         vm = self.booted(6 * GIB)
         vm.fill(HIGH + HEAP, 4, 7)

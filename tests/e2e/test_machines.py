@@ -1,0 +1,298 @@
+"""capture and restore of a whole QEMU machine, disks included.
+
+LAYERFS_LONG=1 adds Debian's generic kernel, which has VMGenID. $QEMU names another QEMU to test.
+"""
+
+import hashlib
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import harness
+from harness import BUILD, LAYERFS, MIB, PAGE, SOURCE
+from qemu_guest import KERNEL_ARGUMENTS, QEMU, Image
+from qemu_machine import Machine, linux
+
+# Each file is named after its checksum, and the oldest go.
+WRITER = ("(while [ ! -e /stop ]; do head -c 20000 /dev/urandom >new;"
+          " mv new w-$(md5sum <new | cut -c-32); ls -t w-* | tail -n +20 | xargs rm -f; sync;"
+          " usleep 200000; done; touch /stopped) >/dev/null 2>&1 &")
+FINISH = "touch /stop; until [ -e /stopped ]; do usleep 20000; done; mount -o remount,ro /mnt"
+
+
+class MachineCase(harness.Case):
+    def setUp(self):
+        harness.need_program(QEMU)
+        super().setUp()
+        self.mnt = self.mount()
+        self.machines = []
+        self.addCleanup(lambda: [harness.stop(machine.process) for machine in self.machines])
+
+    def start(self, arguments, prefix=()):
+        self.machines.append(Machine(self, arguments, prefix))
+        return self.machines[-1]
+
+    def restore(self, tag, arguments, *options):
+        return self.start(arguments, [LAYERFS, "restore", tag, *options, "--"])
+
+    def capture(self, machine, tag, *options):
+        return self.snapshot("capture", "--qmp", machine.qmp_socket, tag, *options)
+
+    def ext4(self, name):
+        self.command("/sbin/mkfs.ext4", "-q", self.sparse_file(name, 32 * MIB))
+        return self.dir / name
+
+
+class LinuxWithExt4(MachineCase):
+    def check_disk(self, path, history):
+        self.command("/sbin/e2fsck", "-fn", path)
+        files = self.dir / f"files-{len(list(self.dir.glob('files-*')))}"
+        files.mkdir()
+        self.command("/sbin/debugfs", "-R", f"rdump / {files}", path)
+        self.assertEqual((files / "history").read_text().split(), history)
+        written = list(files.glob("w-*"))
+        self.assertTrue(written)
+        for file in written:
+            self.assertEqual(file.name, "w-" + hashlib.md5(file.read_bytes()).hexdigest())
+
+    def finish(self, machine, mnt, clone, history):
+        self.assertEqual(machine.ask("cat history /history").split(), history * 2)
+        self.assertEqual(machine.ask(FINISH), "")
+        machine.end()
+        self.check_disk(mnt / "clones" / clone / "disks/virtio0", history)
+
+    def test_fork_checkpoint_roll_back_and_move(self):
+        self.command("qemu-img", "create", "-f", "qcow2", "-b", self.ext4("root.raw").name, "-F", "raw",
+                     "root.qcow2")
+        arguments = ["-m", "128", "-M", "q35", "-drive", "file=root.qcow2,if=virtio",
+                     "-device", "virtio-balloon", *linux(Image("disk", mebibytes=128))]
+        first = self.start(arguments, [LAYERFS, "run", "--"]).booted()
+        first.ask(f"echo boot | tee history >/history; {WRITER}")
+        self.capture(first, "base")
+        first.end()
+        originals = [(self.dir / name).read_bytes() for name in ("root.raw", "root.qcow2")]
+
+        forks = [self.restore("base", arguments, "--clone", f"fork-{n}") for n in range(4)]
+        histories = [["boot"] for _ in forks]
+        self.assertEqual(len({fork.once("running").qmp("query-vm-generation-id")["guid"] for fork in forks}), 4)
+        for step in range(3):
+            for n, fork in enumerate(forks):
+                histories[n].append(f"{n}.{step}")
+                fork.ask(f"echo {n}.{step} | tee -a history >>/history")
+                self.capture(fork, f"fork-{n}-{step}")
+        for n, fork in enumerate(forks):
+            self.finish(fork, self.mnt, f"fork-{n}", histories[n])
+            self.assertEqual(fork.log.read_text().count("\n"), 1)  # that it was terminated
+
+        self.layerfs("restore", "fork-0-0", "--clone", "fork-0", "--", QEMU, *arguments, status=1,
+                     message="needs a new clone")
+        back = self.restore("fork-0-0", arguments, "--clone", "back").once("running")
+        self.check_balloon(back)
+        self.finish(back, self.mnt, "back", histories[0][:2])
+
+        self.layerfs("push", "fork-3-2", self.dir / "remote")
+        self.layerfs("--store", "other", "pull", "--lazy", f"{self.dir}/remote:fork-3-2")
+        other = self.mount("--store", "other", at="other-mnt")
+        moved = self.restore("fork-3-2", arguments, "--store", "other", "--clone", "moved")
+        self.finish(moved.once("running"), other, "moved", histories[3])
+        self.assertEqual([(self.dir / name).read_bytes() for name in ("root.raw", "root.qcow2")], originals)
+
+    def check_balloon(self, machine):
+        def private_bytes():
+            return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{machine.pid}/status").read_text())[1]) << 10
+
+        machine.ask("dd if=/dev/zero of=/dev/big bs=1M count=24; rm /dev/big")
+        before = private_bytes()
+        machine.qmp("balloon", value=80 * MIB)
+        harness.wait_for(lambda: private_bytes() < before - 8 * MIB, "the balloon to free RAM")
+        machine.qmp("balloon", value=128 * MIB)
+        self.assertEqual(machine.log.read_text(), "")
+
+    def test_clones_draw_different_random_values(self):
+        harness.need_variable("LAYERFS_LONG")
+        guest = BUILD / "generic-guest"
+        self.command(SOURCE / "examples/guest/build.sh", guest, "disk", timeout=600,
+                     env={"KERNEL": "linux-image-amd64"})
+        arguments = ["-m", "256", "-drive", f"file={self.ext4('root.raw')},format=raw,if=virtio",
+                     "-cpu", "qemu64", "-kernel", guest / "vmlinuz", "-initrd", guest / "disk.cpio",
+                     "-append", KERNEL_ARGUMENTS]
+        first = self.start(arguments, [LAYERFS, "run", "--"]).booted()
+        first.ask("head -c 1 /dev/random >/dev/null")
+        self.capture(first, "base")
+        first.end()
+        clones = [self.restore("base", arguments).once("running") for _ in range(4)]
+        for clone in clones:
+            harness.wait_for(lambda: clone.ask("dmesg | grep -c 'virtual machine fork'") == "1", "a reseed")
+        self.assertEqual(len({clone.ask("head -c 16 /dev/urandom | md5sum") for clone in clones}), 4)
+
+
+class LinuxOnNuma(MachineCase):
+    def video_ram(self, machine):
+        machine.qmp("pmemsave", val=0xFD000000, size=MIB, filename="vram")
+        return (self.dir / "vram").read_bytes()
+
+    def test_two_nodes_and_a_display_through_two_generations(self):
+        image = Image()
+        arguments = ["-m", "160", "-smp", "2", *linux(image), "-object", "memory-backend-ram,id=spare,size=96M",
+                     "-object", '{"qom-type": "memory-backend-memfd", "id": "b", "size": 67108864}',
+                     "-object", "memory-backend-ram,id=a,size=96M,prealloc=on",
+                     "-numa", "node,memdev=a,cpus=0", "-numa", "node,memdev=b,cpus=1"]
+        machine, answers = self.start(arguments).booted(), []
+        for tag in "base", "child":
+            answers.append(machine.ask(7))
+            machine.qmp("stop")
+            shown = self.video_ram(machine)
+            self.assertIn(b"S", shown)
+            self.capture(machine, tag)
+            machine.end()
+            machine = self.restore(tag, arguments, "--paused").once("paused")
+            self.assert_same_bytes(self.video_ram(machine), shown)
+            machine.qmp("cont")
+        self.assertEqual([*answers, machine.ask("sum")], image.answers([7, 7, "sum"]))
+        self.assertRegex(machine.log.read_text(), r"\A.*cannot be told that it is a clone.*vmgenid\n\Z")
+
+
+class Arguments(MachineCase):
+    """Machines that never boot. Their disks are written through the monitor."""
+
+    def setUp(self):
+        super().setUp()
+        self.data = harness.noise(MIB)
+        for name in "a.raw", "b,b.raw":
+            self.file(name, self.data)
+        self.command("qemu-img", "create", "-f", "qcow2", "-b", "a.raw", "-F", "raw", "a.qcow2")
+
+    def captured(self, arguments, tag="base", *options):
+        machine = self.start(["-m", "16", "-S", *arguments]).once("prelaunch")
+        self.capture(machine, tag, *options)
+        machine.end()
+
+    def refused(self, arguments, message):
+        machine = self.restore("base", ["-m", "16", *arguments], "--clone", "refused")
+        self.assertEqual(machine.process.wait(), 1)
+        self.assertRegex(machine.log.read_text(), message)
+        harness.wait_for(lambda: "refused" not in os.listdir(self.mnt / "clones"), "the clone to go")
+
+    def write(self, machine, disk):
+        drive, = (drive for drive in machine.qmp("query-block")
+                  if disk == (drive["device"] or drive["inserted"]["node-name"]))
+        target = drive["device"] or f"-d {drive['qdev']}"
+        machine.qmp("human-monitor-command", **{"command-line": f'qemu-io {target} "write -P 7 4k 4k"'})
+
+    def test_each_spelling_of_a_drive(self):
+        virtio = "-device", "virtio-blk,drive=d"
+        file = {"driver": "file", "filename": "a.qcow2"}
+        written = harness.patched(self.data, {PAGE: b"\7" * PAGE})
+        for disks, arguments in (
+            (["ide0-hd0", "ide1-hd1"], ["a.qcow2", "-hdd", "b,b.raw"]),
+            (["ide1-hd0", "ide2-hd0"], ["-M", "q35", "-drive", "file=a.raw,format=raw,media=cdrom",
+                                        "-drive", "file=a.qcow2", "--drive", "file=b,,b.raw,format=raw"]),
+            (["virtio1"], ["-drive", "file=a.raw,format=raw,if=virtio,readonly=on",
+                           "-drive", "file=a.qcow2,if=virtio,cache=none,l2-cache-size=1M"]),
+            (["d"], ["-snapshot", "-drive", "file=a.qcow2,if=none,id=d", *virtio]),
+            (["d"], ["-M", "microvm", "-drive", "file.filename=a.raw,driver=raw,id=d",
+                     "-device", "virtio-blk-device,drive=d"]),
+            (["d"], ["-blockdev", "file,node-name=f,filename=a.qcow2", "-blockdev",
+                     "qcow2,node-name=d,file=f", *virtio]),
+            (["d"], ["-blockdev", json.dumps({"driver": "qcow2", "node-name": "d", "file": file,
+                                              "read-only": False, "cache": {"direct": True}}), *virtio]),
+        ):
+            with self.subTest(arguments):
+                self.captured(arguments)
+                before = [(self.dir / name).read_bytes() for name in ("a.raw", "a.qcow2", "b,b.raw")]
+                machine = self.restore("base", ["-m", "8", *arguments], "--paused").once("paused")
+                for disk in disks:
+                    self.write(machine, disk)
+                self.capture(machine, "child")
+                machine.end()
+                self.assertEqual(sorted(os.listdir(self.mnt / "tags/child/disks")), disks)
+                for disk in disks:
+                    self.assert_same_bytes(self.exported("base", f"disks/{disk}"), self.data)
+                    self.assert_same_bytes(self.exported("child", f"disks/{disk}"), written)
+                self.assertEqual([(self.dir / name).read_bytes() for name in ("a.raw", "a.qcow2", "b,b.raw")], before)
+        harness.wait_for(lambda: not os.listdir(self.dir / "store/clones"), "the clones to end")
+
+    def test_what_does_not_fit_is_named(self):
+        disk, device = ["-drive", "file=a.qcow2,if=virtio"], ["-device", "virtio-rng"]
+        self.captured([*disk, *device, "-cpu", "qemu64,+popcnt"])
+        cpu = ["-cpu", "qemu64,+popcnt"]
+        for arguments, message in (
+            ([*disk, *cpu], "has a device virtio-rng"),
+            ([*device, *cpu], "has the disk 'virtio0'"),
+            ([*disk, *device, "-cpu", "max"], "CPU is qemu64, and this one is max"),
+            ([*disk, *device], r"lacks features .*CPUID 1.0.ECX, bits 0x800000\)"),
+            ([*disk, *device, *cpu, "-smp", "2"], "number of CPUs is 1"),
+            ([*disk, *device, *cpu, "-nic", "none"], "(?s)Unknown savevm section"),
+            ([*disk, *device, *cpu, "-incoming", "defer"], "-incoming does not go"),
+            ([*disk, *device, *cpu, "-blockdev", "file,node-name=x,filename=b,,b.raw",
+              "-device", "virtio-blk,drive=x"], "drive 'x' is not on a disk of the snapshot"),
+            ([*disk, "-no-such-option"], r"\A[^\n]*invalid option\n\Z"),
+        ):
+            with self.subTest(arguments):
+                self.refused(arguments, message)
+
+    def test_the_machine_and_its_ram_are_the_snapshots(self):
+        self.captured(["-M", "pc-q35-6.2", "-device", "vmgenid"])
+        for memory in (["-m", "size=8M", "-mem-path", self.dir, "-mem-prealloc"],
+                       ["-machine", "memory-backend=r",
+                        "-object", "memory-backend-file,id=r,size=1M,mem-path=a.raw,share=on"]):
+            machine = self.restore("base", ["-M", "q35", *memory]).once("running")
+            self.assertEqual(machine.qmp("qom-get", path="/machine", property="type"), "pc-q35-6.2-machine")
+            self.assertEqual(machine.qmp("query-memory-size-summary")["base-memory"], 16 * MIB)
+            self.assertEqual(machine.log.read_text(), "")
+        self.assert_same_bytes((self.dir / "a.raw").read_bytes(), self.data)
+
+    def test_a_disk_that_cannot_be_captured_and_the_way_out(self):
+        self.command("qemu-img", "create", "-f", "qed", "c.qed", "1M")
+        arguments = ["-m", "16", "-S", "-drive", "file=c.qed,if=virtio"]
+        machine = self.start(arguments).once("prelaunch")
+        for command in "capture", "park":
+            self.layerfs(command, "--qmp", machine.qmp_socket, "base", status=1,
+                         message="disk 'virtio0' .--no-disks.* neither raw nor qcow2")
+        self.assertEqual(os.listdir(self.mnt / "tags"), [])
+        self.capture(machine, "base", "--no-disks")
+        machine.end()
+        before = (self.dir / "c.qed").read_bytes()
+        machine = self.restore("base", arguments).once("paused")
+        self.write(machine, "virtio0")
+        machine.end()
+        self.assertIn("has no disk 'virtio0'", machine.log.read_text())
+        self.assert_same_bytes((self.dir / "c.qed").read_bytes(), before)
+
+    def test_park_takes_the_disks_and_a_clone_in_use_is_refused(self):
+        harness.need_root()
+        arguments = ["-m", "16", "-hda", "a.qcow2"]
+        self.captured(arguments)
+        machine = self.restore("base", arguments, "--clone", "vm", "--paused").once("paused")
+        self.layerfs("restore", "base", "--clone", "vm", "--", QEMU, *arguments, status=1, message="in use")
+        self.write(machine, "ide0-hd0")
+        self.snapshot("park", "--qmp", machine.qmp_socket, "parked")
+        machine.end()
+        self.assertEqual(self.exported("parked", "disks/ide0-hd0")[PAGE], 7)
+        self.restore("parked", arguments, "--clone", "vm").once("running")
+
+    def test_a_daemon_is_running_when_the_command_ends(self):
+        def daemon(*prefix, status=0, more=()):
+            machine = self.start(["-m", "16", "-hda", "a.qcow2", "-daemonize", "-pidfile", "pid", *more],
+                                 prefix)
+            self.assertEqual(machine.process.wait(), status, machine.log.read_text())
+            return machine
+
+        def end():
+            if (self.dir / "pid").exists():
+                os.kill(int((self.dir / "pid").read_text()), signal.SIGTERM)
+                harness.wait_for(lambda: not (self.dir / "pid").exists(), "QEMU to end")
+
+        self.addCleanup(end)
+        self.capture(daemon(), "base")
+        end()
+        restore = LAYERFS, "restore", "base", "--"
+        self.assertEqual(daemon(*restore).qmp("query-status")["status"], "running")
+        end()
+        self.assertIn("number of CPUs", daemon(*restore, status=1, more=["-smp", "2"]).log.read_text())
+
+
+if __name__ == "__main__":
+    harness.main()

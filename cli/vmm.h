@@ -20,7 +20,10 @@
 		.name = "firecracker", .value = "SOCKET", .completes = COMPLETE_FILE,              \
 		.help = "Firecracker's API socket"                                                 \
 	}
-#define NO_DISKS_OPTION { .name = "no-disks", .help = "leave out the guest's writable disks" }
+#define NO_DISKS_OPTION                                                                            \
+	{                                                                                          \
+		.name = "no-disks", .help = "leave out the guest's writable disks"                 \
+	}
 #define REGION_OPTION                                                                              \
 	{                                                                                          \
 		.name = "region", .value = "WHERE", .repeats = true,                               \

@@ -46,7 +46,7 @@ static int capture_vmm(const struct invocation *call, struct layerfs_error *err)
 		.tagging = &tagging.options,
 		.parent = option_value(call, "parent"),
 		.flags = (option_given(call, "resize") ? LAYERFS_VMM_CAPTURE_RESIZE : 0U) |
-(option_given(call, "no-disks") ? LAYERFS_VMM_CAPTURE_NO_DISKS : 0U),
+			 (option_given(call, "no-disks") ? LAYERFS_VMM_CAPTURE_NO_DISKS : 0U),
 	};
 	struct layerfs_vmm_capture_report report;
 	int ret = parse_tagging(call, tag, &tagging, err);
@@ -110,7 +110,8 @@ const struct command capture_command = {
 		"'state', copies "
 		"the pages, and lets the guest run on while they are stored. A freshly booted "
 		"guest becomes a new base. The guest is left running or paused, as it was found. "
-		"Each writable disk is stored as 'disks/ID': what was written to a clone's, and all of "
+		"Each writable disk is stored as 'disks/ID': what was written to a clone's, and "
+		"all of "
 		"any other.\n"
 		"With --pid it takes the memory of any process that maps a snapshot's file "
 		"privately, and stops its threads for the copy. To store the VMM's own state with "

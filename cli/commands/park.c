@@ -8,9 +8,9 @@ static int run(const struct invocation *call, struct layerfs_error *err)
 	CLEANUP(opened_vmm_close) struct opened_vmm opened = { 0 };
 	struct parsed_tagging tagging;
 	struct layerfs_vmm_capture_options options = {
-.tagging = &tagging.options,
-.flags = option_given(call, "no-disks") ? LAYERFS_VMM_CAPTURE_NO_DISKS : 0,
-};
+		.tagging = &tagging.options,
+		.flags = option_given(call, "no-disks") ? LAYERFS_VMM_CAPTURE_NO_DISKS : 0,
+	};
 	struct layerfs_vmm_capture_report report;
 	const char *tag = call->operands[0];
 	int ret = parse_tagging(call, tag, &tagging, err);
@@ -42,7 +42,7 @@ const struct command park_command = {
 						    QMP_OPTION,
 						    FIRECRACKER_OPTION,
 						    NO_DISKS_OPTION,
-REGION_OPTION,
+						    REGION_OPTION,
 						    COMPRESS_OPTION,
 						    TAGGING_OPTIONS,
 						    { 0 } },

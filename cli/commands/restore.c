@@ -11,9 +11,11 @@ static int into_firecracker(const char *socket, struct layerfs_snapshot *snapsho
 			    const struct layerfs_vmm_restore_options *options,
 			    struct layerfs_error *err)
 {
-	const struct layerfs_vmm_options api = { .kind = LAYERFS_VMM_FIRECRACKER, .socket = socket };
+	const struct layerfs_vmm_options api = { .kind = LAYERFS_VMM_FIRECRACKER,
+						 .socket = socket };
 	struct layerfs_vmm *vmm = NULL;
-	int ret = layerfs_vmm_open(&api, &vmm, err) ?: layerfs_vmm_restore(vmm, snapshot, options, err);
+	int ret = layerfs_vmm_open(&api, &vmm, err)
+			  ?: layerfs_vmm_restore(vmm, snapshot, options, err);
 
 	layerfs_vmm_close(vmm);
 	return ret;
@@ -87,7 +89,8 @@ static int run(const struct invocation *call, struct layerfs_error *err)
 	int ret;
 
 	if (!firecracker == !call->operands[1])
-		return usage_error(err, "give either --firecracker SOCKET, or -- and QEMU's command line");
+		return usage_error(
+			err, "give either --firecracker SOCKET, or -- and QEMU's command line");
 	ret = firecracker ? open_store(call, &opened.store, err)
 			  : find_store(call->store, MISSING_STORE_FAILS, NULL, &opened.store, err);
 	if (ret == 0)
@@ -100,7 +103,9 @@ static int run(const struct invocation *call, struct layerfs_error *err)
 
 static const struct command_option options[] = {
 	FIRECRACKER_OPTION,
-	{ .name = "clone", .value = "NAME", .help = "keep the disks in this clone after the VM has ended" },
+	{ .name = "clone",
+	  .value = "NAME",
+	  .help = "keep the disks in this clone after the VM has ended" },
 	{ .name = "mount",
 	  .value = "MNT",
 	  .help = "the mount to restore from, if the store has several",
@@ -117,11 +122,15 @@ const struct command restore_command = {
 	.description =
 		"Runs the guest from the store's mount, with its disks on a clone. Your own disk "
 		"files are never written.\n"
-		"The first form becomes QEMU. Give it the arguments of the first boot: it supplies the "
-		"RAM, the machine's version, the disks and the devices' state, and names what does not "
+		"The first form becomes QEMU. Give it the arguments of the first boot: it supplies "
+		"the "
+		"RAM, the machine's version, the disks and the devices' state, and names what does "
+		"not "
 		"fit.\n"
-		"The second loads the guest into a Firecracker that has none yet. A jail gets that one "
-		"snapshot and its clone bound into it; for another user to read them, the mount needs "
+		"The second loads the guest into a Firecracker that has none yet. A jail gets that "
+		"one "
+		"snapshot and its clone bound into it; for another user to read them, the mount "
+		"needs "
 		"-o allow_other.",
 	.example = "layerfs restore warm -- qemu-system-x86_64 -m 1G -hda root.qcow2\n"
 		   "layerfs restore warm --clone vm-1 --firecracker vm.sock",

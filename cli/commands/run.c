@@ -33,7 +33,8 @@ const struct command run_command = {
 		"only clones of one snapshot share. Every other mapping is left alone.\n"
 		"The program sees the same bytes either way. Nothing can be preloaded into one "
 		"that is statically linked or setuid; run then says so, and runs it as it is.\n"
-		"A QEMU that boots a pc or q35 machine also gets -device vmgenid, by which the guest's "
+		"A QEMU that boots a pc or q35 machine also gets -device vmgenid, by which the "
+		"guest's "
 		"clones learn that they are clones.",
 	.example = "layerfs run -- qemu-system-x86_64 -M microvm,memory-backend=ram -m 512M \\\n"
 		   "  -object memory-backend-file,id=ram,size=512M,share=off,mem-path=$RAM",

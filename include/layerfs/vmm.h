@@ -122,9 +122,10 @@ enum layerfs_vmm_restore_flags {
 
 struct layerfs_vmm_restore_options {
 	const char *mount; /* NULL for the store's one mount */
-	/* Its clone, which is made unless it has just these disks. NULL for one that ends with it. */
+	/* Its clone, which is made unless it has just these disks. NULL for one that ends with it.
+	 */
 	const char *clone;
-	uint64_t flags;	   /* enum layerfs_vmm_restore_flags */
+	uint64_t flags; /* enum layerfs_vmm_restore_flags */
 	uint64_t reserved[8];
 };
 

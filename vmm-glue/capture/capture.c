@@ -224,7 +224,8 @@ int capture_ram(struct layerfs_vmm *vmm, struct guest_ram *ram, struct layerfs_s
 		const char *tag, const struct layerfs_vmm_capture_options *options,
 		struct layerfs_snapshot **snapshot, struct layerfs_error *err)
 {
-	int ret = OPTIONS_CHECK(options, LAYERFS_VMM_CAPTURE_RESIZE | LAYERFS_VMM_CAPTURE_NO_DISKS, err);
+	int ret = OPTIONS_CHECK(options, LAYERFS_VMM_CAPTURE_RESIZE | LAYERFS_VMM_CAPTURE_NO_DISKS,
+				err);
 	CLEANUP(capture_release)
 	struct capture capture = {
 		.vmm = vmm, .ram = ram, .store = store, .tag = tag, .options = options

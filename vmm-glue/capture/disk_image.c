@@ -40,7 +40,8 @@ static int find_descriptor(pid_t pid, const char *name, struct proc_path *link, 
 			   struct layerfs_error *err)
 {
 	CLEANUP(freep)
-	char *path = string_format("%s/%s", proc_path(pid, *name == '/' ? "root" : "cwd").text, name);
+	char *path =
+		string_format("%s/%s", proc_path(pid, *name == '/' ? "root" : "cwd").text, name);
 	CLEANUP(closedirp) DIR *descriptors = open_directory(AT_FDCWD, proc_path(pid, "fd").text);
 	struct stat named = { 0 }, open;
 	struct dirent *entry;
@@ -127,8 +128,8 @@ static int describe_chain(pid_t pid, const struct vmm_disk *disk, char **spec,
 			return ret;
 		node = json_pack("{s:s, s:{s:s, s:s}, s:O*}", "driver",
 				 image->is_qcow2 ? "qcow2" : "raw", "file", "driver",
-				 S_ISBLK(st.st_mode) ? "host_device" : "file", "filename", link.text,
-				 "backing", image->is_qcow2 ? backing : NULL);
+				 S_ISBLK(st.st_mode) ? "host_device" : "file", "filename",
+				 link.text, "backing", image->is_qcow2 ? backing : NULL);
 		if (!node)
 			return error_no_memory(err);
 	}

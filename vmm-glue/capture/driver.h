@@ -53,7 +53,8 @@ struct vmm_driver {
 	void (*end_save)(struct layerfs_vmm *vmm);
 
 	/*
-	 * Leaves the guest of the snapshot in the mount's @folder paused, on the disks in the folder
+	 * Leaves the guest of the snapshot in the mount's @folder paused, on the disks in the
+	 * folder
 	 * @clone, unless that is NULL. NULL if it cannot.
 	 */
 	int (*load)(struct layerfs_vmm *vmm, const char *folder, const char *clone,

@@ -102,7 +102,8 @@ static int list_disks(struct layerfs_vmm *vmm, disk_list *disks, struct layerfs_
 	json_auto_t *config = NULL;
 	int ret = firecracker_call(api_of(vmm), "GET /vm/config", NULL, &config, err);
 
-	if (add_writable(json_object_get(config, "drives"), "drive_id", "is_read_only", NULL, disks) < 0 ||
+	if (add_writable(json_object_get(config, "drives"), "drive_id", "is_read_only", NULL,
+			 disks) < 0 ||
 	    add_writable(json_object_get(config, "pmem"), "id", "read_only",
 			 "Firecracker cannot move a pmem device to a clone", disks) < 0)
 		return error_no_memory(err);
@@ -245,8 +246,7 @@ static int move_drives(struct layerfs_vmm *vmm, json_t *drives, const char *clon
 	const char *id;
 	json_t *path;
 
-	json_object_foreach(drives, id, path)
-	{
+	json_object_foreach (drives, id, path) {
 		CLEANUP(freep) char *request = string_format("PATCH /drives/%s", id);
 		json_t *body = json_pack("{s:s, s:s++}", "drive_id", id, "path_on_host", clone,
 					 "/" LAYERFS_DISKS_DIRECTORY "/", id);
@@ -254,7 +254,8 @@ static int move_drives(struct layerfs_vmm *vmm, json_t *drives, const char *clon
 				  : error_no_memory(err);
 
 		if (ret < 0)
-			return error_context(err, ret, "the guest lacks its disk, and must not run");
+			return error_context(err, ret,
+					     "the guest lacks its disk, and must not run");
 	}
 	return 0;
 }

@@ -45,7 +45,8 @@ static int replace_path(struct stand_ins *stand_ins, pid_t pid, char *path, size
 	char name[2 * NAME_BYTES + 1];
 	int ret = array_reserve(&stand_ins->files, 1);
 
-	if (len >= strlen(NULL_DEVICE) && access(proc_path(pid, "root" NULL_DEVICE).text, F_OK) == 0) {
+	if (len >= strlen(NULL_DEVICE) &&
+	    access(proc_path(pid, "root" NULL_DEVICE).text, F_OK) == 0) {
 		put_padded(path, len, NULL_DEVICE);
 		return 0;
 	}
@@ -70,8 +71,7 @@ static int replace_paths(struct stand_ins *stand_ins, pid_t pid, char *state, si
 
 	/* In each round, the longer of two that begin alike. */
 	for (size_t round = json_object_size(stand_ins->drives); round > 0; round--) {
-		json_object_foreach(stand_ins->drives, id, value)
-		{
+		json_object_foreach (stand_ins->drives, id, value) {
 			const char *path = json_string_value(value) ?: "";
 			char *at = *path ? memmem(state, len, path, strlen(path)) : NULL;
 
@@ -95,11 +95,11 @@ static int read_drives(const char *folder, json_t **drives, struct layerfs_error
 				 "%s has disks, but no " DRIVES_FILE " that gives the path of each "
 				 "drive in its state, as {\"ID\": \"PATH\"}",
 				 folder);
-	json_object_foreach(*drives, id, value)
-	{
+	json_object_foreach (*drives, id, value) {
 		for (const char *at = id; *at; at++)
 			if (!isalnum((unsigned char)*at) && *at != '_')
-				return error_set(err, -EINVAL, "%s: '%s' is no ID of a drive", path, id);
+				return error_set(err, -EINVAL, "%s: '%s' is no ID of a drive", path,
+						 id);
 	}
 	return 0;
 }
@@ -117,7 +117,8 @@ int stand_ins_make(struct stand_ins *stand_ins, pid_t pid, const char *folder, i
 	ret = path ? read_whole_file(AT_FDCWD, path, STATE_LIMIT, &state, &len) : -ENOMEM;
 	if (ret == 0 && len > CRC_BYTES) {
 		const size_t body = len - CRC_BYTES;
-		const uint64_t damage = load_le((uint8_t *)state + body, CRC_BYTES) ^ crc64(state, body);
+		const uint64_t damage =
+			load_le((uint8_t *)state + body, CRC_BYTES) ^ crc64(state, body);
 
 		ret = replace_paths(stand_ins, pid, state, body);
 		store_le((uint8_t *)state + body, CRC_BYTES, crc64(state, body) ^ damage);

@@ -144,8 +144,7 @@ static int bind_folder(pid_t pid, int namespace, const char *folder, const char 
 	return ret ?: binding.result;
 }
 
-int jail_show(pid_t pid, const char *folder, char path[PATH_MAX],
-		       struct layerfs_error *err)
+int jail_show(pid_t pid, const char *folder, char path[PATH_MAX], struct layerfs_error *err)
 {
 	const char *inner = memrchr(folder, '/', (size_t)(basename(folder) - 1 - folder));
 	CLEANUP(closep) int namespace = -1;

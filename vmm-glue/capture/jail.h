@@ -17,8 +17,7 @@ int scratch_file_create(struct scratch_file *file, pid_t pid, const char *folder
 void scratch_file_remove(struct scratch_file *file);
 
 /*
- * Sets @path to where the VMM finds the snapshot or clone in the mount's @folder. If it finds it nowhere,
- * that one folder is bound into its mount namespace, and goes with that.
+ * Sets @path to where the VMM finds the snapshot or clone in the mount's @folder. If it finds it
+ * nowhere, that one folder is bound into its mount namespace, and goes with that.
  */
-int jail_show(pid_t pid, const char *folder, char path[PATH_MAX],
-		       struct layerfs_error *err);
+int jail_show(pid_t pid, const char *folder, char path[PATH_MAX], struct layerfs_error *err);

@@ -43,7 +43,8 @@ int monitor_pair(struct monitor *monitor, const char *name, int *theirs)
 		return negative_errno();
 	monitor->fd = ends[0];
 	*theirs = ends[1];
-	return setsockopt(ends[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) < 0 ? negative_errno() : 0;
+	return setsockopt(ends[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) < 0 ? negative_errno()
+										 : 0;
 }
 
 void monitor_close(struct monitor *monitor)

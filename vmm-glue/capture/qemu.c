@@ -30,7 +30,8 @@ static int list_ram(struct layerfs_vmm *vmm, region_list *ram, struct layerfs_er
 	for (size_t i = 0; ret == 0 && i < machine.memory.count; i++) {
 		const struct ram_block *block = &machine.memory.items[i];
 
-		if (array_push(ram, (struct region){ block->address, page, pages_in(block->length) }) < 0)
+		if (array_push(ram, (struct region){ block->address, page,
+						     pages_in(block->length) }) < 0)
 			return error_no_memory(err);
 		page += pages_in(block->length);
 	}
@@ -86,8 +87,7 @@ static int save_devices(struct layerfs_vmm *vmm, struct layerfs_error *err)
 {
 	struct qemu *qemu = vmm->own;
 
-	return qemu_check_blockers(&qemu->qmp, err)
-		       ?: qemu_state_save(&qemu->state, err);
+	return qemu_check_blockers(&qemu->qmp, err) ?: qemu_state_save(&qemu->state, err);
 }
 
 static int read_state(struct layerfs_vmm *vmm, char **state, size_t *len, struct layerfs_error *err)

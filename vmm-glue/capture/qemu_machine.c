@@ -212,7 +212,8 @@ int qemu_machine_inspect(struct qmp *qmp, struct qemu_machine *machine, struct l
 					 qmp->monitor->path);
 		ret = add_block(qmp, machine, block, map, backends, err);
 	}
-	/* Without a PCI bridge to shadow the option ROMs in main memory, their block is writable. */
+	/* Without a PCI bridge to shadow the option ROMs in main memory, their block is writable.
+	 */
 	if (ret == 0 && strstr(map, " ram): " OPTION_ROM_BLOCK))
 		strcpy(machine->other_block, OPTION_ROM_BLOCK);
 	return ret ?: keep_main_memory(qmp, machine, err);

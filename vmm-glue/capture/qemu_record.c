@@ -18,7 +18,8 @@ static int add_devices(struct qmp *qmp, const char *path, json_t *types, struct 
 	int ret = qmp_call(qmp, "qom-list", json_pack("{s:s}", "path", path), &children, err);
 
 	for (size_t i = 0; i < json_array_size(children); i++) {
-		const char *type = string_after(qmp_text(json_array_get(children, i), "type"), "child<");
+		const char *type =
+			string_after(qmp_text(json_array_get(children, i), "type"), "child<");
 
 		if (*type && json_array_append_new(types, json_stringn(type, strlen(type) - 1)) < 0)
 			return error_no_memory(err);
@@ -40,8 +41,9 @@ static json_t *list_backends(const struct qemu_machine *machine)
 	for (size_t i = 0; i < machine->memory.count; i++) {
 		const struct ram_block *block = &machine->memory.items[i];
 
-		if (json_array_append_new(list, json_pack("{s:s, s:I}", "id", backend_id(block->name),
-							  "size", (json_int_t)block->length)) < 0)
+		if (json_array_append_new(list,
+					  json_pack("{s:s, s:I}", "id", backend_id(block->name),
+						    "size", (json_int_t)block->length)) < 0)
 			return NULL;
 	}
 	return TAKE_PTR(list);
@@ -86,8 +88,8 @@ int qemu_record_make(struct qmp *qmp, const struct qemu_machine *machine, json_t
 	*record = json_pack("{s:o, s:o, s:I, s:o, s:o, s:O}", "machine",
 			    without_suffix(type, "-machine"), "cpu",
 			    without_suffix(model, "-x86_64-cpu"), "cpus",
-			    (json_int_t)json_array_size(cpus), "features", name_features(words), "ram",
-			    list_backends(machine), "devices", devices);
+			    (json_int_t)json_array_size(cpus), "features", name_features(words),
+			    "ram", list_backends(machine), "devices", devices);
 	return *record ? 0 : error_no_memory(err);
 }
 
@@ -97,7 +99,8 @@ json_t *qemu_record_find(const char *tail, size_t len)
 		const char *text = tail + len - size, *header = text - sizeof(size) - 1;
 		const uint32_t stored = htobe32(size);
 
-		if (*header == QEMU_RECORD_SECTION && memcmp(header + 1, &stored, sizeof(stored)) == 0 &&
+		if (*header == QEMU_RECORD_SECTION &&
+		    memcmp(header + 1, &stored, sizeof(stored)) == 0 &&
 		    memcmp(text, QEMU_RECORD_START, strlen(QEMU_RECORD_START)) == 0)
 			return json_loadb(text, size, 0, NULL);
 	}
@@ -122,23 +125,25 @@ static int check_cpus(const json_t *saved, const json_t *now, struct layerfs_err
 	json_t *bits;
 
 	if (strcmp(qmp_text(saved, "cpu"), qmp_text(now, "cpu")) != 0)
-		return error_set(err, -EINVAL, "the snapshot's CPU is %s, and this one is %s; see -cpu",
+		return error_set(err, -EINVAL,
+				 "the snapshot's CPU is %s, and this one is %s; see -cpu",
 				 qmp_text(saved, "cpu"), qmp_text(now, "cpu"));
 	if (had != has)
-		return error_set(err, -EINVAL,
-				 "the snapshot's number of CPUs is %lld, and this one's %lld; see -smp",
-				 had, has);
-	json_object_foreach(json_object_get(saved, "features"), word, bits)
-	{
+		return error_set(
+			err, -EINVAL,
+			"the snapshot's number of CPUs is %lld, and this one's %lld; see -smp", had,
+			has);
+	json_object_foreach (json_object_get(saved, "features"), word, bits) {
 		const json_t *present = json_object_get(json_object_get(now, "features"), word);
 		const uint64_t lost =
 			(uint64_t)json_integer_value(bits) & ~(uint64_t)json_integer_value(present);
 
 		if (lost)
-			return error_set(err, -EINVAL,
-					 "this CPU lacks features that the snapshot's had (CPUID %s, "
-					 "bits %#llx); see -cpu and -accel",
-					 word, (unsigned long long)lost);
+			return error_set(
+				err, -EINVAL,
+				"this CPU lacks features that the snapshot's had (CPUID %s, "
+				"bits %#llx); see -cpu and -accel",
+				word, (unsigned long long)lost);
 	}
 	return 0;
 }
@@ -151,10 +156,11 @@ int qemu_record_check(const json_t *saved, const json_t *now, struct layerfs_err
 		const char *type = json_string_value(json_array_get(devices, i)) ?: "";
 
 		if (qemu_record_count_devices(now, type) < qemu_record_count_devices(saved, type))
-			return error_set(err, -EINVAL,
-					 "the snapshot's machine has a device %s that these arguments "
-					 "leave out",
-					 type);
+			return error_set(
+				err, -EINVAL,
+				"the snapshot's machine has a device %s that these arguments "
+				"leave out",
+				type);
 	}
 	return check_cpus(saved, now, err);
 }

@@ -93,8 +93,8 @@ int qemu_state_save(struct qemu_state *state, struct layerfs_error *err)
 	for (size_t i = 0; ret == 0 && i < blocks->count; pages += blocks->items[i++].length) {
 		const struct source_run all = { .count = blocks->items[i].length / PAGE_BYTES };
 
-		ret = process_read(state->qmp->monitor->pid, blocks->items[i].address, &all, 1, pages,
-				   err);
+		ret = process_read(state->qmp->monitor->pid, blocks->items[i].address, &all, 1,
+				   pages, err);
 	}
 	return ret;
 }
@@ -117,7 +117,8 @@ static void put_block(FILE *out, const struct ram_block *block, const uint8_t *p
 		const bool is_zero = bytes_are_zero(pages + offset, PAGE_BYTES);
 
 		put_number(out, 8,
-			   offset | (is_zero ? RAM_ZERO : RAM_PAGE) | (offset ? RAM_SAME_BLOCK : 0));
+			   offset | (is_zero ? RAM_ZERO : RAM_PAGE) |
+				   (offset ? RAM_SAME_BLOCK : 0));
 		if (offset == 0)
 			put_name(out, block->name);
 		fwrite(pages + offset, 1, is_zero ? 1 : PAGE_BYTES, out);
@@ -166,8 +167,7 @@ int qemu_state_encode(const struct qemu_state *state, char **stream, size_t *len
 	/* The blocks go first, where their pages are equal from one snapshot to the next. */
 	fwrite(devices, 1, STREAM_HEADER_BYTES, out);
 	if (state->machine.small.count > 0)
-		put_blocks(out, state,
-			     devices[devices_len - STREAM_TAIL_BYTES] == SECTION_FOOTER);
+		put_blocks(out, state, devices[devices_len - STREAM_TAIL_BYTES] == SECTION_FOOTER);
 	fwrite(devices + STREAM_HEADER_BYTES, 1, devices_len - STREAM_HEADER_BYTES, out);
 	put_number(out, 1, QEMU_RECORD_SECTION);
 	put_number(out, 4, json_dumpb(state->record, NULL, 0, JSON_COMPACT));

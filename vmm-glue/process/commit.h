@@ -28,7 +28,8 @@ struct commit {
 	const struct layerfs_import_file *added; /* further files that are on disk */
 	const struct stat *added_states;	 /* theirs, at the moment of the memory */
 	size_t added_count;
-	int (*add_more)(const void *context, struct draft *draft, struct layerfs_error *err); /* or NULL */
+	int (*add_more)(const void *context, struct draft *draft,
+			struct layerfs_error *err); /* or NULL */
 	const void *context;
 	struct layerfs_compression compression;
 	const struct layerfs_tag_options *tagging; /* may be NULL */

@@ -6,8 +6,6 @@
 #include "support/cleanup.h"
 #include "support/text.h"
 
-
-
 static bool matches_any(const char *word, const char *const *patterns)
 {
 	while (*patterns && fnmatch(*patterns, word, 0) != 0)
@@ -18,11 +16,11 @@ static bool matches_any(const char *word, const char *const *patterns)
 static bool is_flag(const char *name)
 {
 	static const char *const flags[] = {
-		"[hSs]",	 "help",	"version",	  "mem-prealloc", "audio-help",
-		"snapshot",	 "usb",		"nographic",	  "portrait",	  "full-screen",
-		"win2k-hack",	 "no-*",	"singlestep",	  "preconfig",	  "enable-*",
-		"xen-attach",	 "daemonize",	"only-migratable", "nodefaults",  "async-teardown",
-		"semihosting",	 "old-param",	"perfmap",	  "jitdump",	  "xen-domid-restrict",
+		"[hSs]",       "help",	    "version",	       "mem-prealloc", "audio-help",
+		"snapshot",    "usb",	    "nographic",       "portrait",     "full-screen",
+		"win2k-hack",  "no-*",	    "singlestep",      "preconfig",    "enable-*",
+		"xen-attach",  "daemonize", "only-migratable", "nodefaults",   "async-teardown",
+		"semihosting", "old-param", "perfmap",	       "jitdump",      "xen-domid-restrict",
 		NULL,
 	};
 
@@ -47,7 +45,8 @@ static const char *first_key(const char *name)
 static void set_field(struct command_line *line, json_t *fields, const char *key, const char *value)
 {
 	line->lacks_memory |=
-		!key || !value || json_object_set_new_nocheck(fields, key, json_string_nocheck(value)) < 0;
+		!key || !value ||
+		json_object_set_new_nocheck(fields, key, json_string_nocheck(value)) < 0;
 }
 
 static void flatten(struct command_line *line, json_t *fields, const char *path, json_t *value)
@@ -56,8 +55,7 @@ static void flatten(struct command_line *line, json_t *fields, const char *path,
 	const char *key;
 	json_t *member;
 
-	json_object_foreach(value, key, member)
-	{
+	json_object_foreach (value, key, member) {
 		CLEANUP(freep) char *longer = string_format("%s%s%s", path, *path ? "." : "", key);
 
 		line->lacks_memory |= !longer;
@@ -73,7 +71,8 @@ static void flatten(struct command_line *line, json_t *fields, const char *path,
 }
 
 /* "KEY=VALUE,...", in which two commas stand for one. */
-static void parse_list(struct command_line *line, json_t *fields, const char *text, const char *first)
+static void parse_list(struct command_line *line, json_t *fields, const char *text,
+		       const char *first)
 {
 	CLEANUP(freep) char *item = malloc(strlen(text) + 1);
 
@@ -135,8 +134,8 @@ void command_line_parse(struct command_line *line, char *const *argv)
 	while (argv[count] && !matches_any(basename(argv[count]), programs))
 		count++;
 	/* In "-accel kvm", it is no program. */
-	if (!argv[count] || (count > 0 && string_starts(argv[count - 1], "-") &&
-			     strstr(argv[count - 1], "accel")))
+	if (!argv[count] ||
+	    (count > 0 && string_starts(argv[count - 1], "-") && strstr(argv[count - 1], "accel")))
 		count = 0;
 	push(line, (struct qemu_option){ "", argv, ++count, json_object(), false, false });
 	while (argv[count])
@@ -155,8 +154,7 @@ static void put_value(FILE *out, json_t *fields)
 	const char *key, *separator = "";
 	json_t *value;
 
-	json_object_foreach(fields, key, value)
-	{
+	json_object_foreach (fields, key, value) {
 		fprintf(out, "%s%s%s", TAKE_VALUE(separator, ","), key, *key ? "=" : "");
 		for (const char *at = json_string_value(value); *at; at++)
 			fwrite(*at == ',' && *key ? ",," : at, 1, *at == ',' && *key ? 2 : 1, out);
@@ -250,7 +248,8 @@ const char *option_field(const struct qemu_option *option, const char *key)
 
 bool option_is_on(const struct qemu_option *option, const char *key)
 {
-	return matches_any(option_field(option, key), (const char *[]){ "on", "yes", "true", "y", NULL });
+	return matches_any(option_field(option, key),
+			   (const char *[]){ "on", "yes", "true", "y", NULL });
 }
 
 void option_set(struct command_line *line, struct qemu_option *option, const char *key,
@@ -266,8 +265,7 @@ void option_keep_only(struct qemu_option *option, const char *const *patterns)
 	json_t *value;
 	void *next;
 
-	json_object_foreach_safe(option->fields, next, key, value)
-	{
+	json_object_foreach_safe (option->fields, next, key, value) {
 		if (!matches_any(key, patterns))
 			json_object_del(option->fields, key);
 	}

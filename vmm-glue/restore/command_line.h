@@ -13,7 +13,7 @@
 #define WHOLE_VALUE "" /* the one key of a value that is no list */
 
 struct qemu_option {
-	const char *name;  /* without its dashes; "hda" for a bare image, "" for the program */
+	const char *name;   /* without its dashes; "hda" for a bare image, "" for the program */
 	char *const *words; /* as it was given; NULL if it was added */
 	size_t word_count;
 	json_t *fields; /* of its value, as texts, with dots in the keys of nested ones */

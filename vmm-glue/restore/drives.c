@@ -6,9 +6,10 @@
 
 /* The fields that are about the device, and not about its image. */
 static const char *const device_fields[] = {
-	"if",	  "bus",	"unit",	     "index",	  "media", "id",	    "node-name",
-	"cache*", "aio",	"discard",   "[rw]error", "bps*",  "detect-zeroes", "throttling.*",
-	"iops*",  "readonly",	"read-only", "stats-*",	  "group", NULL,
+	"if",	     "bus",	  "unit",	   "index",	   "media",
+	"id",	     "node-name", "cache*",	   "aio",	   "discard",
+	"[rw]error", "bps*",	  "detect-zeroes", "throttling.*", "iops*",
+	"readonly",  "read-only", "stats-*",	   "group",	   NULL,
 };
 
 struct slot {
@@ -23,9 +24,9 @@ static void expand_short_form(struct command_line *line, struct qemu_option *opt
 	static const struct {
 		const char *name, *interface, *index;
 	} forms[] = {
-		{ "hda", NULL, "0" },	    { "hdb", NULL, "1" },	{ "hdc", NULL, "2" },
-		{ "hdd", NULL, "3" },	    { "cdrom", NULL, "2" },	{ "fda", "floppy", "0" },
-		{ "fdb", "floppy", "1" },   { "sd", "sd", NULL },	{ "pflash", "pflash", NULL },
+		{ "hda", NULL, "0" },	     { "hdb", NULL, "1" },   { "hdc", NULL, "2" },
+		{ "hdd", NULL, "3" },	     { "cdrom", NULL, "2" }, { "fda", "floppy", "0" },
+		{ "fdb", "floppy", "1" },    { "sd", "sd", NULL },   { "pflash", "pflash", NULL },
 		{ "mtdblock", "mtd", NULL },
 	};
 
@@ -63,7 +64,8 @@ static void name_drive(struct command_line *line, struct qemu_option *drive, con
 		       slot_list *taken)
 {
 	const char *index = option_field(drive, "index"), *unit = option_field(drive, "unit");
-	struct slot slot = { option_field(drive, "if"), strtoul(option_field(drive, "bus"), NULL, 0),
+	struct slot slot = { option_field(drive, "if"),
+			     strtoul(option_field(drive, "bus"), NULL, 0),
 			     strtoul(*index ? index : unit, NULL, 0) };
 	unsigned long units = 0; /* of a bus */
 	char id[64];
@@ -96,12 +98,13 @@ static void drop_children(struct command_line *line, const struct qemu_option *n
 	static const char *const links[] = { "file", "backing" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
-		struct qemu_option *child =
-			command_line_find(line, "blockdev", "node-name", option_field(node, links[i]));
+		struct qemu_option *child = command_line_find(line, "blockdev", "node-name",
+							      option_field(node, links[i]));
 		size_t parents = 0;
 
 		FOR_EACH_OPTION (other, line, "blockdev")
-			parents += strcmp(option_field(other, links[i]), option_field(node, links[i])) == 0;
+			parents += strcmp(option_field(other, links[i]),
+					  option_field(node, links[i])) == 0;
 		if (child && child != node && parents <= !node->is_dropped) {
 			child->is_dropped = true;
 			drop_children(line, child);
@@ -117,10 +120,11 @@ static int replace_drive(struct command_line *line, const char *clone, const cha
 	struct qemu_option *node = drive ?: command_line_find(line, "blockdev", "node-name", id);
 
 	if (!node)
-		return error_set(err, -EINVAL,
-				 "the snapshot has the disk '%s', and no -drive or -blockdev here has "
-				 "that ID",
-				 id);
+		return error_set(
+			err, -EINVAL,
+			"the snapshot has the disk '%s', and no -drive or -blockdev here has "
+			"that ID",
+			id);
 	if (!drive)
 		drop_children(line, node);
 	option_keep_only(node, device_fields);
@@ -141,7 +145,8 @@ static bool would_be_written(const struct command_line *line, const struct qemu_
 					     : command_line_next(line, NULL, "snapshot") != NULL)
 		return false;
 	return (*option_field(drive, "file") || *option_field(drive, "file.filename")) &&
-	       !is_cdrom(drive) && !option_is_on(drive, "readonly") && !option_is_on(drive, "read-only");
+	       !is_cdrom(drive) && !option_is_on(drive, "readonly") &&
+	       !option_is_on(drive, "read-only");
 }
 
 static void protect_drive(struct command_line *line, struct qemu_option *drive,
@@ -155,10 +160,11 @@ static void protect_drive(struct command_line *line, struct qemu_option *drive,
 	if (!would_be_written(line, drive))
 		return;
 	option_set(line, drive, "snapshot", "on");
-	store_warn(snapshot_store(origin->snapshot),
-		   "the snapshot has no disk '%s', so the guest reads your file, and its writes end "
-		   "with the VM unless it is captured",
-		   id);
+	store_warn(
+		snapshot_store(origin->snapshot),
+		"the snapshot has no disk '%s', so the guest reads your file, and its writes end "
+		"with the VM unless it is captured",
+		id);
 }
 
 int drives_replace(struct command_line *line, const struct origin *origin, const char *machine,

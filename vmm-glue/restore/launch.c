@@ -51,13 +51,16 @@ static int add_channels(struct layerfs_qemu_restore *restore, struct layerfs_err
 	command_line_add(line, "chardev",
 			 json_pack("{s:s, s:s, s:o}", "backend", "socket", "id", MONITOR_ID, "fd",
 				   json_sprintf("%d", restore->their_monitor)));
-	command_line_add(line, "mon", json_pack("{s:s, s:s}", "chardev", MONITOR_ID, "mode", "control"));
-	command_line_add(line, "incoming",
-			 json_pack("{s:o}", WHOLE_VALUE, json_sprintf("fd:%d", restore->their_stream)));
+	command_line_add(line, "mon",
+			 json_pack("{s:s, s:s}", "chardev", MONITOR_ID, "mode", "control"));
+	command_line_add(
+		line, "incoming",
+		json_pack("{s:o}", WHOLE_VALUE, json_sprintf("fd:%d", restore->their_stream)));
 	return 0;
 }
 
-static int rewrite(struct layerfs_qemu_restore *restore, const char *clone, struct layerfs_error *err)
+static int rewrite(struct layerfs_qemu_restore *restore, const char *clone,
+		   struct layerfs_error *err)
 {
 	static const char *const refused[] = { "incoming", "loadvm", "preconfig" };
 	struct command_line *line = &restore->line;
@@ -66,7 +69,8 @@ static int rewrite(struct layerfs_qemu_restore *restore, const char *clone, stru
 	for (size_t i = 0; i < ARRAY_SIZE(refused); i++)
 		if (has_option(restore, refused[i]))
 			return error_set(err, -EINVAL,
-					 "-%s does not go with a restore; give the arguments of the first boot",
+					 "-%s does not go with a restore; give the arguments of "
+					 "the first boot",
 					 refused[i]);
 	if (restore->paused)
 		command_line_add(line, "S", json_object());
@@ -77,7 +81,8 @@ static int rewrite(struct layerfs_qemu_restore *restore, const char *clone, stru
 	if (ret == 0)
 		ret = drives_replace(line, &restore->origin, machine_type(line), err)
 			      ?: add_channels(restore, err);
-	return ret == 0 && command_line_words(line, &restore->argv) < 0 ? error_no_memory(err) : ret;
+	return ret == 0 && command_line_words(line, &restore->argv) < 0 ? error_no_memory(err)
+									: ret;
 }
 
 int layerfs_qemu_restore_prepare(struct layerfs_snapshot *snapshot, char *const *argv,
@@ -92,7 +97,8 @@ int layerfs_qemu_restore_prepare(struct layerfs_snapshot *snapshot, char *const 
 	restore = malloc(sizeof(*restore));
 	if (!restore)
 		return error_no_memory(err);
-	*restore = (struct layerfs_qemu_restore){ .paused = options->flags & LAYERFS_VMM_RESTORE_PAUSED,
+	*restore = (struct layerfs_qemu_restore){ .paused = options->flags &
+							    LAYERFS_VMM_RESTORE_PAUSED,
 						  .monitor.fd = -1,
 						  .stream = -1,
 						  .their_monitor = -1,
@@ -115,7 +121,8 @@ bool layerfs_qemu_restore_daemonizes(const struct layerfs_qemu_restore *restore)
 int layerfs_qemu_restore_exec(struct layerfs_qemu_restore *restore, struct layerfs_error *err)
 {
 	if (fcntl(restore->their_monitor, F_SETFD, 0) == 0 &&
-	    fcntl(restore->their_stream, F_SETFD, 0) == 0 && setenv(RAM_VARIABLE, restore->ram, 1) == 0)
+	    fcntl(restore->their_stream, F_SETFD, 0) == 0 &&
+	    setenv(RAM_VARIABLE, restore->ram, 1) == 0)
 		execvp(restore->argv[0], restore->argv);
 	return error_errno(err, "cannot run %s", restore->argv[0]);
 }
@@ -144,13 +151,15 @@ static int check_ram(const struct layerfs_qemu_restore *restore, const struct qe
 
 		if (machine->memory.count > 1 &&
 		    strcmp(backend_id(block->name), qmp_text(json_array_get(saved, i), "id")) != 0)
-			return error_set(err, -EINVAL,
-					 "the snapshot has its NUMA nodes in another order; see -numa");
+			return error_set(
+				err, -EINVAL,
+				"the snapshot has its NUMA nodes in another order; see -numa");
 		if (!maps_part(&ranges, block, offset))
-			return error_set(err, -ENOTSUP,
-					 "QEMU's RAM '%s' did not get the snapshot's memory; QEMU must load "
-					 "the library that 'layerfs run' preloads",
-					 block->name);
+			return error_set(
+				err, -ENOTSUP,
+				"QEMU's RAM '%s' did not get the snapshot's memory; QEMU must load "
+				"the library that 'layerfs run' preloads",
+				block->name);
 		offset += block->length;
 	}
 	return ret;
@@ -173,10 +182,12 @@ static int check_disks(struct layerfs_qemu_restore *restore, struct layerfs_erro
 
 	for (size_t i = 0; ret == 0 && i < disks.count; i++)
 		if (!is_ours(restore, &disks.items[i]))
-			return error_set(err, -EINVAL,
-					 "the drive '%s' is not on a disk of the snapshot, and a restore never "
-					 "writes to yours; make it read-only, or a -drive with snapshot=on",
-					 disks.items[i].id);
+			return error_set(
+				err, -EINVAL,
+				"the drive '%s' is not on a disk of the snapshot, and a restore "
+				"never "
+				"writes to yours; make it read-only, or a -drive with snapshot=on",
+				disks.items[i].id);
 	return ret;
 }
 
@@ -184,7 +195,8 @@ static int check_machine(struct layerfs_qemu_restore *restore, struct layerfs_er
 {
 	CLEANUP(qemu_machine_free) struct qemu_machine machine = { 0 };
 	json_auto_t *record = NULL;
-	int ret = qemu_machine_inspect(&restore->qmp, &machine, err) ?: check_ram(restore, &machine, err);
+	int ret = qemu_machine_inspect(&restore->qmp, &machine, err)
+			  ?: check_ram(restore, &machine, err);
 
 	if (ret == 0 && restore->state.record)
 		ret = qemu_record_make(&restore->qmp, &machine, &record, err)
@@ -204,8 +216,8 @@ static int send_state(struct layerfs_qemu_restore *restore, struct layerfs_error
 			       NULL, err);
 	/* QEMU hangs up when it has read enough. Its status tells the rest. */
 	for (ssize_t sent = 0, at = 0; ret == 0 && sent >= 0 && (size_t)at < state->len; at += sent)
-		sent = TEMP_FAILURE_RETRY(
-			send(restore->stream, state->bytes + at, state->len - (size_t)at, MSG_NOSIGNAL));
+		sent = TEMP_FAILURE_RETRY(send(restore->stream, state->bytes + at,
+					       state->len - (size_t)at, MSG_NOSIGNAL));
 	if (ret == 0)
 		shutdown(restore->stream, SHUT_WR);
 	return ret;
@@ -219,9 +231,10 @@ static int await_guest(struct layerfs_qemu_restore *restore, struct layerfs_erro
 		int ret = qmp_call(&restore->qmp, "query-status", NULL, &result, err);
 
 		if (ret < 0)
-			return error_set(err, ret,
-					 "QEMU could not load the snapshot's devices; give the arguments of "
-					 "the first boot");
+			return error_set(
+				err, ret,
+				"QEMU could not load the snapshot's devices; give the arguments of "
+				"the first boot");
 		if (strcmp(qmp_text(result, "status"), "inmigrate") != 0)
 			break;
 	}
@@ -242,8 +255,9 @@ static void tell_guest(struct layerfs_qemu_restore *restore)
 static void warn_of_twins(const struct layerfs_qemu_restore *restore)
 {
 	const struct saved_state *state = &restore->state;
-	const bool has_device = state->record ? qemu_record_count_devices(state->record, "vmgenid") > 0
-					      : memmem(state->bytes, state->len, "\7vmgenid", 8) != NULL;
+	const bool has_device = state->record
+					? qemu_record_count_devices(state->record, "vmgenid") > 0
+					: memmem(state->bytes, state->len, "\7vmgenid", 8) != NULL;
 
 	if (!has_device || !machine_announces_generation(machine_type(&restore->line)))
 		store_warn(snapshot_store(restore->origin.snapshot),

@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 
-
 #define GENERATION_DEVICE "vmgenid"
 
 const char *machine_type(const struct command_line *line)
@@ -61,9 +60,10 @@ static int replace_backend(struct command_line *line, const char *id, uint64_t b
 	json_t *fields;
 
 	if (!backend)
-		return error_set(err, -EINVAL,
-				 "the snapshot has RAM in the backend '%s', and no -object here has that ID",
-				 id);
+		return error_set(
+			err, -EINVAL,
+			"the snapshot has RAM in the backend '%s', and no -object here has that ID",
+			id);
 	option_keep_only(backend, kept);
 	option_set(line, backend, "qom-type", "memory-backend-ram");
 	line->lacks_memory |= json_object_set_new(backend->fields, "size", size_field(bytes)) < 0;
@@ -79,7 +79,8 @@ static void move_other_backends(struct command_line *line, size_t given)
 	for (size_t i = 0; i < given; i++) {
 		struct qemu_option option = line->options.items[i];
 
-		if (option.is_dropped || !string_starts(option_field(&option, "qom-type"), "memory-backend-"))
+		if (option.is_dropped ||
+		    !string_starts(option_field(&option, "qom-type"), "memory-backend-"))
 			continue;
 		line->options.items[i].is_dropped = true;
 		if (array_push(&line->options, option) < 0)
@@ -91,7 +92,8 @@ static void move_other_backends(struct command_line *line, size_t given)
 
 /* The IDs are the snapshot's if it has several. One alone goes by whatever name it has here. */
 static int list_backends(const struct command_line *line, const struct origin *origin,
-			 const struct saved_state *state, json_t **backends, struct layerfs_error *err)
+			 const struct saved_state *state, json_t **backends,
+			 struct layerfs_error *err)
 {
 	json_t *saved = json_object_get(state->record, "ram");
 	const char *id = command_line_field(line, "machine", "memory-backend");
@@ -103,10 +105,12 @@ static int list_backends(const struct command_line *line, const struct origin *o
 	}
 	if (MAX(nodes, 1) != MAX(json_array_size(saved), 1))
 		return error_set(err, -EINVAL,
-				 "the snapshot's RAM is in %zu parts, and these arguments give %zu; see -numa",
+				 "the snapshot's RAM is in %zu parts, and these arguments give "
+				 "%zu; see -numa",
 				 MAX(json_array_size(saved), 1), MAX(nodes, 1));
 	*backends = nodes > 1 ? json_incref(saved)
-			      : json_pack("[{s:s, s:I}]", "id", id, "size", (json_int_t)origin->memory_bytes);
+			      : json_pack("[{s:s, s:I}]", "id", id, "size",
+					  (json_int_t)origin->memory_bytes);
 	return *backends ? 0 : error_no_memory(err);
 }
 
@@ -120,7 +124,8 @@ int machine_supply_ram(struct command_line *line, const struct origin *origin,
 
 	for (size_t i = 0; ret == 0 && sizes && i < json_array_size(backends); i++) {
 		const json_t *backend = json_array_get(backends, i);
-		const uint64_t bytes = (uint64_t)json_integer_value(json_object_get(backend, "size"));
+		const uint64_t bytes =
+			(uint64_t)json_integer_value(json_object_get(backend, "size"));
 		CLEANUP(freep) char *before = TAKE_PTR(sizes);
 
 		sizes = string_format("%s%" PRIu64 ",", before, bytes);
@@ -146,8 +151,10 @@ static bool boots_without_generation(const struct command_line *line)
 	    strcmp(name, "qemu-kvm") != 0 && strcmp(name, "kvm") != 0)
 		return false;
 	return machine_announces_generation(machine_type(line)) && !generation_device(line) &&
-	       !command_line_next(line, NULL, "incoming") && !command_line_next(line, NULL, "loadvm") &&
-	       !command_line_next(line, NULL, "readconfig") && !command_line_next(line, NULL, "no-acpi") &&
+	       !command_line_next(line, NULL, "incoming") &&
+	       !command_line_next(line, NULL, "loadvm") &&
+	       !command_line_next(line, NULL, "readconfig") &&
+	       !command_line_next(line, NULL, "no-acpi") &&
 	       strcmp(command_line_field(line, "machine", "acpi"), "off") != 0;
 }
 

@@ -35,8 +35,10 @@ int origin_open(struct origin *origin, struct layerfs_snapshot *snapshot, const 
 		struct layerfs_error *err)
 {
 	const struct id_hex id = id_hex(layerfs_snapshot_id(snapshot));
-	int ret = layerfs_snapshot_file_size(snapshot, LAYERFS_MEMORY_FILE, &origin->memory_bytes, err)
-			  ?: layerfs_snapshot_file_size(snapshot, LAYERFS_STATE_FILE, &(uint64_t){ 0 }, err);
+	int ret = layerfs_snapshot_file_size(snapshot, LAYERFS_MEMORY_FILE, &origin->memory_bytes,
+					     err)
+			  ?: layerfs_snapshot_file_size(snapshot, LAYERFS_STATE_FILE,
+							&(uint64_t){ 0 }, err);
 
 	origin->snapshot = snapshot;
 	if (ret == 0 && !mount)
@@ -47,7 +49,8 @@ int origin_open(struct origin *origin, struct layerfs_snapshot *snapshot, const 
 		return error_errno(err, "cannot reach %s", mount);
 	origin->folder = string_format("%s" SNAPSHOTS_FOLDER "%s", origin->mount, id.text);
 	if (!origin->folder || access(origin->folder, X_OK) < 0)
-		return error_errno(err, "%s is no mount that shows snapshot %s", origin->mount, id.text);
+		return error_errno(err, "%s is no mount that shows snapshot %s", origin->mount,
+				   id.text);
 	return 0;
 }
 

@@ -19,7 +19,8 @@ struct origin {
 
 int origin_open(struct origin *origin, struct layerfs_snapshot *snapshot, const char *mount,
 		struct layerfs_error *err);
-/* Makes the clone, or takes that of @name if it has just the snapshot's disks. @name may be NULL. */
+/* Makes the clone, or takes that of @name if it has just the snapshot's disks. @name may be NULL.
+ */
 int origin_clone(struct origin *origin, const char *name, uid_t owner, struct layerfs_error *err);
 /* The ID of disk number @index, or NULL past the last. */
 const char *origin_disk(const struct origin *origin, size_t index);

@@ -37,7 +37,8 @@ int saved_state_read(struct saved_state *state, const char *folder, struct layer
 		snprintf(state->machine, MIN(sizeof(state->machine), (size_t)number + 1), "%s",
 			 section + FIRST_SECTION_BYTES);
 	else
-		snprintf(state->machine, sizeof(state->machine), "%s", qmp_text(state->record, "machine"));
+		snprintf(state->machine, sizeof(state->machine), "%s",
+			 qmp_text(state->record, "machine"));
 	return 0;
 }
 

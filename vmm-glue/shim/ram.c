@@ -23,10 +23,12 @@ const char *shim_claim_ram(const struct map_request *request, uint64_t *offset)
 
 	if (!parts || (request->flags & (MAP_TYPE | kind)) != kind || !(request->prot & PROT_WRITE))
 		return NULL;
-	for (const char *at = parts; (size = strtoull(at, &rest, 10)) && *rest == ','; at = rest + 1) {
+	for (const char *at = parts; (size = strtoull(at, &rest, 10)) && *rest == ',';
+	     at = rest + 1) {
 		*offset = start;
 		if (size == request->len &&
-		    atomic_compare_exchange_strong(&claimed_bytes, &(uint64_t){ start }, start + size))
+		    atomic_compare_exchange_strong(&claimed_bytes, &(uint64_t){ start },
+						   start + size))
 			return strchr(rest, '/');
 		start += size;
 	}

@@ -16,21 +16,22 @@
 
 static void make_seeds(void)
 {
-	fuzz_seed_text(" AS \"memory\", root: system\r\n"
-		       " 00000000000c0000-00000000000dffff (prio 1, rom): pc.rom\r\n"
-		       " 0000000000100000-0000000007ffffff (prio 0, ram): m @0000000000100000\r\n\f"
-		       "Block Name PSize Offset Used Total\r\n"
-		       " m 4 KiB 0x0 0x8000000 0x8000000\r\n"
-		       " pc.bios 4 KiB 0x8000000 0x40000 0x40000\r\n"
-		       " /rom@etc/acpi/tables 4 KiB 0x8100000 0x20000 0x200000\r\n"
-		       "  2 MiB 0x9000000 0x200000 0x200000\r\n\f"
-		       "[{\"id\":\"m\"}]\f"
-		       "Host virtual address for 0x100000 (m) is 0x7f0000100000\r\n\f"
-		       "Host virtual address for 0xfffc0000 (pc.bios) is 0x7f1000000000\r\n\f"
-		       "{\"base-memory\":134217728}\f{}\f"
-		       "[{\"inserted\":{\"image\":{\"format\":\"raw\",\"filename\":\"json:{}\"}}}]\f"
-		       "pc-machine\f[{\"qom-path\":\"/cpu\"}]\fmax\f[{\"features\":1}]\f"
-		       "[{\"type\":\"child<e1000>\"}]\f[]");
+	fuzz_seed_text(
+		" AS \"memory\", root: system\r\n"
+		" 00000000000c0000-00000000000dffff (prio 1, rom): pc.rom\r\n"
+		" 0000000000100000-0000000007ffffff (prio 0, ram): m @0000000000100000\r\n\f"
+		"Block Name PSize Offset Used Total\r\n"
+		" m 4 KiB 0x0 0x8000000 0x8000000\r\n"
+		" pc.bios 4 KiB 0x8000000 0x40000 0x40000\r\n"
+		" /rom@etc/acpi/tables 4 KiB 0x8100000 0x20000 0x200000\r\n"
+		"  2 MiB 0x9000000 0x200000 0x200000\r\n\f"
+		"[{\"id\":\"m\"}]\f"
+		"Host virtual address for 0x100000 (m) is 0x7f0000100000\r\n\f"
+		"Host virtual address for 0xfffc0000 (pc.bios) is 0x7f1000000000\r\n\f"
+		"{\"base-memory\":134217728}\f{}\f"
+		"[{\"inserted\":{\"image\":{\"format\":\"raw\",\"filename\":\"json:{}\"}}}]\f"
+		"pc-machine\f[{\"qom-path\":\"/cpu\"}]\fmax\f[{\"features\":1}]\f"
+		"[{\"type\":\"child<e1000>\"}]\f[]");
 	fuzz_seed_text("{\"event\":\"RESUME\"}\r\n"
 		       "{\"id\":1,\n\"return\":\"\"}\r\n"
 		       "{\"id\":2,\"error\":{\"desc\":\"no such command\"}}\r\n");

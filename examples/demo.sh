@@ -1,5 +1,6 @@
 #!/bin/bash
-# Boots a small Linux guest under QEMU, snapshots it, and resumes clones from a layerfs mount.
+# Boots a small Linux guest under QEMU, snapshots it, resumes clones from a layerfs mount, and
+# forks a guest with a disk.
 #
 # On Debian it first installs what is missing and builds. With LAYERFS=PROGRAM it does neither.
 # QEMU emulates, so it needs no /dev/kvm. All but the build folder is removed at the end.
@@ -24,6 +25,11 @@ show() {
 	"$LAYERFS" "$@"
 }
 
+build_guests() {
+	"$source_dir/examples/guest/build.sh" "$guest_dir" small &&
+		"$source_dir/examples/guest/build.sh" "$guest_dir" disk
+}
+
 prepare() {
 	if [[ -z ${LAYERFS-} ]]; then
 		install_packages "${build_packages[@]}" "${guest_packages[@]}"
@@ -33,10 +39,10 @@ prepare() {
 	LAYERFS=$(realpath "$(command -v "$LAYERFS")")
 	[[ -r /dev/fuse && -w /dev/fuse ]] ||
 		die "The demo needs /dev/fuse. In a container, add: --device /dev/fuse --cap-add SYS_ADMIN"
-	if ! "$source_dir/examples/guest/build.sh" "$guest_dir"; then
+	if ! build_guests; then
 		say "Trying again with fresh package lists"
 		refresh_package_lists
-		"$source_dir/examples/guest/build.sh" "$guest_dir"
+		build_guests
 	fi
 	guest_dir=$(realpath "$guest_dir")
 }
@@ -64,17 +70,14 @@ qmp() {
 	die "QEMU did not answer $2"
 }
 
-# start GUEST MEMORY-OPTIONS COMMAND...
+# start GUEST KIND COMMAND...
 # The guest's output is read through descriptors that see an end of file if QEMU dies.
 start() {
-	local name=$1 memory=$2
+	local name=$1 kind=$2
 
 	mkfifo "$name".{serial,monitor}.{in,out}
 	"${@:3}" -nodefaults -no-user-config -no-reboot -display none -accel tcg -m "$ram_mib" \
-		-machine microvm,memory-backend=ram,suppress-vmdesc=on \
-		-global migration.send-configuration=off \
-		-object "memory-backend-file,id=ram,size=${ram_mib}M,$memory" \
-		-kernel "$guest_dir/vmlinuz" -initrd "$guest_dir/small.cpio" \
+		-kernel "$guest_dir/vmlinuz" -initrd "$guest_dir/$kind.cpio" \
 		-append "$(<"$source_dir/examples/guest/cmdline")" \
 		-serial "pipe:$name.serial" -qmp "pipe:$name.monitor" \
 		-qmp "unix:$name.qmp,server=on,wait=off" \
@@ -87,10 +90,18 @@ start() {
 	qmp "$name" qmp_capabilities >/dev/null
 }
 
+# on_ram_file MEMORY-OPTIONS COMMAND...: how any VMM can use the mount, with no help from layerfs.
+on_ram_file() {
+	exec "${@:2}" -machine microvm,memory-backend=ram,suppress-vmdesc=on \
+		-global migration.send-configuration=off \
+		-object "memory-backend-file,id=ram,size=${ram_mib}M,$1"
+}
+
+# boot GUEST KIND COMMAND...
 boot() {
 	local line
 
-	start "$1" mem-path=ram,share=on qemu-system-x86_64
+	start "$@"
 	until [[ ${line-} == *ready* ]]; do
 		read -r -t "$patience" -u "${from_serial[$1]}" line || die "The guest did not boot"
 	done
@@ -98,11 +109,15 @@ boot() {
 
 # resume GUEST TAG [WRAPPER...]
 resume() {
+	start "$1" small on_ram_file "mem-path=mnt/tags/$2/memory,share=off" "${@:3}" \
+		qemu-system-x86_64 -incoming "exec:cat mnt/tags/$2/state"
+	requests[$1]=${requests[$2]}
+	await_running "$1"
+}
+
+await_running() {
 	local status
 
-	start "$1" "mem-path=mnt/tags/$2/memory,share=off" "${@:3}" qemu-system-x86_64 \
-		-incoming "exec:cat mnt/tags/$2/state"
-	requests[$1]=${requests[$2]}
 	until [[ ${status-} == *'"running": true'* ]]; do
 		status=$(qmp "$1" query-status)
 	done
@@ -155,7 +170,7 @@ report_ram() {
 
 make_base() {
 	heading "Boot a Linux guest, which warms a heap and answers with running checksums"
-	boot template
+	boot template small on_ram_file mem-path=ram,share=on qemu-system-x86_64
 	ask template 1
 
 	heading "Snapshot it, import the snapshot, and mount the store"
@@ -241,6 +256,41 @@ refuse_damage() {
 	show verify
 	resume guest generation-3
 	ask guest 5
+	stop_guests
+}
+
+# note GUEST WORD: has the guest add the word to a file on its disk, and checks that file.
+note() {
+	local answer
+
+	echo "echo $2 >>log; sync; echo 3 >/proc/sys/vm/drop_caches; cat log" >&"${to_serial[$1]}"
+	read -r -t "$patience" -u "${from_serial[$1]}" answer || die "$1 did not answer"
+	[[ $answer == "$3" ]] || die "$1 has '$answer' on its disk, not '$3'"
+	echo "$1: on the disk: $answer"
+}
+
+fork_machine() {
+	local qemu=(qemu-system-x86_64 -device vmgenid -drive "file=root.raw,format=raw,if=virtio")
+	local before
+
+	heading "Boot a guest with an ext4 disk, and capture memory and disk in one pause"
+	truncate -s 64M root.raw
+	/sbin/mkfs.ext4 -q root.raw
+	boot original disk "${qemu[@]}"
+	note original booted booted
+	show capture --qmp original.qmp machine
+	stop_guests
+	before=$(cksum root.raw)
+
+	heading "Fork it twice: each gets a clone of the disk"
+	for n in 1 2; do
+		echo "\$ layerfs restore machine -- ${qemu[*]} ..."
+		start "fork-$n" disk "$LAYERFS" restore machine -- "${qemu[@]}"
+		await_running "fork-$n"
+		note "fork-$n" "fork-$n" "booted fork-$n"
+	done
+	[[ $(cksum root.raw) == "$before" ]] || die "A fork wrote to root.raw"
+	echo "root.raw is unchanged"
 }
 
 prepare
@@ -255,4 +305,5 @@ run_siblings "from their flat files"
 run_siblings "under 'layerfs run'" "$LAYERFS" run --
 run_generations
 refuse_damage
+fork_machine
 heading "Every checksum was right, and the damage was refused"

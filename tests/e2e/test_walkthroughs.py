@@ -38,6 +38,7 @@ class Walkthroughs(harness.Case):
         shown = self.command(SOURCE / "examples/demo.sh", timeout=PATIENCE,
                              env={"LAYERFS": str(LAYERFS), "LAYERFS_BUILD": str(BUILD)}).stdout
         self.assertIn("Every checksum was right, and the damage was refused", shown)
+        self.assertIn("fork-2: on the disk: booted fork-2\n", shown)
         clones, flat, composed = map(int, re.findall(r"costs the host (\d+) MiB", shown))
         self.assertLess(2 * max(clones, composed), flat)
         self.assertEqual(list(self.scratch.iterdir()), [])
@@ -49,7 +50,7 @@ class Walkthroughs(harness.Case):
         harness.need_program(QEMU)
         (self.dir / "examples").symlink_to(SOURCE / "examples")
         (self.dir / "build").symlink_to(BUILD)
-        self.assertRegex(self.run_examples("docs/qemu.md"), r"\n1 [0-9a-f]{16}\n")
+        self.assertRegex(self.run_examples("docs/qemu.md"), r"\nbooted forked\n")
 
 
 if __name__ == "__main__":

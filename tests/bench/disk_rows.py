@@ -9,11 +9,14 @@ import contextlib
 import ctypes
 import itertools
 import json
+import os
 import shutil
 import subprocess
 
 import rows
-from harness import BUILD, GIB, MIB, prose, wait_for
+from harness import BUILD, GIB, LAYERFS, MIB, prose, wait_for
+from qemu_guest import Guest, Image
+from qemu_rows import pause_of
 from rows import emit, evict, layerfs, milliseconds, run
 
 DISK_BYTES = 256 * MIB
@@ -135,6 +138,31 @@ def measure_making(store, scratch):
             emit(f"making a clone of {size // GIB} GiB, {way}", "ms", samples, "allowed", [10], 1.0)
 
 
+def measure_checkpoint(scratch):
+    """A running Linux guest. The writes, which do not compress, come from QEMU's monitor."""
+    store, disk, noise, image = scratch / "machine", scratch / "large.raw", scratch / "noise", Image(machine="q35")
+    arguments = ["-drive", f"file={disk},format=raw,if=virtio"]
+    with open(disk, "wb") as file:
+        for piece in range(256):
+            os.pwrite(file.fileno(), prose(MIB, piece), piece * 40 * MIB)
+        file.truncate(10 * GIB)
+    with Guest.boot(image, scratch / "ram", arguments=arguments) as guest:
+        layerfs(store, "capture", "--qmp", guest.qmp_socket, "vm")
+    pauses, sizes = [], []
+    with rows.mounted(store, scratch / "mnt", "-o", "nolearn"), Guest(
+            image, "memory-backend-ram", arguments, [LAYERFS, "--store", store, "restore", "vm", "--"]) as guest:
+        wait_for(lambda: guest.status() == "running", "the guest")
+        for step in range(9):
+            noise.write_bytes(os.urandom(MIB))
+            guest.qmp("human-monitor-command", command_line=f'qemu-io virtio0 "write -s {noise} {step}G 1M"')
+            before = rows.stored_bytes(store / "layers")
+            pauses.append(pause_of(guest, lambda: layerfs(store, "capture", "--qmp", guest.qmp_socket, "vm")))
+            sizes.append((rows.stored_bytes(store / "layers") - before) / MIB)
+    row = "checkpoint of a 10 GiB disk with 1 MiB written"
+    emit(f"{row}: pause", "ms", pauses, "allowed", [50], 1.0)
+    emit(f"{row}: stored", "MiB", sizes, "allowed", [1.5], 1.0)
+
+
 def measure(_images, scratch):
     store, image = scratch / "store", scratch / "disk.raw"
     with open(image, "wb") as file:
@@ -143,6 +171,7 @@ def measure(_images, scratch):
     (scratch / "memory").touch()
     layerfs(store, "import", scratch / "memory", "base", "--add", f"disks/root={image}")
     measure_making(store, scratch)
+    measure_checkpoint(scratch)
     for job in JOBS[:2]:
         measure_cold(store, image, scratch, [job])
     measure_warm(store, image, scratch)

@@ -8,17 +8,20 @@ import json
 import os
 import re
 import signal
+import time
 from pathlib import Path
 
 import harness
 from harness import BUILD, LAYERFS, MIB, PAGE, SOURCE
-from qemu_guest import KERNEL_ARGUMENTS, QEMU, Image
+from qemu_guest import KERNEL_ARGUMENTS, QEMU, Guest, Image
 from qemu_machine import Machine, linux
 
 # Each file is named after its checksum, and the oldest go.
 WRITER = ("(while [ ! -e /stop ]; do head -c 20000 /dev/urandom >new;"
           " mv new w-$(md5sum <new | cut -c-32); ls -t w-* | tail -n +20 | xargs rm -f; sync;"
           " usleep 200000; done; touch /stopped) >/dev/null 2>&1 &")
+AGENT = ("(until read -r line && echo $line >/request; do usleep 50000; done; echo '{\"return\": {}}')"
+         " <>$(echo /dev/vport*p1) >&0 2>&0 &")
 FINISH = "touch /stop; until [ -e /stopped ]; do usleep 20000; done; mount -o remount,ro /mnt"
 
 
@@ -67,6 +70,8 @@ class LinuxWithExt4(MachineCase):
         self.command("qemu-img", "create", "-f", "qcow2", "-b", self.ext4("root.raw").name, "-F", "raw",
                      "root.qcow2")
         arguments = ["-m", "128", "-M", "q35", "-drive", "file=root.qcow2,if=virtio",
+                     "-chardev", "socket,id=agent,path=agent,server=on,wait=off", "-device", "virtio-serial",
+                     "-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0",
                      "-device", "virtio-balloon", *linux(Image("disk", mebibytes=128))]
         first = self.start(arguments, [LAYERFS, "run", "--"]).booted()
         first.ask(f"echo boot | tee history >/history; {WRITER}")
@@ -90,6 +95,7 @@ class LinuxWithExt4(MachineCase):
                      message="needs a new clone")
         back = self.restore("fork-0-0", arguments, "--clone", "back").once("running")
         self.check_balloon(back)
+        self.check_clock(back, arguments)
         self.finish(back, self.mnt, "back", histories[0][:2])
 
         self.layerfs("push", "fork-3-2", self.dir / "remote")
@@ -98,6 +104,19 @@ class LinuxWithExt4(MachineCase):
         moved = self.restore("fork-3-2", arguments, "--store", "other", "--clone", "moved")
         self.finish(moved.once("running"), other, "moved", histories[3])
         self.assertEqual([(self.dir / name).read_bytes() for name in ("root.raw", "root.qcow2")], originals)
+
+    def check_clock(self, machine, arguments):
+        machine.ask(AGENT)
+        harness.wait_for(lambda: any(port["label"] == "agent" and port["frontend-open"]
+                                     for port in machine.qmp("query-chardev")), "the agent")
+        self.capture(machine, "agent")
+        started = time.time_ns()
+        told = self.restore("agent", arguments).once("running")
+        harness.wait_for(lambda: told.ask("cat /request 2>/dev/null"), "the agent's request")
+        request = json.loads(told.ask("cat /request")[1:])
+        self.assertEqual(request["execute"], "guest-set-time")
+        self.assertTrue(started < request["arguments"]["time"] < time.time_ns())
+        told.end()
 
     def check_balloon(self, machine):
         def private_bytes():
@@ -152,6 +171,24 @@ class LinuxOnNuma(MachineCase):
             machine.qmp("cont")
         self.assertEqual([*answers, machine.ask("sum")], image.answers([7, 7, "sum"]))
         self.assertRegex(machine.log.read_text(), r"\A.*cannot be told that it is a clone.*vmgenid\n\Z")
+
+
+class WithoutRecord(MachineCase):
+    """The state of an earlier release, or one that the user made, tells nothing of its machine."""
+
+    def test_a_saved_state_and_a_migration(self):
+        image = Image()
+        with Guest.boot(image, self.dir / "ram") as guest:
+            guest.save_state(self.dir / "saved")
+            guest.qmp("migrate-set-capabilities", capabilities=[{"capability": "x-ignore-shared", "state": True}])
+            guest.migrate("migrate", uri=f"exec:cat >{self.dir}/part && mv {self.dir}/part {self.dir}/migrated")
+            harness.wait_for((self.dir / "migrated").exists, "the migration stream")
+        arguments = ["-nodefaults", "-M", "microvm,memory-backend=ram,suppress-vmdesc=on", *linux(image),
+                     "-m", "128", "-object", "memory-backend-file,id=ram,size=128M,mem-path=ram,share=on"]
+        for state in "saved", "migrated":
+            self.snapshot("import", "ram", "base", "--add", f"state={state}")
+            machine = self.restore("base", arguments).once("running")
+            self.assertEqual([machine.ask(1), machine.ask("sum")], image.answers([1, "sum"]))
 
 
 class Arguments(MachineCase):

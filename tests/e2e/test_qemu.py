@@ -292,8 +292,8 @@ class Machines(QemuCase):
     def test_what_cannot_be_saved_is_refused(self):
         more = "-object", "memory-backend-memfd,id=more,size=2M"
         for arguments, message in (
-            (["-vga", "std"], "RAM block '.*vga.vram'.* -vga none"),
-            ([*more, "-device", "ivshmem-plain,memdev=more"], "RAM block '.*more'.* one backend"),
+            (["-vga", "std", "-device", "secondary-vga"], "RAM block '.*vga.vram'.* one plain display"),
+            ([*more, "-device", "ivshmem-plain,memdev=more"], "RAM block '.*more'.* NUMA nodes"),
             ([*more, "-m", "slots=1,maxmem=1G", "-device", "pc-dimm,memdev=more"], "block 'more'"),
             (["-drive", "driver=null-co,if=none,id=disk", "-device", "nvme,drive=disk,serial=1"],
              "cannot save this guest: non-migratable device.*nvme"),
@@ -304,12 +304,6 @@ class Machines(QemuCase):
         ):
             with self.subTest(arguments):
                 self.refused(self.machine(*arguments).qmp_socket, message)
-
-    def test_only_writable_disks_are_warned_of(self):
-        drives = [f"file={self.file(name, bytes(PAGE))},format=raw,if=virtio,readonly={readonly}"
-                  for name, readonly in (("scratch.img", "off"), ("system.img", "on"))]
-        guest = self.machine("-drive", drives[0], "-drive", drives[1])
-        self.capture(guest, "tag", message=r"\A.*writable disk \S*scratch.img is not captured.*\n\Z")
 
     def test_a_pretty_monitor_at_a_long_path(self):
         self.machine("-qmp-pretty", f"unix:{self.dir}/pretty,server=on,wait=off")

@@ -43,7 +43,7 @@ add_large() {
 }
 
 add_disk() {
-	modules="virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_mmio
+	modules="virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_mmio
 		virtio_blk virtio_balloon virtio_console crc16 crc32c_generic mbcache jbd2 ext4"
 	mkdir "$root/modules" "$root/mnt" "$root/proc"
 	dpkg-deb --fsys-tarfile "$dir/kernel.deb" |

@@ -22,7 +22,7 @@ class Machine:
         self.qmp_socket, self.log = folder / "qmp", folder / "log"
         with self.log.open("w") as log:
             self.process = case.spawn(
-                *prefix, QEMU, "-display", "none", "-accel", "tcg,tb-size=64",
+                *prefix, QEMU, "-no-reboot", "-display", "none", "-accel", "tcg,tb-size=64",
                 *["-serial", "stdio"] * ("-daemonize" not in arguments),
                 "-qmp", f"unix:{self.qmp_socket},server=on,wait=off", *arguments,
                 stdin=subprocess.PIPE, stderr=log)

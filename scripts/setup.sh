@@ -8,8 +8,8 @@ build_dir=${LAYERFS_BUILD:-$source_dir/build}
 
 build_packages=(gcc libc6-dev cmake ninja-build pkgconf libssl-dev libzstd-dev libxxhash-dev
 	libmount-dev libfuse3-dev fuse3 libcurl4-openssl-dev libjansson-dev)
-guest_packages=(qemu-system-x86 busybox-static cpio xz-utils socat python3)
-test_packages=(libcmocka-dev python3 git openssl zstd zsh mandoc runsc e2fsprogs
+guest_packages=(qemu-system-x86 qemu-utils e2fsprogs busybox-static cpio xz-utils socat python3)
+test_packages=(libcmocka-dev python3 git openssl zstd zsh mandoc runsc
 	docker-registry skopeo nginx apache2-utils curl ca-certificates)
 if [[ $(uname -m) == x86_64 ]]; then
 	build_packages+=(libipsec-mb-dev)

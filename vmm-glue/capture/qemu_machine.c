@@ -131,15 +131,6 @@ static void note_other(struct qemu_machine *machine, const struct ram_block *blo
 	memcpy(machine->other_block, block->name, sizeof(block->name));
 }
 
-/* Two displays have regions of one name. */
-static bool is_first_display(const struct qemu_machine *machine, const char *block)
-{
-	for (size_t i = 0; i < machine->small.count; i++)
-		if (strcmp(machine->small.items[i].name, FIRMWARE_BLOCK) != 0)
-			return false;
-	return strcmp(region_of(block), "vga.vram") == 0;
-}
-
 static int add_block(struct qmp *qmp, struct qemu_machine *machine, struct ram_block block,
 		     const char *map, const json_t *backends, struct layerfs_error *err)
 {
@@ -149,7 +140,8 @@ static int add_block(struct qmp *qmp, struct qemu_machine *machine, struct ram_b
 	if (strcmp(block.name, FIRMWARE_BLOCK) == 0) {
 		block.guest_address = FIRMWARE_END - block.length;
 		ret = locate(qmp, &block, FIRMWARE_BLOCK, 0, err);
-	} else if (is_first_display(machine, block.name)) {
+	} else if (!machine->has_display && strcmp(region_of(block.name), "vga.vram") == 0) {
+		machine->has_display = true; /* a second one would have a region of the same name */
 		ret = find_in_map(qmp, map, &block, err);
 	} else if (is_backend(backends, block.name)) {
 		ret = find_in_map(qmp, map, &block, err);

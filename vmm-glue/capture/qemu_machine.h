@@ -20,6 +20,7 @@ struct qemu_machine {
 	block_list memory;		    /* its main RAM, by guest address */
 	block_list small;		    /* firmware and video RAM, which go with the devices */
 	char other_block[BLOCK_NAME_BYTES]; /* one that the guest can write too, if any */
+	bool has_display;
 };
 
 int qemu_machine_inspect(struct qmp *qmp, struct qemu_machine *machine, struct layerfs_error *err);

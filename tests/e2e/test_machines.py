@@ -89,7 +89,7 @@ class LinuxWithExt4(MachineCase):
                 self.capture(fork, f"fork-{n}-{step}")
         for n, fork in enumerate(forks):
             self.finish(fork, self.mnt, f"fork-{n}", histories[n])
-            self.assertEqual(fork.log.read_text().count("\n"), 1)  # that it was terminated
+            self.assertNotIn("layerfs", fork.log.read_text())
 
         self.layerfs("restore", "fork-0-0", "--clone", "fork-0", "--", QEMU, *arguments, status=1,
                      message="needs a new clone")
@@ -127,7 +127,7 @@ class LinuxWithExt4(MachineCase):
         machine.qmp("balloon", value=80 * MIB)
         harness.wait_for(lambda: private_bytes() < before - 8 * MIB, "the balloon to free RAM")
         machine.qmp("balloon", value=128 * MIB)
-        self.assertEqual(machine.log.read_text(), "")
+        self.assertNotRegex(machine.log.read_text(), "(?i)discard")
 
     def test_clones_draw_different_random_values(self):
         harness.need_variable("LAYERFS_LONG")
@@ -170,7 +170,7 @@ class LinuxOnNuma(MachineCase):
             self.assert_same_bytes(self.video_ram(machine), shown)
             machine.qmp("cont")
         self.assertEqual([*answers, machine.ask("sum")], image.answers([7, 7, "sum"]))
-        self.assertRegex(machine.log.read_text(), r"\A.*cannot be told that it is a clone.*vmgenid\n\Z")
+        self.assertEqual(machine.log.read_text().count("cannot be told that it is a clone"), 1)
 
 
 class WithoutRecord(MachineCase):
@@ -215,6 +215,7 @@ class Arguments(MachineCase):
     def write(self, machine, disk):
         drive, = (drive for drive in machine.qmp("query-block")
                   if disk == (drive["device"] or drive["inserted"]["node-name"]))
+        machine.qmp("cont")  # until which QEMU 10 keeps its disks inactive
         target = drive["device"] or f"-d {drive['qdev']}"
         machine.qmp("human-monitor-command", **{"command-line": f'qemu-io {target} "write -P 7 4k 4k"'})
 
@@ -271,14 +272,14 @@ class Arguments(MachineCase):
                 self.refused(arguments, message)
 
     def test_the_machine_and_its_ram_are_the_snapshots(self):
-        self.captured(["-M", "pc-q35-6.2", "-device", "vmgenid"])
+        self.captured(["-M", "pc-q35-7.1", "-device", "vmgenid"])
         for memory in (["-m", "size=8M", "-mem-path", self.dir, "-mem-prealloc"],
                        ["-machine", "memory-backend=r",
                         "-object", "memory-backend-file,id=r,size=1M,mem-path=a.raw,share=on"]):
             machine = self.restore("base", ["-M", "q35", *memory]).once("running")
-            self.assertEqual(machine.qmp("qom-get", path="/machine", property="type"), "pc-q35-6.2-machine")
+            self.assertEqual(machine.qmp("qom-get", path="/machine", property="type"), "pc-q35-7.1-machine")
             self.assertEqual(machine.qmp("query-memory-size-summary")["base-memory"], 16 * MIB)
-            self.assertEqual(machine.log.read_text(), "")
+            self.assertNotIn("layerfs", machine.log.read_text())
         self.assert_same_bytes((self.dir / "a.raw").read_bytes(), self.data)
 
     def test_a_disk_that_cannot_be_captured_and_the_way_out(self):

@@ -36,6 +36,7 @@ struct scan_region {
 #define REGIONS_AT_ONCE 256
 #define ENTRIES_AT_ONCE 2048
 #define PROBES_AT_ONCE 256
+#define RUNS_AT_ONCE 256
 
 struct search {
 	int fd;
@@ -170,26 +171,40 @@ struct memory_reader {
 	int fd; /* of its mem file, opened on demand: that is slower, but ignores protection */
 };
 
-static int read_bytes(struct memory_reader *reader, uint64_t address, uint8_t *buf, size_t len,
-		      struct layerfs_error *err)
+static int read_slowly(struct memory_reader *reader, uint64_t address, uint8_t *buf, size_t len,
+		       struct layerfs_error *err)
 {
-	struct iovec local = { buf, len }, remote = { pointer_to(address), len };
-	ssize_t got =
-		reader->thread ? process_vm_readv(reader->thread, &local, 1, &remote, 1, 0) : 0;
-	size_t done = got > 0 ? (size_t)got : 0;
 	int ret;
 
-	if (done == len)
-		return 0;
 	if (reader->fd < 0)
 		reader->fd = proc_open(reader->pid, "mem", err);
 	if (reader->fd < 0)
 		return reader->fd;
-	ret = pread_exact(reader->fd, buf + done, len - done, address + done);
+	ret = pread_exact(reader->fd, buf, len, address);
 	if (ret < 0)
 		return error_cause(err, ret, "cannot read the memory of process %d at %#" PRIx64,
-				   (int)(reader->pid ?: getpid()), address + done);
+				   (int)(reader->pid ?: getpid()), address);
 	return 0;
+}
+
+static int read_pieces(struct memory_reader *reader, const struct iovec *pieces, size_t count,
+		       struct iovec to, struct layerfs_error *err)
+{
+	uint8_t *buf = to.iov_base;
+	ssize_t got =
+		reader->thread ? process_vm_readv(reader->thread, &to, 1, pieces, count, 0) : 0;
+	size_t ahead = got > 0 ? (size_t)got : 0;
+	int ret = 0;
+
+	for (size_t i = 0; ret == 0 && i < count; buf += pieces[i++].iov_len) {
+		const size_t done = MIN(ahead, pieces[i].iov_len);
+
+		ahead -= done;
+		if (done < pieces[i].iov_len)
+			ret = read_slowly(reader, (uintptr_t)pieces[i].iov_base + done, buf + done,
+					  pieces[i].iov_len - done, err);
+	}
+	return ret;
 }
 
 int process_read(pid_t pid, uint64_t origin, const struct source_run *runs, size_t count,
@@ -201,12 +216,22 @@ int process_read(pid_t pid, uint64_t origin, const struct source_run *runs, size
 	/* process_vm_readv() pins pages, and so gives the process its own copy of merged ones. */
 	if (kernel_setting(proc_path(pid, "ksm_merging_pages").text) <= 0)
 		reader.thread = pid ? process_live_thread(pid) : gettid();
-	for (const struct source_run *run = runs; ret == 0 && run < runs + count; run++) {
-		const size_t len = run->zero ? 0 : run->count * PAGE_BYTES;
+	for (size_t i = 0; ret == 0 && i < count;) {
+		struct iovec pieces[RUNS_AT_ONCE];
+		size_t used = 0, len = 0;
 
-		if (len > 0)
-			ret = read_bytes(&reader, origin + run->page * PAGE_BYTES, packed, len,
-					 err);
+		/* One call reads under 2 GiB. */
+		for (; i < count && used < RUNS_AT_ONCE && len < GIB; i++) {
+			if (runs[i].zero)
+				continue;
+			pieces[used] =
+				(struct iovec){ pointer_to(origin + runs[i].page * PAGE_BYTES),
+						runs[i].count * PAGE_BYTES };
+			len += pieces[used++].iov_len;
+		}
+		if (len == 0)
+			continue;
+		ret = read_pieces(&reader, pieces, used, (struct iovec){ packed, len }, err);
 		packed += len;
 	}
 	closep(&reader.fd);

@@ -31,45 +31,34 @@ size_t prefetch_running(void)
 	return running;
 }
 
-static int add_flat(struct worker *worker, struct population *population, const struct place *place,
-		    const uint64_t *pages, size_t count)
+static int add_file(struct worker *worker, struct population *population, struct place place)
 {
-	struct file_pages file = { .path = tree_path_of_data(&worker->contents, place) };
-
-	if (array_append(&file.pages, pages, count) < 0 ||
-	    array_reserve(&population->files, 1) < 0) {
-		free(file.path);
-		free(file.pages.items);
+	if (array_reserve(&population->files, 1) < 0)
 		return -ENOMEM;
-	}
-	return array_push(&population->files, file);
+	return array_push(
+		&population->files,
+		(struct file_pages){ .path = tree_path_of_data(&worker->contents, &place) });
 }
 
 static int add_composed(struct worker *worker, struct population *population,
-			const struct stack *stack, const uint64_t *pages, size_t count)
+			const struct stack *stack, const page_list *pages)
 {
 	/* For each layer, the position of its file plus one. */
 	CLEANUP(freep) size_t *positions = calloc(stack->layer_count + 1, sizeof(*positions));
 	int ret = positions ? 0 : -ENOMEM;
 
-	for (size_t i = 0; ret == 0 && i < count; i++) {
-		const struct map_entry entry = map_entry_at(stack, pages[i]);
+	for (size_t i = 0; ret == 0 && i < pages->count; i++) {
+		const struct map_entry entry = map_entry_at(stack, pages->items[i]);
+		const enum node_kind kind = entry.view == LAYER_PACKED ? NODE_PAGES : NODE_FLAT;
 
-		if (!entry.layer)
-			continue;
-		if (!positions[entry.depth]) {
-			const struct place file =
-				place_of(entry.view == LAYER_PACKED ? NODE_PAGES : NODE_FLAT,
-					 &entry.layer->id, TOP_ENTRY);
-
-			if (array_push(&population->files, (struct file_pages){ 0 }) < 0)
-				return -ENOMEM;
+		if (entry.layer && !positions[entry.depth]) {
+			ret = add_file(worker, population,
+				       place_of(kind, &entry.layer->id, TOP_ENTRY));
 			positions[entry.depth] = population->files.count;
-			population->files.items[population->files.count - 1].path =
-				tree_path_of_data(&worker->contents, &file);
 		}
-		ret = array_push(&population->files.items[positions[entry.depth] - 1].pages,
-				 entry.source);
+		if (entry.layer && ret == 0)
+			ret = array_push(&population->files.items[positions[entry.depth] - 1].pages,
+					 entry.source);
 	}
 	return ret; /* NOLINT(clang-analyzer-unix.Malloc) */
 }
@@ -81,10 +70,12 @@ static int prefetch_pages(struct worker *worker, struct population population,
 {
 	int ret = 0;
 
-	if (pages->count > 0 || population.evicts)
-		ret = composed ? add_composed(worker, &population, composed, pages->items,
-					      pages->count)
-			       : add_flat(worker, &population, place, pages->items, pages->count);
+	if (composed)
+		ret = add_composed(worker, &population, composed, pages);
+	else if (pages->count > 0 || population.evicts)
+		ret = add_file(worker, &population, *place)
+			      ?: array_append(&population.files.items->pages, pages->items,
+					      pages->count);
 	if (ret == 0)
 		ret = populate(worker, &population);
 	population_free(&population);

@@ -265,7 +265,7 @@ static void assert_anchored(void *argument)
 	struct layerfs_id id;
 
 	assert_ok(layerfs_memory_snapshot(guest->memory, &id, &guest->err), &guest->err);
-	assert_ok(ranges_find_on(getpid(), NULL, 0, &ranges, &guest->err), &guest->err);
+	assert_ok(ranges_find(getpid(), &ranges, &guest->err), &guest->err);
 	assert_int_equal(ranges.count, 1);
 	assert_true(ranges.items[0].composed);
 	assert_int_equal(ranges.items[0].start, (uintptr_t)guest->ram);

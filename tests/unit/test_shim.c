@@ -104,7 +104,7 @@ static void note_ranges(struct side *side)
 	CLEANUP(range_list_free) range_list ranges = { 0 };
 	struct layerfs_error err;
 
-	assert_ok(ranges_find_on(0, NULL, 0, &ranges, &err), &err);
+	assert_ok(ranges_find(0, &ranges, &err), &err);
 	for (size_t i = 0; i < ranges.count; i++) {
 		const struct mapped_range *range = &ranges.items[i];
 
@@ -283,7 +283,7 @@ static struct layerfs_usage only_usage(void)
 	CLEANUP(range_list_free) range_list ranges = { 0 };
 	struct layerfs_error err;
 
-	assert_ok(ranges_find_on(0, NULL, 0, &ranges, &err), &err);
+	assert_ok(ranges_find(0, &ranges, &err), &err);
 	assert_ok(ranges_measure(0, &ranges, &err), &err);
 	assert_int_equal(ranges.count, 1);
 	return ranges.items[0].usage;

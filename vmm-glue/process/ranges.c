@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "support/error.h"
+#include "support/mount_table.h"
 #include "support/vmas.h"
 #include "vmm-glue/compose/anchor.h"
 #include "vmm-glue/compose/snapshot_file.h"
@@ -132,6 +133,20 @@ int ranges_find_on(pid_t pid, const dev_t *devices, size_t count, range_list *ra
 	qsort(ranges->items, ranges->count, sizeof(*ranges->items), by_address);
 	drop_leftovers(ranges);
 	return 0;
+}
+
+int ranges_find(pid_t pid, range_list *ranges, struct layerfs_error *err)
+{
+	CLEANUP(array_freep) ARRAY(dev_t) devices = { 0 };
+	CLEANUP(mount_table_free) struct mount_table table = { 0 };
+	int ret = mount_table_read(0, &table, err);
+
+	if (ret < 0)
+		return ret;
+	FOR_EACH_MOUNT (mount, &table)
+		if (mount->is_layerfs && array_push(&devices, mount->device) < 0)
+			return error_no_memory(err);
+	return ranges_find_on(pid, devices.items, devices.count, ranges, err);
 }
 
 void range_list_free(range_list *ranges)

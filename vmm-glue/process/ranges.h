@@ -25,7 +25,9 @@ typedef ARRAY(struct mapped_range) range_list;
 /* The memfd that holds a memory's written pages after a capture in two steps. */
 #define CAPTURE_COPY_NAME "layerfs-capture"
 
-/* In order of address, by the mounts' @devices or a path's spelling: check the device after. */
+/* In order of address. It goes by the spelling of paths: check the device, or open the path. */
+int ranges_find(pid_t pid, range_list *ranges, struct layerfs_error *err);
+/* The same, for one who knows the devices of the mounts already. */
 int ranges_find_on(pid_t pid, const dev_t *devices, size_t count, range_list *ranges,
 		   struct layerfs_error *err);
 int ranges_measure(pid_t pid, range_list *ranges, struct layerfs_error *err);

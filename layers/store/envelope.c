@@ -22,10 +22,10 @@ bool is_envelope(const void *bytes, size_t len)
 	return len >= strlen(MAGIC) && memcmp(bytes, MAGIC, strlen(MAGIC)) == 0;
 }
 
-/* A name takes less than half of its line in the manifest. */
+/* A layer's two names take less than its line in the manifest. */
 size_t envelope_limit(void)
 {
-	return AT_NAMES + MAX_MANIFEST_BYTES / 2 + TRAILER_BYTES + sealed_size(MAX_MANIFEST_BYTES);
+	return AT_NAMES + MAX_MANIFEST_BYTES + TRAILER_BYTES + sealed_size(MAX_MANIFEST_BYTES);
 }
 
 /* Else the remote could add a guess at a layer's ID, and see whether that is asked for. */

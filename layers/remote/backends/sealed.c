@@ -211,7 +211,7 @@ static int reveal(struct sealed *sealed, const struct inventory *stored, bool is
 		      ?: get_manifest(sealed, &envelope, &names, &manifest, backoff, err);
 	if (ret == -EFBIG || (ret == -ENOENT && is_named))
 		ret = -EBADMSG;
-	if (ret < 0)
+	if (ret != 0)
 		return error_context(err, ret, "the snapshot");
 
 	inventory_free(inventory);

@@ -434,7 +434,7 @@ class ItSticks(Encrypted):
         restored, fresh = Process(self), Process(self)
         for process, tag in (restored, "vm"), (fresh, "base"):
             process.write(process.map_file(mnt / "tags" / tag / "memory"), tag.encode())
-        self.layerfs("capture", "--pid", restored.pid, "child")
+        self.layerfs("capture", "--pid", restored.pid, "child", "--parent", "base")
         self.layerfs("park", "--pid", restored.pid, "parked")
         self.layerfs("capture", "--pid", fresh.pid, "first")
         self.layerfs("push", "first", "./open")

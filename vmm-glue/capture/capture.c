@@ -185,6 +185,7 @@ static int store_copy(const struct capture *capture, struct layerfs_snapshot **s
 	const struct commit commit = {
 		.parent = capture->chain.snapshot ? &capture->chain.file
 						  : guest_ram_parent(capture->ram),
+		.mapped = guest_ram_parent(capture->ram),
 		.name = guest_ram_file_name(capture->ram),
 		.length = capture->ram->length,
 		.runs = capture->copy.runs.items,

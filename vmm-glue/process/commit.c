@@ -125,6 +125,8 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 		ret = find_grant(store, commit, &options.grant, err);
 	if (ret == 0)
 		ret = draft_begin(store, &options, &draft, err);
+	if (ret == 0 && commit->mapped)
+		draft_note_source(draft, &commit->mapped->id);
 
 	runs_source_init(&source.runs, commit->length, commit->runs, commit->run_count,
 			 commit->packed);

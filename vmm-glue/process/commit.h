@@ -12,6 +12,7 @@ struct draft;
 
 struct commit {
 	const struct snapshot_file *parent; /* NULL for a base */
+	const struct snapshot_file *mapped; /* by the process, if that may differ; or NULL */
 	const char *name;
 	uint64_t length;
 	const struct source_run *runs;

@@ -276,6 +276,17 @@ class JailedReal(Real, JailedStandIn):
 class RealFailures(Failures):
     real = True
 
+    def test_an_imported_disk_is_cloned_and_a_missing_one_is_named(self):
+        vm = self.start()
+        paths = {drive: self.file(f"{drive}.img", bytes(MIB)) for drive in ("root", "data")}
+        vm.boot(SIZE, drives=[(drive, str(path)) for drive, path in paths.items()])
+        self.snapshot("import", *vm.snapshot("Full"), "vm", "--add", f"disks/root={paths['root']}")
+        self.mount()
+        vm = self.start()
+        self.layerfs("restore", "vm", "--firecracker", vm.socket, message=r"\A.*no disk 'data'.*\n\Z")
+        Real.disk_of(self, vm, "root")
+        harness.stop(vm.process)
+
 
 if __name__ == "__main__":
     harness.main()

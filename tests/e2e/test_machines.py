@@ -1,6 +1,6 @@
 """capture and restore of a whole QEMU machine, disks included.
 
-LAYERFS_LONG=1 adds Debian's generic kernel, which has VMGenID. $QEMU names another QEMU to test.
+LAYERFS_LONG=1 forks more often, and adds Debian's generic kernel, which has VMGenID. $QEMU names another QEMU to test.
 """
 
 import hashlib
@@ -16,6 +16,7 @@ from harness import BUILD, LAYERFS, MIB, PAGE, SOURCE
 from qemu_guest import KERNEL_ARGUMENTS, QEMU, Guest, Image
 from qemu_machine import Machine, linux
 
+FORKS, STEPS = (4, 3) if os.environ.get("LAYERFS_LONG") else (2, 2)
 # Each file is named after its checksum, and the oldest go.
 WRITER = ("(while [ ! -e /stop ]; do head -c 20000 /dev/urandom >new;"
           " mv new w-$(md5sum <new | cut -c-32); ls -t w-* | tail -n +20 | xargs rm -f; sync;"
@@ -79,10 +80,11 @@ class LinuxWithExt4(MachineCase):
         first.end()
         originals = [(self.dir / name).read_bytes() for name in ("root.raw", "root.qcow2")]
 
-        forks = [self.restore("base", arguments, "--clone", f"fork-{n}") for n in range(4)]
+        forks = [self.restore("base", arguments, "--clone", f"fork-{n}") for n in range(FORKS)]
         histories = [["boot"] for _ in forks]
-        self.assertEqual(len({fork.once("running").qmp("query-vm-generation-id")["guid"] for fork in forks}), 4)
-        for step in range(3):
+        generations = {fork.once("running").qmp("query-vm-generation-id")["guid"] for fork in forks}
+        self.assertEqual(len(generations), FORKS)
+        for step in range(STEPS):
             for n, fork in enumerate(forks):
                 histories[n].append(f"{n}.{step}")
                 fork.ask(f"echo {n}.{step} | tee -a history >>/history")
@@ -98,11 +100,13 @@ class LinuxWithExt4(MachineCase):
         self.check_clock(back, arguments)
         self.finish(back, self.mnt, "back", histories[0][:2])
 
-        self.layerfs("push", "fork-3-2", self.dir / "remote")
-        self.layerfs("--store", "other", "pull", "--lazy", f"{self.dir}/remote:fork-3-2")
+        last = f"fork-1-{STEPS - 1}"
+        self.layerfs("push", last, self.dir / "remote")
+        self.layerfs("--store", "other", "pull", "--lazy", self.dir / "remote", last)
         other = self.mount("--store", "other", at="other-mnt")
-        moved = self.restore("fork-3-2", arguments, "--store", "other", "--clone", "moved")
-        self.finish(moved.once("running"), other, "moved", histories[3])
+        moved = self.restore(last, arguments, "--store", "other", "--clone", "moved")
+        self.capture(moved.once("running"), "moved", "--store", "other")
+        self.finish(moved, other, "moved", histories[1])
         self.assertEqual([(self.dir / name).read_bytes() for name in ("root.raw", "root.qcow2")], originals)
 
     def check_clock(self, machine, arguments):
@@ -154,10 +158,10 @@ class LinuxOnNuma(MachineCase):
 
     def test_two_nodes_and_a_display_through_two_generations(self):
         image = Image()
-        arguments = ["-m", "160", "-smp", "2", *linux(image), "-object", "memory-backend-ram,id=spare,size=96M",
+        arguments = ["-m", "160", *linux(image), "-object", "memory-backend-ram,id=spare,size=96M",
                      "-object", '{"qom-type": "memory-backend-memfd", "id": "b", "size": 67108864}',
                      "-object", "memory-backend-ram,id=a,size=96M,prealloc=on",
-                     "-numa", "node,memdev=a,cpus=0", "-numa", "node,memdev=b,cpus=1"]
+                     "-numa", "node,memdev=a,cpus=0", "-numa", "node,memdev=b"]
         machine, answers = self.start(arguments).booted(), []
         for tag in "base", "child":
             answers.append(machine.ask(7))
@@ -171,6 +175,22 @@ class LinuxOnNuma(MachineCase):
             machine.qmp("cont")
         self.assertEqual([*answers, machine.ask("sum")], image.answers([7, 7, "sum"]))
         self.assertEqual(machine.log.read_text().count("cannot be told that it is a clone"), 1)
+
+
+class ReportedPages(MachineCase):
+    def test_discarded_ram_reads_as_zeros(self):
+        self.import_bytes(b"x" * 4 * PAGE, "base")
+        program = f"""
+import ctypes, mmap
+libc = ctypes.CDLL(None)
+room = mmap.mmap(-1, {4 * PAGE})
+at = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(room)))
+libc.mmap(at, {4 * PAGE}, 3, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x10, -1, ctypes.c_long(0))
+room.madvise(mmap.MADV_DONTNEED, {PAGE}, {2 * PAGE})
+print(room[::{PAGE}].hex())"""
+        shown = self.layerfs("run", "--", "/usr/bin/python3", "-c", program,
+                             env={"LAYERFS_RAM": f"{4 * PAGE},{self.mnt}/tags/base/memory"})
+        self.assertEqual(shown.stdout, "78000078\n")
 
 
 class WithoutRecord(MachineCase):

@@ -240,24 +240,28 @@ static int load_files(struct layerfs_vmm *vmm, const char *shown, const char *st
 				 : "");
 }
 
-static int move_drives(struct layerfs_vmm *vmm, json_t *drives, const char *clone,
+/* Those that the snapshot in @folder has, to the @clone that the VMM sees. */
+static int move_drives(struct layerfs_vmm *vmm, const char *folder, const char *clone,
 		       struct layerfs_error *err)
 {
-	const char *id;
-	json_t *path;
+	json_auto_t *config = NULL;
+	int ret = firecracker_call(api_of(vmm), "GET /vm/config", NULL, &config, err);
+	const json_t *drives = json_object_get(config, "drives");
 
-	json_object_foreach (drives, id, path) {
+	for (size_t i = 0; ret == 0 && i < json_array_size(drives); i++) {
+		const char *id = text_of(json_array_get(drives, i), "drive_id");
 		CLEANUP(freep) char *request = string_format("PATCH /drives/%s", id);
-		json_t *body = json_pack("{s:s, s:s++}", "drive_id", id, "path_on_host", clone,
-					 "/" LAYERFS_DISKS_DIRECTORY "/", id);
-		int ret = request ? firecracker_call(api_of(vmm), request, body, NULL, err)
-				  : error_no_memory(err);
+		CLEANUP(freep) char *disk = string_format("%s/" LAYERFS_DISKS_DIRECTORY "/%s", folder, id);
 
-		if (ret < 0)
-			return error_context(err, ret,
-					     "the guest lacks its disk, and must not run");
+		if (!request || !disk)
+			return error_no_memory(err);
+		if (access(disk, F_OK) == 0 || errno != ENOENT)
+			ret = firecracker_call(api_of(vmm), request,
+					       json_pack("{s:s, s:s+}", "drive_id", id, "path_on_host", clone,
+							 disk + strlen(folder)),
+					       NULL, err);
 	}
-	return 0;
+	return ret < 0 ? error_context(err, ret, "the guest lacks its disks, and must not run") : 0;
 }
 
 /* The guest is loaded on stand-ins for its disks, and gets the clone's before it runs. */
@@ -273,7 +277,7 @@ static int load_with_disks(struct layerfs_vmm *vmm, const char *folder, const ch
 		ret = stand_ins_make(&stand_ins, vmm->pid, folder, state.fd, err);
 	if (ret == 0)
 		ret = load_files(vmm, shown, state.path, err);
-	return ret ?: move_drives(vmm, stand_ins.drives, shown_clone, err);
+	return ret ?: move_drives(vmm, folder, shown_clone, err);
 }
 
 static int load(struct layerfs_vmm *vmm, const char *folder, const char *clone,

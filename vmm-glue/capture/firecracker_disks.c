@@ -1,6 +1,6 @@
 #include "vmm-glue/capture/firecracker_disks.h"
 
-#include <ctype.h>
+#include <jansson.h>
 #include <sys/random.h>
 
 #include "support/bytes.h"
@@ -63,15 +63,15 @@ static int replace_path(struct stand_ins *stand_ins, pid_t pid, char *path, size
 }
 
 /* A path that is part of another string too stays. Its file is then opened, but not written. */
-static int replace_paths(struct stand_ins *stand_ins, pid_t pid, char *state, size_t len)
+static int replace_paths(struct stand_ins *stand_ins, json_t *drives, pid_t pid, char *state, size_t len)
 {
 	const char *id;
 	json_t *value;
 	int ret = 0;
 
-	/* In each round, the longer of two that begin alike. */
-	for (size_t round = json_object_size(stand_ins->drives); round > 0; round--) {
-		json_object_foreach (stand_ins->drives, id, value) {
+	/* In each round, a path that had another within it. */
+	for (size_t round = json_object_size(drives); round > 0; round--) {
+		json_object_foreach (drives, id, value) {
 			const char *path = json_string_value(value) ?: "";
 			char *at = *path ? memmem(state, len, path, strlen(path)) : NULL;
 
@@ -83,51 +83,27 @@ static int replace_paths(struct stand_ins *stand_ins, pid_t pid, char *state, si
 	return ret;
 }
 
-static int read_drives(const char *folder, json_t **drives, struct layerfs_error *err)
-{
-	CLEANUP(freep) char *path = string_format("%s/" DRIVES_FILE, folder);
-	const char *id;
-	json_t *value;
-
-	*drives = path ? json_load_file(path, 0, NULL) : NULL;
-	if (!json_is_object(*drives))
-		return error_set(err, -EINVAL,
-				 "%s has disks, but no " DRIVES_FILE " that gives the path of each "
-				 "drive in its state, as {\"ID\": \"PATH\"}",
-				 folder);
-	json_object_foreach (*drives, id, value) {
-		for (const char *at = id; *at; at++)
-			if (!isalnum((unsigned char)*at) && *at != '_')
-				return error_set(err, -EINVAL, "%s: '%s' is no ID of a drive", path,
-						 id);
-	}
-	return 0;
-}
-
+/* Without the record of a capture, or in a state of another form, the paths stay. */
 int stand_ins_make(struct stand_ins *stand_ins, pid_t pid, const char *folder, int state_fd,
 		   struct layerfs_error *err)
 {
 	CLEANUP(freep) char *path = string_format("%s/" LAYERFS_STATE_FILE, folder);
+	CLEANUP(freep) char *record = string_format("%s/" DRIVES_FILE, folder);
+	json_auto_t *drives = record ? json_load_file(record, 0, NULL) : NULL;
 	CLEANUP(freep) char *state = NULL;
 	size_t len = 0;
-	int ret = read_drives(folder, &stand_ins->drives, err);
+	int ret = path ? read_whole_file(AT_FDCWD, path, STATE_LIMIT, &state, &len) : -ENOMEM;
+	const size_t body = len > CRC_BYTES ? len - CRC_BYTES : 0;
 
-	if (ret < 0)
-		return ret;
-	ret = path ? read_whole_file(AT_FDCWD, path, STATE_LIMIT, &state, &len) : -ENOMEM;
-	if (ret == 0 && len > CRC_BYTES) {
-		const size_t body = len - CRC_BYTES;
-		const uint64_t damage =
-			load_le((uint8_t *)state + body, CRC_BYTES) ^ crc64(state, body);
-
-		ret = replace_paths(stand_ins, pid, state, body);
-		store_le((uint8_t *)state + body, CRC_BYTES, crc64(state, body) ^ damage);
+	if (ret == 0 && body > 0 && load_le((uint8_t *)state + body, CRC_BYTES) == crc64(state, body)) {
+		ret = replace_paths(stand_ins, drives, pid, state, body);
+		store_le((uint8_t *)state + body, CRC_BYTES, crc64(state, body));
 	}
 	if (ret == 0)
 		ret = write_all(state_fd, state, len);
-	return ret < 0 ? error_cause(err, ret, "cannot prepare the state in %s for process %d",
-				     folder, pid)
-		       : 0;
+	if (ret < 0)
+		return error_cause(err, ret, "cannot prepare the state in %s for process %d", folder, pid);
+	return 0;
 }
 
 void stand_ins_remove(struct stand_ins *stand_ins)
@@ -135,5 +111,4 @@ void stand_ins_remove(struct stand_ins *stand_ins)
 	for (size_t i = 0; i < stand_ins->files.count; i++)
 		scratch_file_remove(&stand_ins->files.items[i]);
 	free(stand_ins->files.items);
-	json_decref(stand_ins->drives);
 }

@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <jansson.h>
-
 #include "support/array.h"
 #include "vmm-glue/capture/jail.h"
 
@@ -13,7 +11,6 @@
 
 /* Zeroed, there are none. Call stand_ins_remove() after the load, also after a failure. */
 struct stand_ins {
-	json_t *drives; /* the snapshot's DRIVES_FILE */
 	ARRAY(struct scratch_file) files;
 };
 

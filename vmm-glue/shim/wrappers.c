@@ -130,11 +130,24 @@ static int advise_around(struct page_range range, const page_set *composed, int 
 	return ret;
 }
 
+/*
+ * A guest may count on zeros in the free pages that it has reported, and a file would bring its
+ * bytes back. It expects nothing of a balloon's single pages, which would use up the mappings.
+ */
+static bool discard_ram(void *address, size_t len)
+{
+	return len > PAGE_BYTES && is_range(address, len) && shim_is_ram(address, len) &&
+	       wrap_mmap(address, len, PROT_READ | PROT_WRITE,
+			 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0) != MAP_FAILED;
+}
+
 int wrap_madvise(void *address, size_t len, int advice)
 {
 	CLEANUP(array_freep) page_set composed = { 0 };
 	int refusal = refusal_by_file(advice);
 
+	if (advice == MADV_DONTNEED && discard_ram(address, len))
+		return 0;
 	if ((refusal || advice == MADV_HUGEPAGE) && is_range(address, len) &&
 	    table_find(pages_at(address, len), &composed) < 0) {
 		errno = EAGAIN;

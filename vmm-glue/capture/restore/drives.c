@@ -154,10 +154,7 @@ static void protect_drive(struct command_line *line, struct qemu_option *drive,
 {
 	const char *id = option_field(drive, "id");
 
-	for (size_t i = 0; origin_disk(origin, i); i++)
-		if (strcmp(origin_disk(origin, i), id) == 0)
-			return;
-	if (!would_be_written(line, drive))
+	if (origin_has_disk(origin, id) || !would_be_written(line, drive))
 		return;
 	option_set(line, drive, "snapshot", "on");
 	store_warn(

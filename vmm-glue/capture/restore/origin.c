@@ -64,6 +64,14 @@ const char *origin_disk(const struct origin *origin, size_t index)
 	return NULL;
 }
 
+bool origin_has_disk(const struct origin *origin, const char *id)
+{
+	for (size_t i = 0; origin_disk(origin, i); i++)
+		if (strcmp(origin_disk(origin, i), id) == 0)
+			return true;
+	return false;
+}
+
 static int take_clone(struct origin *origin, const char *name, uint64_t grantee,
 		      struct layerfs_error *err)
 {

@@ -24,6 +24,7 @@ int origin_open(struct origin *origin, struct layerfs_snapshot *snapshot, const 
 int origin_clone(struct origin *origin, const char *name, uid_t owner, struct layerfs_error *err);
 /* The ID of disk number @index, or NULL past the last. */
 const char *origin_disk(const struct origin *origin, size_t index);
+bool origin_has_disk(const struct origin *origin, const char *id);
 static inline void origin_keep(struct origin *origin)
 {
 	origin->is_new_clone = false;

@@ -10,6 +10,19 @@ static int share(void *vmm, struct layerfs_error *err)
 	return layerfs_vmm_share(vmm, err);
 }
 
+/* Only the user knows whether such a drive is this guest's own copy. */
+static void warn_of_other_disks(struct layerfs_vmm *vmm, const struct origin *origin)
+{
+	CLEANUP(disk_list_free) disk_list disks = { 0 };
+
+	vmm->driver->list_disks(vmm, &disks, NULL);
+	for (size_t i = 0; i < disks.count; i++)
+		if (!origin_has_disk(origin, disks.items[i].id) && disks.items[i].images.count > 0)
+			store_warn(snapshot_store(origin->snapshot),
+				   "the snapshot has no disk '%s', so the guest writes to %s",
+				   disks.items[i].id, disks.items[i].images.items[0].path);
+}
+
 int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapshot,
 			const struct layerfs_vmm_restore_options *options,
 			struct layerfs_error *err)
@@ -33,6 +46,7 @@ int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapsh
 	if (ret < 0)
 		return ret;
 	origin_keep(&origin);
+	warn_of_other_disks(vmm, &origin);
 	if (vmm_while_paused(vmm, RESUME_ALWAYS, share, vmm, &cause) < 0)
 		store_warn(snapshot_store(snapshot),
 			   "the guest shares pages only with clones of this snapshot: %s",

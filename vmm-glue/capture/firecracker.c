@@ -251,13 +251,15 @@ static int move_drives(struct layerfs_vmm *vmm, const char *folder, const char *
 	for (size_t i = 0; ret == 0 && i < json_array_size(drives); i++) {
 		const char *id = text_of(json_array_get(drives, i), "drive_id");
 		CLEANUP(freep) char *request = string_format("PATCH /drives/%s", id);
-		CLEANUP(freep) char *disk = string_format("%s/" LAYERFS_DISKS_DIRECTORY "/%s", folder, id);
+		CLEANUP(freep)
+		char *disk = string_format("%s/" LAYERFS_DISKS_DIRECTORY "/%s", folder, id);
 
 		if (!request || !disk)
 			return error_no_memory(err);
 		if (access(disk, F_OK) == 0 || errno != ENOENT)
 			ret = firecracker_call(api_of(vmm), request,
-					       json_pack("{s:s, s:s+}", "drive_id", id, "path_on_host", clone,
+					       json_pack("{s:s, s:s+}", "drive_id", id,
+							 "path_on_host", clone,
 							 disk + strlen(folder)),
 					       NULL, err);
 	}

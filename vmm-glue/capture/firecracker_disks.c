@@ -63,7 +63,8 @@ static int replace_path(struct stand_ins *stand_ins, pid_t pid, char *path, size
 }
 
 /* A path that is part of another string too stays. Its file is then opened, but not written. */
-static int replace_paths(struct stand_ins *stand_ins, json_t *drives, pid_t pid, char *state, size_t len)
+static int replace_paths(struct stand_ins *stand_ins, json_t *drives, pid_t pid, char *state,
+			 size_t len)
 {
 	const char *id;
 	json_t *value;
@@ -95,14 +96,16 @@ int stand_ins_make(struct stand_ins *stand_ins, pid_t pid, const char *folder, i
 	int ret = path ? read_whole_file(AT_FDCWD, path, STATE_LIMIT, &state, &len) : -ENOMEM;
 	const size_t body = len > CRC_BYTES ? len - CRC_BYTES : 0;
 
-	if (ret == 0 && body > 0 && load_le((uint8_t *)state + body, CRC_BYTES) == crc64(state, body)) {
+	if (ret == 0 && body > 0 &&
+	    load_le((uint8_t *)state + body, CRC_BYTES) == crc64(state, body)) {
 		ret = replace_paths(stand_ins, drives, pid, state, body);
 		store_le((uint8_t *)state + body, CRC_BYTES, crc64(state, body));
 	}
 	if (ret == 0)
 		ret = write_all(state_fd, state, len);
 	if (ret < 0)
-		return error_cause(err, ret, "cannot prepare the state in %s for process %d", folder, pid);
+		return error_cause(err, ret, "cannot prepare the state in %s for process %d",
+				   folder, pid);
 	return 0;
 }
 

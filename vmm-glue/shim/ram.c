@@ -31,7 +31,8 @@ const char *shim_claim_ram(const struct map_request *request, uint64_t *offset)
 	     at = rest + 1, start += size) {
 		*offset = start;
 		if (size != request->len || claimed_count == MAX_PARTS ||
-		    !atomic_compare_exchange_strong(&claimed_bytes, &(uint64_t){ start }, start + size))
+		    !atomic_compare_exchange_strong(&claimed_bytes, &(uint64_t){ start },
+						    start + size))
 			continue;
 		claimed[claimed_count] = pages_at(request->address, size);
 		claimed_count++;

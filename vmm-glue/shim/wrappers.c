@@ -138,7 +138,8 @@ static bool discard_ram(void *address, size_t len)
 {
 	return len > PAGE_BYTES && is_range(address, len) && shim_is_ram(address, len) &&
 	       wrap_mmap(address, len, PROT_READ | PROT_WRITE,
-			 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0) != MAP_FAILED;
+			 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1,
+			 0) != MAP_FAILED;
 }
 
 int wrap_madvise(void *address, size_t len, int advice)

@@ -33,8 +33,13 @@ static void make_seeds(void)
 		"pc-machine\f[{\"qom-path\":\"/cpu\"}]\fmax\f[{\"features\":1}]\f"
 		"[{\"type\":\"child<e1000>\"}]\f[]");
 	fuzz_seed_text("{\"event\":\"RESUME\"}\r\n"
-		       "{\"id\":1,\n\"return\":\"\"}\r\n"
-		       "{\"id\":2,\"error\":{\"desc\":\"no such command\"}}\r\n");
+		       "{\"id\":1,\"return\":\"AS \\\"memory\\\"\\n 0-fff (prio 0, ram): m\"}\r\n"
+		       "{\"id\":2,\n\"return\":\"Name\\nm 4 KiB 0x0 0x1000\\n\"}\r\n"
+		       "{\"id\":3,\"return\":[{\"id\":\"m\"}]}\r\n"
+		       "{\"id\":4,\"return\":\"for 0x0 (m) is 0x1000\"}\r\n"
+		       "{\"id\":5,\"return\":{\"base-memory\":4096}}\r\n"
+		       "{\"id\":6,\"return\":{\"blocked-reasons\":[]}}\r\n"
+		       "{\"id\":7,\"error\":{\"desc\":\"no such command\"}}\r\n");
 	fuzz_seed("QEVM\0\0\0\3\4devices\x7e\0\0\0\1\0", 22);
 }
 

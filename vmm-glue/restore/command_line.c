@@ -1,4 +1,4 @@
-#include "vmm-glue/capture/restore/command_line.h"
+#include "vmm-glue/restore/command_line.h"
 
 #include <fnmatch.h>
 #include <string.h>

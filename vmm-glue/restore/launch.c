@@ -9,10 +9,10 @@
 #include "support/proc.h"
 #include "vmm-glue/capture/disk_image.h"
 #include "vmm-glue/capture/qemu_disks.h"
-#include "vmm-glue/capture/restore/agent.h"
-#include "vmm-glue/capture/restore/drives.h"
-#include "vmm-glue/capture/restore/machine.h"
 #include "vmm-glue/compose/ram_variable.h"
+#include "vmm-glue/restore/agent.h"
+#include "vmm-glue/restore/drives.h"
+#include "vmm-glue/restore/machine.h"
 
 #define MONITOR_ID "layerfs-restore"
 #define LOAD_POLL_US 500

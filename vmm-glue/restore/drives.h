@@ -1,8 +1,8 @@
 /* Puts a clone's disks in place of the drives on QEMU's command line. */
 #pragma once
 
-#include "vmm-glue/capture/restore/command_line.h"
-#include "vmm-glue/capture/restore/origin.h"
+#include "vmm-glue/restore/command_line.h"
+#include "vmm-glue/restore/origin.h"
 
 /*
  * Fails if the snapshot has a disk for which there is no drive. Any other writable drive gets a

@@ -2,7 +2,7 @@
  * QEMU is given anonymous RAM, over which the preloaded library maps the snapshot. With a file
  * backend it would want to punch holes for a balloon, and 7.2 has no offset for a NUMA node.
  */
-#include "vmm-glue/capture/restore/machine.h"
+#include "vmm-glue/restore/machine.h"
 
 #include <inttypes.h>
 

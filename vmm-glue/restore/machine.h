@@ -1,9 +1,9 @@
 /* Makes the machine on QEMU's command line the snapshot's: its type, its RAM and its identity. */
 #pragma once
 
-#include "vmm-glue/capture/restore/command_line.h"
-#include "vmm-glue/capture/restore/origin.h"
-#include "vmm-glue/capture/restore/saved_state.h"
+#include "vmm-glue/restore/command_line.h"
+#include "vmm-glue/restore/origin.h"
+#include "vmm-glue/restore/saved_state.h"
 
 /* The type that @line asks for. */
 const char *machine_type(const struct command_line *line);

@@ -1,4 +1,4 @@
-#include "vmm-glue/capture/restore/agent.h"
+#include "vmm-glue/restore/agent.h"
 
 #include <time.h>
 

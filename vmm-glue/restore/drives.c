@@ -1,4 +1,4 @@
-#include "vmm-glue/capture/restore/drives.h"
+#include "vmm-glue/restore/drives.h"
 
 #include "support/text.h"
 

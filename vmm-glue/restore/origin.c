@@ -1,4 +1,4 @@
-#include "vmm-glue/capture/restore/origin.h"
+#include "vmm-glue/restore/origin.h"
 
 #include "layers/clone/capture.h"
 #include "layers/store/lease.h"

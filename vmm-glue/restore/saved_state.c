@@ -1,4 +1,4 @@
-#include "vmm-glue/capture/restore/saved_state.h"
+#include "vmm-glue/restore/saved_state.h"
 
 #include <endian.h>
 #include <fcntl.h>

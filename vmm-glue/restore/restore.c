@@ -2,8 +2,8 @@
 #include "support/options.h"
 #include "support/proc.h"
 #include "vmm-glue/capture/pause.h"
-#include "vmm-glue/capture/restore/origin.h"
 #include "vmm-glue/capture/vmm.h"
+#include "vmm-glue/restore/origin.h"
 
 static int share(void *vmm, struct layerfs_error *err)
 {

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """A sandbox service for many tenants, which drives layerfs through its JSON alone.
 
-    sandboxes.py MNT QEMU ARGS...
+    sandboxes.py QEMU ARGS...      as the template was booted; the store must be mounted
 
 It reads one request from each line of standard input, and answers with one line:
 
@@ -75,8 +75,8 @@ class Sandbox:
 
 
 class Service:
-    def __init__(self, mount: Path, qemu: list[str], folder: Path) -> None:
-        self.mount, self.qemu, self.folder = mount, qemu, folder
+    def __init__(self, qemu: list[str], folder: Path) -> None:
+        self.qemu, self.folder = qemu, folder
         self.running: dict[str, Sandbox] = {}
 
     def find(self, name: str) -> Sandbox:
@@ -89,12 +89,9 @@ class Service:
         # Of two requests for one name, even to two services, one wins.
         layerfs("tag", "--if-tag=none", OURS, f"--label=tenant={tenant}", snapshot, tag)
         monitor = Path(tempfile.mkdtemp(dir=self.folder), "qmp")
-        files = self.mount / "snapshots" / snapshot.partition(":")[2]
         qemu = subprocess.Popen(
-            ["layerfs", "run", "--", *self.qemu, "-serial", "stdio",
-             "-qmp", f"unix:{monitor},server=on,wait=off", "-incoming", f"exec:cat {files}/state",
-             "-object", f"memory-backend-file,id=ram,mem-path={files}/memory,share=off,"
-                        f"size={(files / 'memory').stat().st_size}"],
+            ["layerfs", "restore", snapshot, "--", *self.qemu,
+             "-serial", "stdio", "-qmp", f"unix:{monitor},server=on,wait=off"],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         sandbox = Sandbox(tag, tenant, snapshot, qemu, monitor)
         while qemu.poll() is None:
@@ -152,10 +149,10 @@ class Service:
 
 
 def main() -> None:
-    if len(sys.argv) < 3:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory(prefix="sandboxes-") as folder:
-        service = Service(Path(sys.argv[1]), sys.argv[2:], Path(folder))
+        service = Service(sys.argv[1:], Path(folder))
         try:
             for line in filter(str.strip, sys.stdin):
                 print(json.dumps(service.answer(line)), flush=True)

@@ -16,11 +16,10 @@ class Sandboxes(harness.Case):
         self.image = Image()
         with Guest.boot(self.image, self.dir / "ram") as guest:
             self.layerfs("capture", "--qmp", guest.qmp_socket, "template")
+        self.mount()
         self.service = self.spawn(
-            SOURCE / "examples/sandboxes.py", self.mount(), QEMU, "-nodefaults", "-display", "none",
-            "-accel", "tcg,tb-size=64", "-m", "128M",
-            "-machine", "microvm,memory-backend=ram,suppress-vmdesc=on",
-            "-global", "migration.send-configuration=off", "-kernel", self.image.kernel,
+            SOURCE / "examples/sandboxes.py", QEMU, "-nodefaults", "-display", "none",
+            "-accel", "tcg,tb-size=64", "-m", "128M", "-machine", "microvm", "-kernel", self.image.kernel,
             "-initrd", self.image.initramfs, "-append", KERNEL_ARGUMENTS,
             stdin=subprocess.PIPE, stderr=None, env={"PATH": f"{LAYERFS.parent}:{os.environ['PATH']}"})
         self.addCleanup(self.service.wait, PATIENCE)

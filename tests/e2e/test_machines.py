@@ -291,6 +291,23 @@ class Arguments(MachineCase):
             with self.subTest(arguments):
                 self.refused(arguments, message)
 
+    def test_a_qemu_that_lacks_the_library_does_not_run_on_zeros(self):
+        self.captured([])
+        machine = self.start(["-m", "16"], [LAYERFS, "restore", "base", "--", "env", "-u", "LD_PRELOAD"])
+        self.assertEqual(machine.process.wait(), 1)
+        self.assertIn("did not get the snapshot's memory", machine.log.read_text())
+
+    def test_run_adds_a_generation_id_only_to_a_boot_that_can_have_one(self):
+        qemu = self.dir / "qemu-system-x86_64"
+        qemu.symlink_to("/bin/echo")
+        for before, arguments, added in (
+                ([qemu], "-m 1G", True), (["env", qemu], "-M q35 -accel kvm", True),
+                ([qemu], "-M microvm", False), ([qemu], "-M pc-i440fx-2.4", False),
+                ([qemu], "-incoming defer", False), ([qemu], "-device vmgenid,guid=auto", False),
+                (["echo"], "--platform kvm run", False), (["echo"], str(qemu), False)):
+            self.assertEqual(self.layerfs("run", "--", *before, *arguments.split()).stdout,
+                             arguments + " -device driver=vmgenid" * added + "\n")
+
     def test_the_machine_and_its_ram_are_the_snapshots(self):
         self.captured(["-M", "pc-q35-7.1", "-device", "vmgenid"])
         for memory in (["-m", "size=8M", "-mem-path", self.dir, "-mem-prealloc"],

@@ -128,14 +128,11 @@ static size_t parse_option(struct command_line *line, char *const *words)
 
 void command_line_parse(struct command_line *line, char *const *argv)
 {
-	static const char *const programs[] = { "qemu-system-*", "qemu-kvm", "kvm", NULL };
 	size_t count = 0;
 
-	while (argv[count] && !matches_any(basename(argv[count]), programs))
+	while (argv[count] && !string_starts(basename(argv[count]), "qemu-system-"))
 		count++;
-	/* In "-accel kvm", it is no program. */
-	if (!argv[count] ||
-	    (count > 0 && string_starts(argv[count - 1], "-") && strstr(argv[count - 1], "accel")))
+	if (!argv[count] || !argv[count + 1] || strstr(basename(argv[0]), "kvm"))
 		count = 0;
 	push(line, (struct qemu_option){ "", argv, ++count, json_object(), false, false });
 	while (argv[count])

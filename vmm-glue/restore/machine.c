@@ -4,6 +4,7 @@
  */
 #include "vmm-glue/restore/machine.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 
 #define GENERATION_DEVICE "vmgenid"
@@ -17,7 +18,9 @@ const char *machine_type(const struct command_line *line)
 
 bool machine_announces_generation(const char *type)
 {
-	return string_starts(type, "pc") || strcmp(type, "q35") == 0;
+	/* Before 2.9, the firmware could not tell QEMU where the ID is. */
+	return (string_starts(type, "pc") && fnmatch("*-[12].[0-8]", type, 0) != 0) ||
+	       strcmp(type, "q35") == 0;
 }
 
 static struct qemu_option *generation_device(const struct command_line *line)

@@ -101,12 +101,12 @@ build_project() {
 }
 
 # run_tests BUILD [CTEST-OPTION...]
-# One more job than cores, since many tests mostly wait. --timeout is for a test that sets none.
+# Two jobs for each core, since many tests mostly wait. --timeout is for a test that sets none.
 # ctest hides the output of a test that passes, and with it the cases that were skipped.
 run_tests() {
 	local status=0
 
-	ctest --test-dir "$1" --parallel $(($(nproc) + 1)) --timeout 240 --output-on-failure \
+	ctest --test-dir "$1" --parallel $(($(nproc) * 2)) --timeout 240 --output-on-failure \
 		--no-tests=error "${@:2}" || status=$?
 	grep -a '^SKIPPED' "$1/Testing/Temporary/LastTest.log" | sort -u || true
 	return $status

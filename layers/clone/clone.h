@@ -7,6 +7,14 @@
  *
  * A mount leases the clone's ID while a disk is open. A clone without a name is temporary: it lasts
  * while it is open or held.
+ *
+ * clones/NAME holds the 64 hex digits of the ID. clones/HEX/head has 80 bytes, and is rewritten in
+ * place under flock: "lfsclone", the ID of the snapshot below (32), the bottom and the top
+ * generation (8 each), the --only mount that shows it or 0 (8), its user (4), 1 if it has no name
+ * and is temporary (4), and the XXH3-64 of all that (8).
+ *
+ * Other holders lease the ID with the lowest bit of its second byte flipped. gc deletes a
+ * folder that has neither lease nor name.
  */
 #pragma once
 

@@ -6,6 +6,16 @@
  * those of the snapshot too. So the map is kept twice. The synced copy is written only after the
  * pages are durable. The live copy is written at once, for the next worker and for captures, and
  * counts only while its writer, a mount, holds a lease on the ID that it stamped there.
+ *
+ * A generation that has written to a disk has the files GENERATION.DISK.pages and .map. DISK is the
+ * XXH3-64 of the disk's path in 16 hex digits, seeded with the first 8 bytes of the clone's ID. A
+ * page comes from the highest generation whose map has its bit, at its own offset in .pages, and
+ * else from the snapshot. A capture raises the top, stores what lies below it, and then raises the
+ * bottom.
+ *
+ * A map is in blocks of 4,096 bytes. The first starts with the ID of its writer. Then come two for
+ * each 32,768 pages, lowest bit first: bits that were set after their pages were synced, and bits
+ * that count only while the writer's ID has a lease. An empty file has no bits.
  */
 #pragma once
 

@@ -1,4 +1,8 @@
-/* A fresh look at a source that has failed: a registry may have the layer under another digest. */
+/*
+ * A fresh look at a source that has failed: a registry may have the layer under another digest.
+ *
+ * It looks under up to 100 tags.
+ */
 #pragma once
 
 #include "layers/lazy/sources.h"

@@ -1,6 +1,9 @@
 /*
  * The rule for all that is fetched of a layer: only the hash decides that bytes are good, and any
  * other answer is an outage. It is waited out, across every source, until the timeout.
+ *
+ * Under 8 KiB/s is a stall. Tries are up to 4 s apart, and commands obey Retry-After for up to 60
+ * s. A silent request stays open beside the next, so a cache may take minutes to fill.
  */
 #pragma once
 

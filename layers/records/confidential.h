@@ -1,6 +1,8 @@
 /*
  * The mark on a snapshot that came from an encrypted remote, went to one, or descends from such a
  * one. Each has its own, so that it outlasts its ancestors.
+ *
+ * The mark is the empty file signatures/HEX.confidential.
  */
 #pragma once
 

@@ -1,6 +1,9 @@
 /*
  * Grants: how a capture tells the --only mount that it went through to show its result. Each is a
  * record of the snapshot, so it takes the right to write to the store, and gc deletes it.
+ *
+ * The file is signatures/HEX.only-MOUNT, with the number of layers/store/lease.h, and holds the
+ * tag.
  */
 #pragma once
 

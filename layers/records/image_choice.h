@@ -1,4 +1,8 @@
-/* Which snapshot serves an image that several claim. A false claim must not hide a true one. */
+/*
+ * Which snapshot serves an image that several claim. A false claim must not hide a true one.
+ *
+ * A local one goes before a lazy one. Telling lazy ones apart needs the remotes of each.
+ */
 #pragma once
 
 #include "layers/read/blob.h"

@@ -1,6 +1,9 @@
 /*
  * The Terrapin trees of a snapshot's flat files, as one record in AREA_IMAGES. A tree is checked
  * against its image's ID; that it is the tree of the file is only a claim, which reads check.
+ *
+ * images/HEX is "lfsimage", the number 1 (4 bytes), the count of files (4), then each file's ID,
+ * then each file's leaves, both in the manifest's order.
  */
 #pragma once
 

@@ -3,6 +3,22 @@
  *
  * The snapshot's own record has its origin. Labels are in a record for each of its tags, so that
  * two tenants who reach one ID never write to the same file.
+ *
+ * provenance/HEX is text. Times are microseconds since 1970. Only the first line and the last must
+ * be there, and a reader skips lines of other kinds.
+ *
+ *	layerfs-provenance 1
+ *	created TIME
+ *	parent HEX
+ *	ancestor HEX16     up to 32 starts of IDs above the parent, nearest first
+ *	tag NAME
+ *	tagged TIME
+ *	label KEY=VALUE    one for each, escaped like a path in a manifest
+ *	check HEX16        XXH3-64 of all before this line
+ *
+ * The lines from "tag" to "label" count only in HEX.tag-HASH, where HASH is the first 32 hex digits
+ * of the SHA-256 of the tag. A tag without that file has no labels, and is as old as its snapshot.
+ * A push writes all lines under both names, and a pull by ID alone takes the labels in HEX.
  */
 #pragma once
 

@@ -1,4 +1,10 @@
-/* Detached signatures of snapshots: one record in AREA_SIGNATURES holds all of a snapshot's. */
+/*
+ * Detached signatures of snapshots: one record in AREA_SIGNATURES holds all of a snapshot's.
+ *
+ * signatures/HEX has a line for each signer, sorted: "ed25519 KEY SIGNATURE\n", with the raw public
+ * key and the signature in lower-case hex. A reader skips lines of other algorithms, and a writer
+ * drops them. The signed message is "layerfs-signature 1\nterrapin-sha256:HEX\n".
+ */
 #pragma once
 
 #include "layers/read/snapshot.h"

@@ -2,6 +2,15 @@
  * The pages that a file's readers touch, in the order of first touch. Its record holds their list
  * and may hold a compressed copy of them, so that all can be had with one sequential read. Nothing
  * in it is trusted: a wrong or damaged record costs only time.
+ *
+ * A record is "lfswset1"; the count of its pages (4 bytes); flags (4: 1 learnt, 2 in doubt); the
+ * XXH3-64 of all other bytes (8); each page's number, in order of first touch (4); for each 64
+ * pages the size of their copy, or 0 (4); those copies, each one zstd frame, up to 60 MiB in all;
+ * and the numbers of pages that lately left the set (4).
+ *
+ * A recorded set is working-sets/HEX, for the stacks that hold the layer HEX. A learnt one is
+ * learnt/HEX, where HEX starts as the bottom layer's ID, and for each layer above becomes the
+ * SHA-256 of itself and that one's ID. On a remote, both kinds are working-sets/HEX.
  */
 #pragma once
 
@@ -9,7 +18,6 @@
 
 /* The copy comes in batches. */
 #define WORKING_SET_BATCH_PAGES ((size_t)64)
-/* docs/format.md gives the bytes of a record. */
 #define WORKING_SET_MAGIC "lfswset1"
 #define WORKING_SET_COUNT_AT 8
 #define WORKING_SET_FLAGS_AT 12

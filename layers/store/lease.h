@@ -4,6 +4,20 @@
  *
  * Take the lease first, then open the object: if it is still there, it stays. A snapshot's lease
  * covers its layers. Leases on one descriptor are not counted: one release ends them all.
+ *
+ * The locks are F_OFD_SETLK on these bytes of "format", and all programs on a store must agree:
+ *
+ *	0
+ *	    shared while publishing or changing a tag; exclusive for the whole of a gc
+ *	1 + (the first 8 bytes of an ID, little-endian, div 4)
+ *	    a lease on that snapshot, layer or tmp folder; exclusive while gc deletes it
+ *	1 + 2^62 + a device number
+ *	    shared by the mount that is that device, so that a capture finds its store
+ *	1 + 2^62 + 2^32 + a device number * 2^29 + any number below 2^29
+ *	    shared by that mount, if it has --only; the last two terms name it in its grants
+ *	2^63 - 1 - 2^56 + (XXH3-64 of a tag, div 256)
+ *	    shared while that tag moves, and taken before byte 0; exclusive for a writer that
+ *	    acts on what the tag or its labels are
  */
 #pragma once
 

@@ -36,7 +36,7 @@ class Labelled(harness.Case):
         return error["message"]
 
     def age(self, snapshot, seconds):
-        """Rewrites its records as docs/format.md has them."""
+        """Rewrites its records as layers/records/provenance.h has them."""
         for path in (self.store / "provenance").glob(snapshot + "*"):
             lines = [line.split(" ") for line in path.read_text().splitlines()[:-1]]
             text = "".join(f"{kind} {int(value) - seconds * 10**6}\n"

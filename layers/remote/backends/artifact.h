@@ -1,4 +1,24 @@
-/* A snapshot as an OCI artifact, as docs/remotes.md gives it. No I/O. */
+/*
+ * A snapshot as an OCI artifact. No I/O.
+ *
+ * It is an image manifest with the empty configuration. Its blobs are a store's files, with their
+ * paths in org.opencontainers.image.title. Readers pass over other blobs. The types, after
+ * "application/vnd.layerfs.", are:
+ *
+ *	snapshot.v1, snapshot-in-parts.v1
+ *	    the artifact
+ *	manifest.v1, layer.v1, signatures.v1, images.v1, provenance.v1, working-set.v1
+ *	    its blobs
+ *	layer-parts.v1
+ *	    in place of a layer: {"parts": [{"digest": ..., "size": ...}, ...]}
+ *	layer-part.v1
+ *	    those, as layers/HEX.partNNNN
+ *	signature.v1
+ *	    the tag terrapin-sha256-HEX.KEY, with the line in the annotation
+ *	    vnd.layerfs.signature; and terrapin-sha256-HEX.signed, which says that there are such
+ *	removed-tag.v1
+ *	    a tag for the moment in which rm removes it
+ */
 #pragma once
 
 #include "layers/read/format.h"

@@ -1,4 +1,11 @@
-/* Operations for the back ends whose files are laid out as in a store's own directory. */
+/*
+ * Operations for the back ends whose files are laid out as in a store's own directory.
+ *
+ * Each push also writes the tag terrapin-sha256-HEX, and each signature's line as
+ * signatures/HEX.KEY, where KEY is the first 32 hex digits of the public key, so that pushes at
+ * once lose none. tmp/HEX.removed says that rm has retired a snapshot. gc rewrites tmp/gc before it
+ * reads the tags and every 3 s while it deletes; a push reads that after it has written a tag.
+ */
 #pragma once
 
 #include "layers/remote/backends/remote.h"

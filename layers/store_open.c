@@ -147,7 +147,8 @@ static int open_area(struct layerfs_store *store, enum store_area area, struct l
 		if (fd >= 0 && store_inherit_owner(store->fd, fd) < 0)
 			return error_errno(err, "store %s: cannot create '%s'", store->path, name);
 		/* Who could list an older store before may still. */
-		if (area == AREA_PROVENANCE && fstat(store->area_fds[AREA_IMAGES], &like) == 0)
+		if (fd >= 0 && area == AREA_PROVENANCE &&
+		    fstat(store->area_fds[AREA_IMAGES], &like) == 0)
 			fchmod(fd, like.st_mode & 07777);
 	}
 	/* A store that is shared for reading need not share these. */

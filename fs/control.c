@@ -8,18 +8,18 @@
 #define WARM_ROUND_PAGES 8192
 
 static int get_file(struct worker *worker, const struct open_file *directory, uint32_t entry,
-		    struct place *place, struct content **file, const struct read_mode *mode,
+		    struct locator *locator, struct content **file, const struct read_mode *mode,
 		    struct layerfs_error *err)
 {
-	const struct node_key *key = &directory->handle->place.key;
+	const struct node_key *key = &directory->handle->locator.key;
 	int ret;
 
 	if (key->kind != NODE_FILES)
 		return -ENOTTY;
-	*place = place_of(NODE_FILES, &key->id, entry);
-	ret = content_get_file(&worker->contents, &place->origin, file, mode, err);
+	*locator = locator_of(NODE_FILES, &key->id, entry);
+	ret = content_get_file(&worker->contents, &locator->origin, file, mode, err);
 	if (ret == 0)
-		place->key = (*file)->key;
+		locator->key = (*file)->key;
 	return ret;
 }
 
@@ -44,8 +44,8 @@ static int warm(struct worker *worker, const struct open_file *directory,
 	CLEANUP(restore_putp) struct restore *restore = NULL;
 	CLEANUP(array_freep) page_list pages = { 0 };
 	const page_list *set = NULL;
-	struct place place;
-	int ret = get_file(worker, directory, round->file, &place, &file, mode, err);
+	struct locator locator;
+	int ret = get_file(worker, directory, round->file, &locator, &file, mode, err);
 
 	if (ret < 0)
 		return ret;
@@ -56,17 +56,17 @@ static int warm(struct worker *worker, const struct open_file *directory,
 	}
 	if (array_reserve(&pages, WARM_ROUND_PAGES) < 0)
 		return error_no_memory(err);
-	restore = round->flags & WARM_ALL ? NULL : restore_get(worker, &place.origin);
+	restore = round->flags & WARM_ALL ? NULL : restore_get(worker, &locator.origin);
 	if (restore && restore_load(worker, restore))
 		set = &restore->set.pages;
 	round->page = list_round(file->stack, set, round->page, &pages);
 	round->pages_read = pages.count;
 	round->pages_in_all = set ? set->count : file->stack->data_pages;
-	ret = prefetch_warm(worker, restore, &place, file,
+	ret = prefetch_warm(worker, restore, &locator, file,
 			    round->flags & WARM_COMPOSED ? MAPPING_COMPOSED : MAPPING_FLAT, &pages,
 			    mode);
 	return ret < 0 ? error_cause(err, ret, "cannot warm snapshot %s",
-				     id_hex(&place.origin.id).text)
+				     id_hex(&locator.origin.id).text)
 		       : 0;
 }
 
@@ -77,8 +77,8 @@ static int fetch(struct worker *worker, const struct open_file *directory,
 	CLEANUP(content_putp) struct content *file = NULL;
 	CLEANUP(reader_freep) struct reader *reader = NULL;
 	uint8_t bytes[PAGE_BYTES];
-	struct place place;
-	int ret = get_file(worker, directory, wanted->file, &place, &file, mode, err);
+	struct locator locator;
+	int ret = get_file(worker, directory, wanted->file, &locator, &file, mode, err);
 
 	if (ret == 0)
 		ret = reader_new(mode, &reader, err);

@@ -4,18 +4,18 @@
 
 #include "fs/cache/populate.h"
 
-static int open_place(struct worker *worker, struct thread *thread, const struct place *place,
-		      struct open_file **file, struct layerfs_error *err)
+static int open_locator(struct worker *worker, struct thread *thread, const struct locator *locator,
+			struct open_file **file, struct layerfs_error *err)
 {
 	uint64_t unique = thread->slot->request.header.unique;
 	struct tree tree = worker_tree(worker, thread);
 	const struct content *content;
-	int ret = handles_open(&worker->handles, place, unique, file, err);
+	int ret = handles_open(&worker->handles, locator, unique, file, err);
 
 	if (ret < 0)
 		return ret;
-	ret = tree_check_origin(&tree, place, err);
-	if (ret == 0 && key_file_type(&place->key) == S_IFREG && !key_is_report(&place->key))
+	ret = tree_check_origin(&tree, locator, err);
+	if (ret == 0 && key_file_type(&locator->key) == S_IFREG && !key_is_report(&locator->key))
 		ret = open_file_content(*file, &worker->contents, &content, &thread->mode, err);
 	if (ret < 0)
 		handles_close(&worker->handles, *file);
@@ -25,16 +25,16 @@ static int open_place(struct worker *worker, struct thread *thread, const struct
 static int open_any_origin(struct worker *worker, struct thread *thread, uint64_t node_id,
 			   pid_t opener, struct open_file **file, struct layerfs_error *err)
 {
-	struct place places[2];
+	struct locator locators[2];
 	int ret;
 
-	nodes_places(&worker->nodes, node_id, (uint32_t)opener, places);
-	ret = open_place(worker, thread, &places[0], file, err);
-	if (ret != -ENOENT || !key_has_many_origins(&places[0].key))
+	nodes_locators(&worker->nodes, node_id, (uint32_t)opener, locators);
+	ret = open_locator(worker, thread, &locators[0], file, err);
+	if (ret != -ENOENT || !key_has_many_origins(&locators[0].key))
 		return ret;
 	/* As through /proc/PID/fd, with no lookup: any snapshot that has it will do. */
-	handles_find_origin(&worker->handles, &places[1]);
-	ret = open_place(worker, thread, &places[1], file, err);
+	handles_find_origin(&worker->handles, &locators[1]);
+	ret = open_locator(worker, thread, &locators[1], file, err);
 	return ret == -ENOENT ? -ESTALE : ret;
 }
 

@@ -99,7 +99,7 @@ static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
 	struct fuse_entry_param entry = { 0 };
 	struct layerfs_error err;
 	struct measures measures;
-	struct place child;
+	struct locator child;
 	int ret = tree_child(&tree, nodes_key(&worker->nodes, parent), name, &child, &err);
 
 	if (ret == 0 && (!nodes_find(&worker->nodes, &child.key, &measures) ||

@@ -100,7 +100,7 @@ static void observe(struct read *read)
 		pattern.is_unwanted || (options->record && read->is_readahead && file->restore);
 	read->mode.is_random = pattern.is_random;
 	read->mode.ahead = pattern.ahead;
-	next->scanned = file->handle->place;
+	next->scanned = file->handle->locator;
 	next->window = pattern.window;
 	next->probes_window = pattern.is_fault && file->restore;
 	if (read->is_unwanted)
@@ -161,9 +161,9 @@ static ssize_t read_file(struct read *read, struct layerfs_error *err)
 		return error_set(err, -EPROTO, "the kernel sent a read that it had not agreed to");
 	if (!thread->buffer && !(thread->buffer = aligned_alloc(PAGE_BYTES, room)))
 		return error_no_memory(err);
-	if (!file->content && file->handle->place.key.kind != NODE_STATUS)
+	if (!file->content && file->handle->locator.key.kind != NODE_STATUS)
 		thread_will_block(thread);
-	if (key_is_report(&file->handle->place.key))
+	if (key_is_report(&file->handle->locator.key))
 		return report_read(read->worker, file, (char *)thread->buffer, read->len,
 				   read->offset, &thread->mode, err);
 

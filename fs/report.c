@@ -150,7 +150,7 @@ ssize_t report_read(struct worker *worker, struct open_file *file, char *buf, si
 	/* A reader that has had the whole text of a dead worker gets no tail of a longer one. */
 	is_needed = offset == 0 || (!file->report && offset != file->handle->text_len);
 	pthread_mutex_unlock(&text_lock);
-	ret = is_needed ? write_report(worker, &file->handle->place.key, &fresh, mode, err) : 0;
+	ret = is_needed ? write_report(worker, &file->handle->locator.key, &fresh, mode, err) : 0;
 	if (ret < 0)
 		return ret;
 

@@ -31,13 +31,13 @@ size_t prefetch_running(void)
 	return running;
 }
 
-static int add_file(struct worker *worker, struct population *population, struct place place)
+static int add_file(struct worker *worker, struct population *population, struct locator locator)
 {
 	if (array_reserve(&population->files, 1) < 0)
 		return -ENOMEM;
 	return array_push(
 		&population->files,
-		(struct file_pages){ .path = tree_path_of_data(&worker->contents, &place) });
+		(struct file_pages){ .path = tree_path_of_data(&worker->contents, &locator) });
 }
 
 static int add_composed(struct worker *worker, struct population *population,
@@ -53,7 +53,7 @@ static int add_composed(struct worker *worker, struct population *population,
 
 		if (entry.layer && !positions[entry.depth]) {
 			ret = add_file(worker, population,
-				       place_of(kind, &entry.layer->id, TOP_ENTRY));
+				       locator_of(kind, &entry.layer->id, TOP_ENTRY));
 			positions[entry.depth] = population->files.count;
 		}
 		if (entry.layer && ret == 0)
@@ -65,7 +65,7 @@ static int add_composed(struct worker *worker, struct population *population,
 
 /* Takes @population, which says what the pages are read for and has no files yet. */
 static int prefetch_pages(struct worker *worker, struct population population,
-			  const struct place *place, const struct stack *composed,
+			  const struct locator *locator, const struct stack *composed,
 			  const page_list *pages)
 {
 	int ret = 0;
@@ -73,7 +73,7 @@ static int prefetch_pages(struct worker *worker, struct population population,
 	if (composed)
 		ret = add_composed(worker, &population, composed, pages);
 	else if (pages->count > 0 || population.evicts)
-		ret = add_file(worker, &population, *place)
+		ret = add_file(worker, &population, *locator)
 			      ?: array_append(&population.files.items->pages, pages->items,
 					      pages->count);
 	if (ret == 0)
@@ -106,7 +106,7 @@ static void fetch_pages(const struct stack *stack, const page_list *pages,
 	lazy_prefetch(stack, sorted.items, sorted.count, mode);
 }
 
-int prefetch_warm(struct worker *worker, struct restore *restore, const struct place *place,
+int prefetch_warm(struct worker *worker, struct restore *restore, const struct locator *locator,
 		  const struct content *file, enum mapping mapping, page_list *pages,
 		  const struct read_mode *mode)
 {
@@ -114,7 +114,7 @@ int prefetch_warm(struct worker *worker, struct restore *restore, const struct p
 
 	fetch_pages(file->stack, pages, mode);
 	sort_in_pieces(pages, SORTED_PAGES);
-	return prefetch_pages(worker, warming, place,
+	return prefetch_pages(worker, warming, locator,
 			      mapping == MAPPING_COMPOSED ? file->stack : NULL, pages);
 }
 
@@ -211,7 +211,7 @@ static void keep_some(struct worker *worker, struct restore *restore, struct rea
 
 static void keep_pages(struct worker *worker, struct restore *restore, const page_list *pages)
 {
-	struct handle handle = { .place = restore->place };
+	struct handle handle = { .locator = restore->locator };
 	struct open_file file = { .handle = &handle, .reader = READER_WORKING_SET };
 	CLEANUP(freep) uint8_t *buf = malloc(KEPT_AT_ONCE * PAGE_BYTES);
 	CLEANUP(reader_freep) struct reader *reader = NULL;
@@ -240,7 +240,7 @@ static void prefetch_part(struct worker *worker, struct restore *restore, enum m
 	if (mapping == MAPPING_CLONE)
 		keep_pages(worker, restore, pages);
 	else
-		prefetch_pages(worker, set, &restore->place,
+		prefetch_pages(worker, set, &restore->locator,
 			       mapping == MAPPING_COMPOSED ? restore->file->stack : NULL, pages);
 }
 
@@ -359,7 +359,7 @@ static void undo_guess(struct worker *worker, struct restore *restore)
 		usleep(1000);
 	if (restore->has_read)
 		prefetch_pages(worker, (struct population){ READER_WARMING, .evicts = true },
-			       &restore->place, NULL, &(page_list){ 0 });
+			       &restore->locator, NULL, &(page_list){ 0 });
 }
 
 void prefetch_run(struct worker *worker, struct prefetch *next)
@@ -391,20 +391,20 @@ void prefetch_note_open(struct worker *worker, const struct open_file *file, str
 {
 	struct restore *restore = next->restore;
 	const struct stack *stack = restore->file->stack;
-	const struct place *place = &file->handle->place;
+	const struct locator *locator = &file->handle->locator;
 
-	if (place->key.kind == NODE_MAP) {
+	if (locator->key.kind == NODE_MAP) {
 		if (stack->layer_count > 1)
 			prefetch_cancel(next, false);
 		return;
 	}
-	if (place->origin.kind != ORIGIN_LAYER)
+	if (locator->origin.kind != ORIGIN_LAYER)
 		restore->is_idle = false;
 	if (restore->is_idle ||
 	    (stack->data_pages < HASHES_AHEAD_FROM && !restore_may_have_set(worker, restore)))
 		return;
 	restore->waiting_mapping =
-		place->origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
+		locator->origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
 	restore->starts_at =
 		now_ns() + (restore->waiting_mapping == MAPPING_FLAT && stack->layer_count > 1
 				    ? FIRST_FLAT_FAULT_NS
@@ -433,7 +433,7 @@ void prefetch_note_read(struct worker *worker, const struct open_file *file, boo
 		return;
 	state_count(worker->state, COUNT_READS_WAITED, 1);
 	next->mapping =
-		file->handle->place.origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
+		file->handle->locator.origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
 	if (next->mapping == MAPPING_FLAT)
 		restore->is_guess = false;
 	else /* once for all the layers of a mapping; later handles have higher numbers */

@@ -16,7 +16,7 @@ struct prefetch {
 	bool was_opened, is_due, undoes_guess;
 	enum mapping mapping; /* if it is due */
 
-	struct place scanned;
+	struct locator scanned;
 	struct page_range window;
 	bool probes_window;
 };
@@ -32,8 +32,8 @@ void prefetch_cancel(struct prefetch *next, bool is_idle);
 void prefetch_run(struct worker *worker, struct prefetch *next);
 size_t prefetch_running(void);
 
-/* Reads @count @pages of @file, which is at @place. @restore may be NULL. */
-int prefetch_warm(struct worker *worker, struct restore *restore, const struct place *place,
+/* Reads @count @pages of @file, which is at @locator. @restore may be NULL. */
+int prefetch_warm(struct worker *worker, struct restore *restore, const struct locator *locator,
 		  const struct content *file, enum mapping mapping, page_list *pages,
 		  const struct read_mode *mode);
 /* Has @pages fetched into the store in few requests, where they are a remote's. */

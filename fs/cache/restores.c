@@ -75,7 +75,7 @@ static struct restore *find_or_add(const struct origin *origin, struct content *
 	restore = malloc(sizeof(*restore));
 	if (!restore)
 		return NULL;
-	*restore = (struct restore){ .place = { (*file)->key, *origin },
+	*restore = (struct restore){ .locator = { (*file)->key, *origin },
 				     .probe = NO_PROBES,
 				     .loading = PTHREAD_MUTEX_INITIALIZER,
 				     .users = 2,
@@ -106,7 +106,7 @@ struct restore *restore_get(struct worker *worker, const struct origin *origin)
 
 static const struct manifest_entry *entry_of(const struct restore *restore)
 {
-	return &restore->snapshot->manifest->entries[restore->place.origin.entry];
+	return &restore->snapshot->manifest->entries[restore->locator.origin.entry];
 }
 
 bool restore_may_have_set(struct worker *worker, const struct restore *restore)
@@ -115,7 +115,7 @@ bool restore_may_have_set(struct worker *worker, const struct restore *restore)
 
 	if (restore->was_loaded)
 		return restore->set.pages.count > 0;
-	return restore->predecessor || saver_get(&restore->place.key, NULL) ||
+	return restore->predecessor || saver_get(&restore->locator.key, NULL) ||
 	       working_set_find(worker->store, entry_of(restore), &name);
 }
 
@@ -133,7 +133,7 @@ static void load_set(struct worker *worker, struct restore *restore)
 	if (ret < 0 && ret != -ENOENT)
 		log_warning(err.message);
 	restore->learns = !is_recorded && !worker->state->options.no_learning;
-	if (is_recorded || !saver_get(&restore->place.key, &restore->set)) {
+	if (is_recorded || !saver_get(&restore->locator.key, &restore->set)) {
 		is_probed = stored && stored->flags & SET_LEARNT;
 		restore->set.flags =
 			is_own ? stored->flags : SET_LEARNT | (stored ? SET_DOUBTED : 0);
@@ -168,7 +168,7 @@ bool restore_load(struct worker *worker, struct restore *restore)
 		restore_put(await_predecessor(restore));
 		if (!restore->was_loaded && worker->state->options.record) {
 			restore->learns = true;
-			saver_get(&restore->place.key, &restore->set);
+			saver_get(&restore->locator.key, &restore->set);
 		} else if (!restore->was_loaded) {
 			load_set(worker, restore);
 		}
@@ -184,7 +184,7 @@ static const struct layer *mapped_layer(const struct open_file *file, const stru
 
 	for (size_t i = 0; i < stack->layer_count; i++)
 		if (stack->layers[i] == layer &&
-		    (i > 0) == (file->handle->place.key.kind == NODE_PAGES))
+		    (i > 0) == (file->handle->locator.key.kind == NODE_PAGES))
 			return layer;
 	return NULL;
 }
@@ -201,7 +201,7 @@ static bool is_shared(const struct open_file *file)
 
 void restore_join(struct restore *restore, struct open_file *file)
 {
-	const bool is_layer = file->handle->place.origin.kind == ORIGIN_LAYER;
+	const bool is_layer = file->handle->locator.origin.kind == ORIGIN_LAYER;
 	struct trace_reader reader = { .is_prefetcher = file->reader != READER_CLIENT };
 
 	if (!restore || (is_layer && !(reader.layer = mapped_layer(file, restore->file->stack))))
@@ -213,7 +213,7 @@ void restore_join(struct restore *restore, struct open_file *file)
 		return;
 	file->restore = restore;
 	file->member = (uint32_t)restore->members.count;
-	file->restored = restore->place.origin;
+	file->restored = restore->locator.origin;
 	file->is_active = false;
 	restore->members.items[restore->members.count++] = file;
 	restore->clients += !reader.is_prefetcher;
@@ -234,7 +234,7 @@ static struct restore *join_latest(struct worker *worker, struct open_file *file
 	return restore_of(file);
 }
 
-static struct origin find_origin(const struct place *opened, pid_t opener)
+static struct origin find_origin(const struct locator *opened, pid_t opener)
 {
 	struct recent_map *recent = &recent_maps[(uint32_t)opener % RECENT_MAPS];
 	LOCK_SCOPE(&lock);
@@ -248,11 +248,11 @@ static struct origin find_origin(const struct place *opened, pid_t opener)
 
 struct restore *restore_note_open(struct worker *worker, struct open_file *file, pid_t opener)
 {
-	const struct origin origin = find_origin(&file->handle->place, opener);
+	const struct origin origin = find_origin(&file->handle->locator, opener);
 	const struct stack *stack = file->content->stack;
 	struct restore *restore;
 
-	if (file->handle->place.key.kind == NODE_MAP)
+	if (file->handle->locator.key.kind == NODE_MAP)
 		return restore_get(worker, &origin);
 	if (!stack || stack->layer_count == 0)
 		return NULL;
@@ -308,7 +308,7 @@ static void leave(struct restore *restore, struct open_file *file)
 struct restore *restore_expect(struct worker *worker, struct open_file *file, pid_t thread,
 			       bool is_expected)
 {
-	const struct origin *origin = &file->handle->place.origin;
+	const struct origin *origin = &file->handle->locator.origin;
 	struct restore *restore = restore_get(worker, origin);
 
 	if (is_expected && file->content && file->content->stack)
@@ -348,7 +348,7 @@ static void learn_from(struct worker *worker, struct restore *restore, const str
 	restore_load(worker, restore);
 	if (restore->learns && learn(&restore->set, trace->goes_on ? NO_PROBES : restore->probe,
 				     trace, restore->file->stack, &better))
-		saver_put(worker, &restore->place, &better);
+		saver_put(worker, &restore->locator, &better);
 }
 
 static void await_other_learner(const struct restore *restore)

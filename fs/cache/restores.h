@@ -18,7 +18,7 @@ enum mapping {
 };
 
 struct restore {
-	struct place place;
+	struct locator locator;
 	struct content *file;
 	atomic_bool has_ended, has_huge_readahead;
 	_Atomic uint64_t faults; /* reads of its clients, so far */

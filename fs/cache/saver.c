@@ -17,7 +17,7 @@
 #define NICENESS 10
 
 struct entry {
-	struct place place;
+	struct locator locator;
 	struct page_order set;
 	bool is_due, is_saving, has_failed;
 	uint64_t rests_until;
@@ -36,7 +36,7 @@ static struct {
 
 /* The body may forget the entry. */
 #define FOR_EACH_ENTRY(at)                                                                         \
-	for (struct entry *next_, *(at) = TAILQ_FIRST(&saver.entries);                             \
+	for (struct entry * next_, *(at) = TAILQ_FIRST(&saver.entries);                            \
 	     (at) && (next_ = TAILQ_NEXT(at, link), true); (at) = next_)
 
 static bool is_learnt(const struct entry *entry)
@@ -48,7 +48,7 @@ static bool is_learnt(const struct entry *entry)
 static struct entry *find(const struct node_key *file)
 {
 	FOR_EACH_ENTRY (entry)
-		if (key_compare(&entry->place.key, file) == 0)
+		if (key_compare(&entry->locator.key, file) == 0)
 			return entry;
 	return NULL;
 }
@@ -116,7 +116,7 @@ static struct entry *take_due(struct origin *origin, struct page_order *set)
 			} else if (entry->is_due) {
 				entry->is_due = false;
 				entry->is_saving = true;
-				*origin = entry->place.origin;
+				*origin = entry->locator.origin;
 				copy_set(entry, set);
 				return entry;
 			} else if (is_learnt(entry) && !entry->has_failed) {
@@ -152,10 +152,10 @@ static void *save_for_ever(void *worker)
 	return NULL;
 }
 
-void saver_put(struct worker *worker, const struct place *place, struct page_order *set)
+void saver_put(struct worker *worker, const struct locator *locator, struct page_order *set)
 {
 	LOCK_SCOPE(&saver.lock);
-	struct entry *entry = find(&place->key);
+	struct entry *entry = find(&locator->key);
 	pthread_t thread;
 
 	if (entry)
@@ -168,7 +168,7 @@ void saver_put(struct worker *worker, const struct place *place, struct page_ord
 	saver.pages += set->pages.count - entry->set.pages.count;
 	page_order_free(&entry->set);
 	entry->set = TAKE_VALUE(*set, (struct page_order){ 0 });
-	entry->place = *place;
+	entry->locator = *locator;
 
 	if (!saver.has_thread)
 		saver.has_thread = thread_start(&thread, save_for_ever, worker) == 0;

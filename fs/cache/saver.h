@@ -7,8 +7,8 @@
 #include "fs/cache/learn.h"
 #include "fs/tree/worker.h"
 
-/* Takes @set as that of the snapshot's file at @place. */
-void saver_put(struct worker *worker, const struct place *place, struct page_order *set);
+/* Takes @set as that of the snapshot's file at @locator. */
+void saver_put(struct worker *worker, const struct locator *locator, struct page_order *set);
 /* Copies what was last put for @file, if it is still here. */
 bool saver_get(const struct node_key *file, struct page_order *set);
 

@@ -16,19 +16,19 @@ static struct node *find(struct nodes *nodes, const struct node_key *key)
 {
 	struct node_key **found = tfind(key, &nodes->by_key, key_compare);
 
-	return found ? CONTAINER_OF(*found, struct node, place.key) : NULL;
+	return found ? CONTAINER_OF(*found, struct node, locator.key) : NULL;
 }
 
 static int enter(struct nodes *nodes, struct node *node)
 {
-	return tsearch(&node->place.key, &nodes->by_key, key_compare) ? 0 : -ENOMEM;
+	return tsearch(&node->locator.key, &nodes->by_key, key_compare) ? 0 : -ENOMEM;
 }
 
 int nodes_init(struct nodes *nodes, struct mount_state *state, struct layerfs_error *err)
 {
 	*nodes = (struct nodes){ .state = state, .lock = PTHREAD_MUTEX_INITIALIZER };
 	if (state->node_count == 0) {
-		state->nodes[0].place = place_of(NODE_ROOT, NULL, TOP_ENTRY);
+		state->nodes[0].locator = locator_of(NODE_ROOT, NULL, TOP_ENTRY);
 		state->node_count = 1;
 	}
 	for (uint32_t i = 1; i < state->node_count; i++) {
@@ -50,7 +50,7 @@ bool nodes_find(struct nodes *nodes, const struct node_key *key, struct measures
 	return node;
 }
 
-static struct node *add(struct nodes *nodes, const struct place *place,
+static struct node *add(struct nodes *nodes, const struct locator *locator,
 			const struct measures *measures)
 {
 	struct mount_state *state = nodes->state;
@@ -60,7 +60,7 @@ static struct node *add(struct nodes *nodes, const struct place *place,
 	    (state->node_count == MAX_NODES || array_push(&nodes->unused, state->node_count++) < 0))
 		return NULL;
 	node = &state->nodes[nodes->unused.items[nodes->unused.count - 1]];
-	node->place = *place;
+	node->locator = *locator;
 	node->measures = *measures;
 	if (enter(nodes, node) < 0)
 		return NULL;
@@ -68,23 +68,24 @@ static struct node *add(struct nodes *nodes, const struct place *place,
 	return node;
 }
 
-int nodes_look_up(struct nodes *nodes, const struct place *place, const struct measures *measures,
-		  uint32_t thread, uint64_t *node_id, struct layerfs_error *err)
+int nodes_look_up(struct nodes *nodes, const struct locator *locator,
+		  const struct measures *measures, uint32_t thread, uint64_t *node_id,
+		  struct layerfs_error *err)
 {
 	LOCK_SCOPE(&nodes->lock);
-	struct node *node = find(nodes, &place->key);
+	struct node *node = find(nodes, &locator->key);
 
 	if (!node)
-		node = add(nodes, place, measures);
+		node = add(nodes, locator, measures);
 	if (!node)
 		return error_set(err, -ENFILE, "no room for more than %u inodes",
 				 nodes->state->node_count);
 	*node_id = (uint64_t)(node - nodes->state->nodes) + FUSE_ROOT_ID;
 
-	if (key_has_many_origins(&place->key)) {
-		node->place.origin = place->origin;
+	if (key_has_many_origins(&locator->key)) {
+		node->locator.origin = locator->origin;
 		*recent_lookup_of(nodes, thread) =
-			(struct recent_lookup){ *node_id, thread, place->origin };
+			(struct recent_lookup){ *node_id, thread, locator->origin };
 	}
 	if (node->measures.blocks == BLOCKS_UNKNOWN)
 		node->measures.blocks = measures->blocks;
@@ -99,14 +100,14 @@ void nodes_forget(struct nodes *nodes, uint64_t node_id, uint64_t lookups)
 
 	if (node_id == FUSE_ROOT_ID || atomic_fetch_sub(&node->lookups, lookups) > lookups)
 		return;
-	tdelete(&node->place.key, &nodes->by_key, key_compare);
+	tdelete(&node->locator.key, &nodes->by_key, key_compare);
 	/* Without memory the record lies idle until the next worker. */
 	(void)array_push(&nodes->unused, (uint32_t)(node_id - FUSE_ROOT_ID));
 }
 
 const struct node_key *nodes_key(const struct nodes *nodes, uint64_t node_id)
 {
-	return &node_at(nodes, node_id)->place.key;
+	return &node_at(nodes, node_id)->locator.key;
 }
 
 struct measures nodes_measures(struct nodes *nodes, uint64_t node_id)
@@ -116,13 +117,14 @@ struct measures nodes_measures(struct nodes *nodes, uint64_t node_id)
 	return node_at(nodes, node_id)->measures;
 }
 
-void nodes_places(struct nodes *nodes, uint64_t node_id, uint32_t thread, struct place places[2])
+void nodes_locators(struct nodes *nodes, uint64_t node_id, uint32_t thread,
+		    struct locator locators[2])
 {
 	LOCK_SCOPE(&nodes->lock);
 	const struct recent_lookup *recent = recent_lookup_of(nodes, thread);
 
-	places[0] = places[1] = node_at(nodes, node_id)->place;
-	if (key_has_many_origins(&places[0].key) && recent->node_id == node_id &&
+	locators[0] = locators[1] = node_at(nodes, node_id)->locator;
+	if (key_has_many_origins(&locators[0].key) && recent->node_id == node_id &&
 	    recent->thread == thread)
-		places[0].origin = recent->origin;
+		locators[0].origin = recent->origin;
 }

@@ -16,8 +16,8 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
+#include "fs/daemon/locator.h"
 #include "fs/daemon/options.h"
-#include "fs/daemon/place.h"
 #include "layers/control.h"
 
 /* Raise it with any change to the layout or the meaning of what follows. */
@@ -42,14 +42,14 @@ struct request_slot {
 /* An inode that the kernel knows. Its FUSE node ID is its position plus one. */
 struct node {
 	_Atomic uint64_t lookups; /* 0: free */
-	struct place place;	  /* with the origin of the latest lookup */
+	struct locator locator;	  /* with the origin of the latest lookup */
 	struct measures measures;
 };
 
-/* An open file or directory. It holds a lease on the origin of its place. */
+/* An open file or directory. It holds a lease on the origin of its locator. */
 struct handle {
 	_Atomic uint64_t number; /* 0: free; else the ID of its request, then its position */
-	struct place place;
+	struct locator locator;
 	_Atomic uint64_t node_id; /* of a file with data, once its open has succeeded */
 	uint64_t text_len;	  /* of status or info, as last read */
 };

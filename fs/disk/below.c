@@ -7,13 +7,13 @@
 #define AROUND_PAGES 8
 #define FETCH_AROUND_PAGES 16
 
-void below_open(struct below *below, struct worker *worker, const struct place *place,
+void below_open(struct below *below, struct worker *worker, const struct locator *locator,
 		struct content *content, struct prefetch *next)
 {
 	const struct mount_options *options = &worker->state->options;
 
 	below->worker = worker;
-	below->handle.place = *place;
+	below->handle.locator = *locator;
 	below->file.handle = &below->handle;
 	below->file.content = content_ref(content);
 	below->was_read =

@@ -14,7 +14,7 @@ struct below {
 };
 
 /* In a zeroed @below, for the first snapshot that the disk lies on. Starts on its working set. */
-void below_open(struct below *below, struct worker *worker, const struct place *place,
+void below_open(struct below *below, struct worker *worker, const struct locator *locator,
 		struct content *content, struct prefetch *next);
 void below_close(struct below *below);
 

@@ -12,7 +12,7 @@
 struct view {
 	struct clone_head head;
 	struct layerfs_snapshot *snapshot;
-	struct place place; /* of the file below */
+	struct locator locator; /* of the file below */
 	struct overlay *overlay;
 	struct content *below; /* NULL until it is needed */
 };
@@ -73,7 +73,7 @@ static int view_load(const struct disk *disk, struct view *view, struct layerfs_
 	file = clone_find_entry(&disk->key.id, manifest, disk->key.detail);
 	if (!file || !entry_is_disk(file))
 		return error_set(err, -EBADMSG, "clone %s has lost a disk", disk->clone->name);
-	view->place = place_of_file(manifest, (uint32_t)(file - manifest->entries));
+	view->locator = locator_of_file(manifest, (uint32_t)(file - manifest->entries));
 	return overlay_open(disk->clone, &view->head, file, &view->overlay, err);
 }
 
@@ -142,7 +142,8 @@ static int enter(struct disk *disk, struct thread *thread, enum use use, pthread
 	ret = refresh(disk, err);
 	if (ret < 0 || view->below || use == TO_SYNC)
 		return ret;
-	return content_get(&disk->worker->contents, &view->place, &view->below, &thread->mode, err);
+	return content_get(&disk->worker->contents, &view->locator, &view->below, &thread->mode,
+			   err);
 }
 
 /* Hold the lock of all. */
@@ -265,7 +266,7 @@ int disk_load(struct disk *disk, struct thread *thread, struct prefetch *next,
 
 	if (ret < 0 || disk->below.worker)
 		return ret;
-	below_open(&disk->below, disk->worker, &disk->view.place, disk->view.below, next);
+	below_open(&disk->below, disk->worker, &disk->view.locator, disk->view.below, next);
 	disk->length = disk->view.below->measures.size;
 	return 0;
 }
@@ -455,8 +456,8 @@ void disks_close_all(struct worker *worker)
 		const struct handle *handle = &worker->state->handles[i];
 		struct disk *disk;
 
-		if (!handle->number || handle->place.key.kind != NODE_CLONE_DISK ||
-		    disk_get(worker, &handle->place.key, &disk, NULL) != 0)
+		if (!handle->number || handle->locator.key.kind != NODE_CLONE_DISK ||
+		    disk_get(worker, &handle->locator.key, &disk, NULL) != 0)
 			continue;
 		sync_for_unmount(disk, NULL);
 		disk_close(disk, NULL, NULL);

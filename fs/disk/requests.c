@@ -57,7 +57,7 @@ static int check_opener(const struct request *request, struct layerfs_error *err
 
 static int on_open(struct request *request, size_t *len, struct layerfs_error *err)
 {
-	const struct place place = { *request->key, { ORIGIN_CLONE, .id = request->key->id } };
+	const struct locator locator = { *request->key, { ORIGIN_CLONE, .id = request->key->id } };
 	struct worker *worker = request->worker;
 	const uint32_t flags = request->in.open.flags;
 	struct disk *disk = NULL;
@@ -69,7 +69,7 @@ static int on_open(struct request *request, size_t *len, struct layerfs_error *e
 	if (flags & O_TRUNC)
 		return REFUSAL(EPERM);
 	thread_will_block(request->thread);
-	ret = handles_open(&worker->handles, &place, request->header->unique, &file, err);
+	ret = handles_open(&worker->handles, &locator, request->header->unique, &file, err);
 	if (ret < 0)
 		return ret;
 	ret = check_opener(request, err)

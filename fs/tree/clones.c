@@ -46,7 +46,7 @@ static int find(struct access *access, struct contents *contents, const struct n
 	return 0;
 }
 
-static int child_of_clone(const struct found *parent, const char *name, struct place *child,
+static int child_of_clone(const struct found *parent, const char *name, struct locator *child,
 			  struct layerfs_error *err)
 {
 	const struct manifest *manifest = parent->snapshot->manifest;
@@ -55,24 +55,24 @@ static int child_of_clone(const struct found *parent, const char *name, struct p
 
 	/* Unlisted. It tells whoever composes the clone's memory which snapshot that is of. */
 	if (!parent->entry && strcmp(name, "MAPS") == 0) {
-		*child = (struct place){ .key = { NODE_CLONE_MAPS, .id = manifest->id } };
+		*child = (struct locator){ .key = { NODE_CLONE_MAPS, .id = manifest->id } };
 		return 0;
 	}
 	if (!entry)
 		return error_set(err, -ENOENT, "no '%s'", name);
 	if (entry->is_directory)
-		*child = (struct place){ .key = { NODE_CLONE_FILES, 0,
-						  clone_path_number(id, entry->path), *id } };
+		*child = (struct locator){ .key = { NODE_CLONE_FILES, 0,
+						    clone_path_number(id, entry->path), *id } };
 	else if (entry_is_disk(entry))
-		*child = (struct place){ clone_disk_key(id, entry->path),
-					 { .kind = ORIGIN_CLONE, .id = *id } };
+		*child = (struct locator){ clone_disk_key(id, entry->path),
+					   { .kind = ORIGIN_CLONE, .id = *id } };
 	else
-		*child = place_of_file(manifest, (uint32_t)(entry - manifest->entries));
+		*child = locator_of_file(manifest, (uint32_t)(entry - manifest->entries));
 	return 0;
 }
 
 int clones_child(struct access *access, struct contents *contents, const struct node_key *directory,
-		 const char *name, struct place *child, struct layerfs_error *err)
+		 const char *name, struct locator *child, struct layerfs_error *err)
 {
 	CLEANUP(found_release) struct found found = { 0 };
 	int ret;
@@ -87,8 +87,8 @@ int clones_child(struct access *access, struct contents *contents, const struct 
 	if (ret == 0)
 		ret = load_snapshot(access, contents, &found, err);
 	if (ret == 0)
-		*child = (struct place){ .key = { NODE_CLONE_FILES, TOP_ENTRY,
-						  .id = found.clone->id } };
+		*child = (struct locator){ .key = { NODE_CLONE_FILES, TOP_ENTRY,
+						    .id = found.clone->id } };
 	return ret;
 }
 
@@ -115,7 +115,7 @@ int clones_stat_disk(struct access *access, struct contents *contents, const str
 	CLEANUP(content_putp) struct content *below = NULL;
 	int ret = find(access, contents, disk, &found, err);
 	struct overlay_usage usage;
-	struct place place;
+	struct locator locator;
 	uint64_t size, blocks;
 
 	if (ret != 0)
@@ -123,9 +123,9 @@ int clones_stat_disk(struct access *access, struct contents *contents, const str
 	usage = overlay_usage(found.clone);
 	size = found.entry->length;
 	blocks = div_round_up(size, 512);
-	place = place_of_file(found.snapshot->manifest,
-			      (uint32_t)(found.entry - found.snapshot->manifest->entries));
-	if (content_get(contents, &place, &below, mode, NULL) == 0)
+	locator = locator_of_file(found.snapshot->manifest,
+				  (uint32_t)(found.entry - found.snapshot->manifest->entries));
+	if (content_get(contents, &locator, &below, mode, NULL) == 0)
 		blocks = MIN(blocks, below->measures.blocks + usage.bytes / 512);
 	*attributes = (struct disk_attributes){ { size, blocks },
 						found.clone->head.owner,

@@ -12,7 +12,7 @@ static inline bool key_is_in_clones(const struct node_key *key)
 
 /* Like tree_child(). */
 int clones_child(struct access *access, struct contents *contents, const struct node_key *directory,
-		 const char *name, struct place *child, struct layerfs_error *err);
+		 const char *name, struct locator *child, struct layerfs_error *err);
 /* The manifest that has the names in @directory, and its position there. */
 int clones_find_directory(struct access *access, struct contents *contents,
 			  const struct node_key *directory, struct content **snapshot,

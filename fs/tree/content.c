@@ -257,17 +257,17 @@ static int load(struct content **fresh, const struct origin *origin, struct cont
 	return *content ? 0 : error_no_memory(err);
 }
 
-int content_get(struct contents *contents, const struct place *place, struct content **content,
+int content_get(struct contents *contents, const struct locator *locator, struct content **content,
 		const struct read_mode *mode, struct layerfs_error *err)
 {
 	CLEANUP(content_freep) struct content *loaded = NULL;
-	struct node_key key = place->key;
+	struct node_key key = locator->key;
 	struct content *first;
 	int ret;
 
 	/* Snapshots with one image may hold it in other layers, and a lease covers one's own. */
 	if (key.kind == NODE_IMAGE)
-		key.detail = load_le(place->origin.id.bytes, sizeof(key.detail));
+		key.detail = load_le(locator->origin.id.bytes, sizeof(key.detail));
 	*content = find(contents, &key);
 	if (*content)
 		return 0;
@@ -280,7 +280,7 @@ int content_get(struct contents *contents, const struct place *place, struct con
 	/* If the first has failed, the others try side by side, and each learns the cause. */
 	*content = find(contents, &key);
 	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
-	ret = *content ? 0 : load(&loaded, &place->origin, content, mode, err);
+	ret = *content ? 0 : load(&loaded, &locator->origin, content, mode, err);
 	if (first)
 		end_load(contents, first);
 	return ret;
@@ -289,9 +289,9 @@ int content_get(struct contents *contents, const struct place *place, struct con
 int content_get_manifest(struct contents *contents, const struct layerfs_id *snapshot,
 			 struct content **content, struct layerfs_error *err)
 {
-	const struct place place = place_of(NODE_MANIFEST, snapshot, TOP_ENTRY);
+	const struct locator locator = locator_of(NODE_MANIFEST, snapshot, TOP_ENTRY);
 
-	return content_get(contents, &place, content, BLOB_WAIT, err);
+	return content_get(contents, &locator, content, BLOB_WAIT, err);
 }
 
 int content_get_file(struct contents *contents, const struct origin *file, struct content **content,
@@ -299,13 +299,13 @@ int content_get_file(struct contents *contents, const struct origin *file, struc
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL;
 	int ret = content_get_manifest(contents, &file->id, &snapshot, err);
-	struct place place;
+	struct locator locator;
 
 	if (ret < 0)
 		return ret;
 	if (file->entry >= snapshot->manifest->entry_count ||
 	    snapshot->manifest->entries[file->entry].is_directory)
 		return error_set(err, -ENOENT, "%s has no such file", id_hex(&file->id).text);
-	place = place_of_file(snapshot->manifest, file->entry);
-	return content_get(contents, &place, content, mode, err);
+	locator = locator_of_file(snapshot->manifest, file->entry);
+	return content_get(contents, &locator, content, mode, err);
 }

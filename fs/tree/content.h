@@ -6,7 +6,7 @@
 
 #include <sys/queue.h>
 
-#include "fs/daemon/place.h"
+#include "fs/daemon/locator.h"
 #include "fs/tree/lines.h"
 #include "fs/tree/mask.h"
 #include "layers/records/image.h"
@@ -49,7 +49,7 @@ int contents_init(struct contents *contents, struct layerfs_store *store, struct
 void contents_expire(struct contents *contents);
 
 /* Takes no lease. A failure is not remembered, so a repair needs no new mount. */
-int content_get(struct contents *contents, const struct place *place, struct content **content,
+int content_get(struct contents *contents, const struct locator *locator, struct content **content,
 		const struct read_mode *mode, struct layerfs_error *err);
 int content_get_manifest(struct contents *contents, const struct layerfs_id *snapshot,
 			 struct content **content, struct layerfs_error *err);

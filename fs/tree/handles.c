@@ -74,13 +74,13 @@ int handles_init(struct handles *handles, struct mount_state *state, struct laye
 
 		if (!handle->number)
 			ret = array_push(&handles->unused, i) < 0 ? error_no_memory(err) : 0;
-		else if (handle->place.origin.kind != ORIGIN_NONE)
-			ret = count_lease(handles, &handle->place.origin.id, err);
+		else if (handle->locator.origin.kind != ORIGIN_NONE)
+			ret = count_lease(handles, &handle->locator.origin.id, err);
 	}
 	return ret < 0 ? ret : lease_only_snapshots(handles, err);
 }
 
-static int record_handle(struct handles *handles, const struct place *place, uint64_t unique,
+static int record_handle(struct handles *handles, const struct locator *locator, uint64_t unique,
 			 struct open_file **file, struct layerfs_error *err)
 {
 	LOCK_SCOPE(&handles->lock);
@@ -91,28 +91,29 @@ static int record_handle(struct handles *handles, const struct place *place, uin
 					   array_push(&handles->unused, state->handle_count++) < 0))
 		return error_set(err, -ENFILE, "no room for more than %u open files",
 				 state->handle_count);
-	if (place->origin.kind != ORIGIN_NONE && count_lease(handles, &place->origin.id, err) < 0)
+	if (locator->origin.kind != ORIGIN_NONE &&
+	    count_lease(handles, &locator->origin.id, err) < 0)
 		return -ENOMEM;
 
 	position = handles->unused.items[--handles->unused.count];
 	*file = &handles->files[position];
 	**file = (struct open_file){ .handle = &state->handles[position] };
-	(*file)->handle->place = *place;
+	(*file)->handle->locator = *locator;
 	(*file)->handle->node_id = 0;
 	(*file)->handle->text_len = 0;
 	(*file)->handle->number = handle_number(unique, position);
 	return 0;
 }
 
-int handles_open(struct handles *handles, const struct place *place, uint64_t unique,
+int handles_open(struct handles *handles, const struct locator *locator, uint64_t unique,
 		 struct open_file **file, struct layerfs_error *err)
 {
-	int ret = record_handle(handles, place, unique, file, err);
+	int ret = record_handle(handles, locator, unique, file, err);
 
-	if (ret < 0 || place->origin.kind == ORIGIN_NONE)
+	if (ret < 0 || locator->origin.kind == ORIGIN_NONE)
 		return ret;
 	/* Each opener takes it, outside the lock: it may have to wait for gc. */
-	ret = lease_take(handles->state->lease_fd, &place->origin.id, err);
+	ret = lease_take(handles->state->lease_fd, &locator->origin.id, err);
 	if (ret < 0)
 		handles_close(handles, *file);
 	return ret;
@@ -125,8 +126,8 @@ void handles_close(struct handles *handles, struct open_file *file)
 	free(TAKE_PTR(file->report));
 
 	LOCK_SCOPE(&handles->lock);
-	if (file->handle->place.origin.kind != ORIGIN_NONE)
-		drop_lease(handles, &file->handle->place.origin.id);
+	if (file->handle->locator.origin.kind != ORIGIN_NONE)
+		drop_lease(handles, &file->handle->locator.origin.id);
 	file->handle->number = 0;
 	/* Without memory the record lies idle until the next worker. */
 	(void)array_push(&handles->unused, (uint32_t)(file - handles->files));
@@ -148,7 +149,7 @@ struct open_file *handles_find(const struct handles *handles, uint64_t number)
 								  : NULL;
 }
 
-void handles_find_origin(struct handles *handles, struct place *place)
+void handles_find_origin(struct handles *handles, struct locator *locator)
 {
 	LOCK_SCOPE(&handles->lock);
 
@@ -156,8 +157,8 @@ void handles_find_origin(struct handles *handles, struct place *place)
 		const struct handle *handle = &handles->state->handles[i];
 
 		if (handle->number && handle->node_id &&
-		    key_compare(&handle->place.key, &place->key) == 0)
-			place->origin = handle->place.origin;
+		    key_compare(&handle->locator.key, &locator->key) == 0)
+			locator->origin = handle->locator.origin;
 	}
 }
 
@@ -169,7 +170,7 @@ int open_file_content(struct open_file *file, struct contents *contents,
 	int ret;
 
 	if (!file->content) {
-		ret = content_get(contents, &file->handle->place, &loaded, mode, err);
+		ret = content_get(contents, &file->handle->locator, &loaded, mode, err);
 		if (ret < 0)
 			return ret;
 		if (!atomic_compare_exchange_strong(&file->content, &none, loaded))

@@ -52,8 +52,8 @@ struct handles {
 
 int handles_init(struct handles *handles, struct mount_state *state, struct layerfs_error *err);
 
-/* Opens @place for the request @unique, and leases its origin, which may be gone by then. */
-int handles_open(struct handles *handles, const struct place *place, uint64_t unique,
+/* Opens @locator for the request @unique, and leases its origin, which may be gone by then. */
+int handles_open(struct handles *handles, const struct locator *locator, uint64_t unique,
 		 struct open_file **file, struct layerfs_error *err);
 void handles_close(struct handles *handles, struct open_file *file);
 
@@ -61,8 +61,8 @@ void handles_close(struct handles *handles, struct open_file *file);
 struct open_file *handles_find(const struct handles *handles, uint64_t number);
 /* What the request @unique opened, or NULL. */
 struct open_file *handles_find_by_request(const struct handles *handles, uint64_t unique);
-/* Gives @place the origin of an open file of its key, if there is one. */
-void handles_find_origin(struct handles *handles, struct place *place);
+/* Gives @locator the origin of an open file of its key, if there is one. */
+void handles_find_origin(struct handles *handles, struct locator *locator);
 
 /* Valid until the file is closed. Takes no lock once it is loaded. */
 int open_file_content(struct open_file *file, struct contents *contents,

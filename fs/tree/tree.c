@@ -40,9 +40,9 @@ static int no_such_name(const char *name, struct layerfs_error *err)
 static int get_layer(struct tree *tree, const struct layerfs_id *id, struct content **content,
 		     struct layerfs_error *err)
 {
-	const struct place place = place_of(NODE_LAYER, id, TOP_ENTRY);
+	const struct locator locator = locator_of(NODE_LAYER, id, TOP_ENTRY);
 
-	return content_get(tree->contents, &place, content, tree->mode, err);
+	return content_get(tree->contents, &locator, content, tree->mode, err);
 }
 
 /*
@@ -50,7 +50,7 @@ static int get_layer(struct tree *tree, const struct layerfs_id *id, struct cont
  * stack of the layer alone, so the two are one inode.
  */
 static int data_of_layer(struct tree *tree, enum node_kind kind, const struct layerfs_id *id,
-			 struct place *data, struct layerfs_error *err)
+			 struct locator *data, struct layerfs_error *err)
 {
 	CLEANUP(content_putp) struct content *content = NULL;
 	int ret = get_layer(tree, id, &content, err);
@@ -60,7 +60,7 @@ static int data_of_layer(struct tree *tree, enum node_kind kind, const struct la
 		ret = mask_number(tree->contents->masks, content->layer, &mask, tree->mode, err);
 	if (ret < 0)
 		return ret;
-	*data = place_of(kind, id, TOP_ENTRY);
+	*data = locator_of(kind, id, TOP_ENTRY);
 	if (kind == NODE_FLAT && content->layer->copy_pages == 0)
 		data->key = key_of_stack(id, 1, content->layer->index.length);
 	data->key = key_with_mask(data->key, mask);
@@ -68,7 +68,7 @@ static int data_of_layer(struct tree *tree, enum node_kind kind, const struct la
 }
 
 static int child_of_stack(const struct node_key *directory, const struct manifest_entry *file,
-			  const char *name, struct place *child, struct layerfs_error *err)
+			  const char *name, struct locator *child, struct layerfs_error *err)
 {
 	size_t position = strtoul(name, NULL, 10);
 	char spelling[24];
@@ -76,13 +76,13 @@ static int child_of_stack(const struct node_key *directory, const struct manifes
 	snprintf(spelling, sizeof(spelling), LINK_NAME_FORMAT, position);
 	if (position >= file->layer_count || strcmp(spelling, name) != 0)
 		return no_such_name(name, err);
-	*child = place_of(NODE_LAYER_LINK, &directory->id, directory->entry);
+	*child = locator_of(NODE_LAYER_LINK, &directory->id, directory->entry);
 	child->key.detail = position;
 	return 0;
 }
 
 static int child_in_manifest(const struct manifest *manifest, const struct node_key *directory,
-			     const char *name, struct place *child, struct layerfs_error *err)
+			     const char *name, struct locator *child, struct layerfs_error *err)
 {
 	const struct manifest_entry *parent =
 		directory->entry == TOP_ENTRY ? NULL : &manifest->entries[directory->entry];
@@ -97,11 +97,11 @@ static int child_in_manifest(const struct manifest *manifest, const struct node_
 
 	entry = (uint32_t)(found - manifest->entries);
 	if (found->is_directory || directory->kind == NODE_LINKS)
-		*child = place_of(directory->kind, &manifest->id, entry);
+		*child = locator_of(directory->kind, &manifest->id, entry);
 	else if (directory->kind == NODE_MAPS)
-		*child = place_of(NODE_MAP, &manifest->id, entry);
+		*child = locator_of(NODE_MAP, &manifest->id, entry);
 	else
-		*child = place_of_file(manifest, entry);
+		*child = locator_of_file(manifest, entry);
 	return 0;
 }
 
@@ -110,22 +110,22 @@ static bool is_named_by_id(enum node_kind directory)
 	return directory == NODE_SNAPSHOTS || directory == NODE_LAYERS || directory == NODE_IMAGES;
 }
 
-static bool child_by_id(enum node_kind directory, const char *name, struct place *child)
+static bool child_by_id(enum node_kind directory, const char *name, struct locator *child)
 {
 	struct layerfs_id id;
 
 	if (!is_named_by_id(directory) || !id_from_hex(&id, name))
 		return false;
 	if (directory == NODE_IMAGES)
-		*child = (struct place){ { NODE_IMAGE, .id = id }, { .kind = ORIGIN_SNAPSHOT } };
+		*child = (struct locator){ { NODE_IMAGE, .id = id }, { .kind = ORIGIN_SNAPSHOT } };
 	else
-		*child = place_of(directory == NODE_LAYERS ? NODE_LAYER : NODE_FILES, &id,
-				  TOP_ENTRY);
+		*child = locator_of(directory == NODE_LAYERS ? NODE_LAYER : NODE_FILES, &id,
+				    TOP_ENTRY);
 	return true;
 }
 
 static int child_in_store(struct tree *tree, enum node_kind directory, const char *name,
-			  struct place *child, struct layerfs_error *err)
+			  struct locator *child, struct layerfs_error *err)
 {
 	struct layerfs_id id;
 	int ret;
@@ -133,7 +133,7 @@ static int child_in_store(struct tree *tree, enum node_kind directory, const cha
 	if (directory == NODE_TAGS) {
 		ret = access_tag(tree->access, name, &id, err);
 		if (ret == 0)
-			*child = place_of(NODE_TAG, &id, TOP_ENTRY);
+			*child = locator_of(NODE_TAG, &id, TOP_ENTRY);
 		return ret;
 	}
 	if (!child_by_id(directory, name, child))
@@ -145,7 +145,7 @@ static int child_in_store(struct tree *tree, enum node_kind directory, const cha
 }
 
 int tree_child(struct tree *tree, const struct node_key *directory, const char *name,
-	       struct place *child, struct layerfs_error *err)
+	       struct locator *child, struct layerfs_error *err)
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL;
 	int ret;
@@ -157,8 +157,9 @@ int tree_child(struct tree *tree, const struct node_key *directory, const char *
 			continue;
 		if (fixed->kind == NODE_FLAT || fixed->kind == NODE_PAGES)
 			return data_of_layer(tree, fixed->kind, &directory->id, child, err);
-		*child = place_of(fixed->kind, directory->kind == NODE_ROOT ? NULL : &directory->id,
-				  TOP_ENTRY);
+		*child =
+			locator_of(fixed->kind,
+				   directory->kind == NODE_ROOT ? NULL : &directory->id, TOP_ENTRY);
 		return 0;
 	}
 	if (key_is_in_clones(directory))
@@ -172,7 +173,7 @@ int tree_child(struct tree *tree, const struct node_key *directory, const char *
 int tree_listed_child(struct tree *tree, const struct node_key *directory, const char *name,
 		      struct node_key *key)
 {
-	struct place child = { 0 };
+	struct locator child = { 0 };
 	int ret;
 
 	if (is_named_by_id(directory->kind))
@@ -219,23 +220,23 @@ int tree_link_target(struct tree *tree, const struct node_key *link, char target
 	return 0;
 }
 
-char *tree_path_of_data(struct contents *contents, const struct place *place)
+char *tree_path_of_data(struct contents *contents, const struct locator *locator)
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL;
-	const struct origin *origin = &place->origin;
+	const struct origin *origin = &locator->origin;
 
-	if (place->key.kind == NODE_IMAGE)
-		return string_format("images/%s", id_hex(&place->key.id).text);
+	if (locator->key.kind == NODE_IMAGE)
+		return string_format("images/%s", id_hex(&locator->key.id).text);
 	if (origin->kind == ORIGIN_LAYER)
 		return string_format("layers/%s/%s", id_hex(&origin->id).text,
-				     place->key.kind == NODE_PAGES ? "pages" : "flat");
+				     locator->key.kind == NODE_PAGES ? "pages" : "flat");
 	if (content_get_manifest(contents, &origin->id, &snapshot, NULL) < 0)
 		return NULL;
 	return string_format("snapshots/%s/%s", id_hex(&origin->id).text,
 			     snapshot->manifest->entries[origin->entry].path);
 }
 
-int tree_measure(struct tree *tree, const struct place *place, struct measures *measures,
+int tree_measure(struct tree *tree, const struct locator *locator, struct measures *measures,
 		 struct layerfs_error *err)
 {
 	CLEANUP(content_putp) struct content *content = NULL;
@@ -243,65 +244,65 @@ int tree_measure(struct tree *tree, const struct place *place, struct measures *
 	int ret = 0;
 
 	*measures = (struct measures){ 0 };
-	if (key_is_report(&place->key)) {
+	if (key_is_report(&locator->key)) {
 		measures->size = REPORT_NOMINAL_BYTES;
-	} else if (key_file_type(&place->key) == S_IFLNK) {
-		ret = tree_link_target(tree, &place->key, target, err);
+	} else if (key_file_type(&locator->key) == S_IFLNK) {
+		ret = tree_link_target(tree, &locator->key, target, err);
 		measures->size = ret == 0 ? strlen(target) : 0;
-	} else if (place->key.kind == NODE_CLONE_DISK) {
+	} else if (locator->key.kind == NODE_CLONE_DISK) {
 		struct disk_attributes disk = { 0 };
 
-		ret = clones_stat_disk(tree->access, tree->contents, &place->key, &disk, tree->mode,
-				       err);
+		ret = clones_stat_disk(tree->access, tree->contents, &locator->key, &disk,
+				       tree->mode, err);
 		*measures = disk.measures;
-	} else if (key_file_type(&place->key) == S_IFREG) {
-		ret = content_get(tree->contents, place, &content, tree->mode, err);
+	} else if (key_file_type(&locator->key) == S_IFREG) {
+		ret = content_get(tree->contents, locator, &content, tree->mode, err);
 		if (ret == 0)
 			*measures = content->measures;
 	}
-	if (ret == 0 || place->key.kind != NODE_STACK)
+	if (ret == 0 || locator->key.kind != NODE_STACK)
 		return ret;
 
 	/* It is the open that fails. A failed lookup would cut those who map it off its name. */
-	*measures = (struct measures){ .size = place->key.detail, .blocks = BLOCKS_UNKNOWN };
+	*measures = (struct measures){ .size = locator->key.detail, .blocks = BLOCKS_UNKNOWN };
 	return 0;
 }
 
-/* What the origin of @place has now by the name that led to it. */
-static int data_of_origin(struct tree *tree, const struct place *place, struct place *data,
+/* What the origin of @locator has now by the name that led to it. */
+static int data_of_origin(struct tree *tree, const struct locator *locator, struct locator *data,
 			  struct layerfs_error *err)
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL;
-	const struct origin *origin = &place->origin;
+	const struct origin *origin = &locator->origin;
 	int ret;
 
 	if (origin->kind == ORIGIN_LAYER)
-		return data_of_layer(tree, place->key.kind == NODE_PAGES ? NODE_PAGES : NODE_FLAT,
+		return data_of_layer(tree, locator->key.kind == NODE_PAGES ? NODE_PAGES : NODE_FLAT,
 				     &origin->id, data, err);
 	ret = content_get_manifest(tree->contents, &origin->id, &snapshot, err);
 	if (ret == 0 && origin->entry < snapshot->manifest->entry_count)
-		*data = place_of_file(snapshot->manifest, origin->entry);
+		*data = locator_of_file(snapshot->manifest, origin->entry);
 	return ret;
 }
 
-int tree_check_origin(struct tree *tree, const struct place *place, struct layerfs_error *err)
+int tree_check_origin(struct tree *tree, const struct locator *locator, struct layerfs_error *err)
 {
-	const struct origin *origin = &place->origin;
-	struct place data = { 0 };
+	const struct origin *origin = &locator->origin;
+	struct locator data = { 0 };
 	int ret = 0;
 
 	if (origin->kind == ORIGIN_SNAPSHOT)
 		ret = access_snapshot(tree->access, &origin->id, err);
 	else if (origin->kind == ORIGIN_LAYER)
 		ret = access_layer(tree->access, &origin->id, err);
-	if (ret < 0 || !key_takes_mask(&place->key))
+	if (ret < 0 || !key_takes_mask(&locator->key))
 		return ret;
 
 	/* A worker may have died while it changed the origin of this node, or its mask has changed.
 	 */
-	ret = data_of_origin(tree, place, &data, err);
-	if (ret == 0 && key_compare(&data.key, &place->key) != 0)
-		return error_set(err, key_has_many_origins(&place->key) ? -ENOENT : -ESTALE,
+	ret = data_of_origin(tree, locator, &data, err);
+	if (ret == 0 && key_compare(&data.key, &locator->key) != 0)
+		return error_set(err, key_has_many_origins(&locator->key) ? -ENOENT : -ESTALE,
 				 "%s has no such file", id_hex(&origin->id).text);
 	return ret;
 }

@@ -19,14 +19,15 @@ static int list_needs(const struct layer_plan *plan, const struct partial *parti
 {
 	for (size_t i = 0; i < plan->data_pages.count; i++) {
 		const uint64_t page = plan->data_pages.items[i];
-		struct page_place place;
+		struct page_location location;
 		struct section range;
 
 		if (!frames)
 			range = partial_chunk_at(partial,
 						 layer_hash_offset(&partial->header, page));
-		else if (encoding_locate(plan->encoding, page, 1, &place, BLOB_NO_WAIT, NULL) == 0)
-			range = (struct section){ place.frame.offset, place.frame.size };
+		else if (encoding_locate(plan->encoding, page, 1, &location, BLOB_NO_WAIT, NULL) ==
+			 0)
+			range = (struct section){ location.frame.offset, location.frame.size };
 		else
 			continue;
 		if ((!wanted->count || wanted->items[wanted->count - 1].offset != range.offset) &&

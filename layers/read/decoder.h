@@ -17,8 +17,8 @@ void decoder_free(struct decoder *decoder);
 /* From now on, a frame whose checksum is wrong fails even if its pages are right. */
 void decoder_demand_checksums(struct decoder *decoder);
 
-/* Puts the page at each of @places into the matching buffer of @pages. Adds to @counts. */
+/* Puts the page at each of @locations into the matching buffer of @pages. Adds to @counts. */
 int decoder_decode(struct decoder *decoder, struct encoding *encoding,
-		   const struct page_place *places, uint8_t *const *pages, size_t count,
+		   const struct page_location *locations, uint8_t *const *pages, size_t count,
 		   struct reader_counts *counts, const struct read_mode *mode,
 		   struct layerfs_error *err);

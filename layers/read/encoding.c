@@ -98,7 +98,7 @@ static int read_page_entries(struct encoding *encoding, uint64_t first, size_t c
 				count * PAGE_ENTRY_BYTES, first * PAGE_ENTRY_BYTES, err);
 }
 
-static int locate_frame(struct encoding *encoding, uint64_t frame, struct page_place *place,
+static int locate_frame(struct encoding *encoding, uint64_t frame, struct page_location *location,
 			const struct read_mode *mode, struct layerfs_error *err)
 {
 	const struct layer_header *header = &encoding->header;
@@ -109,18 +109,18 @@ static int locate_frame(struct encoding *encoding, uint64_t frame, struct page_p
 
 	if (ret < 0)
 		return ret;
-	place->frame_pages = pages_in_frame(header, frame);
-	return frame_entry_decode(entry, header, place->frame_pages, &place->frame, err);
+	location->frame_pages = pages_in_frame(header, frame);
+	return frame_entry_decode(entry, header, location->frame_pages, &location->frame, err);
 }
 
 int encoding_locate(struct encoding *encoding, uint64_t first, size_t count,
-		    struct page_place *places, const struct read_mode *mode,
+		    struct page_location *locations, const struct read_mode *mode,
 		    struct layerfs_error *err)
 {
 	const struct layer_header *header = &encoding->header;
 	uint8_t entries[ENTRIES_AT_ONCE * PAGE_ENTRY_BYTES];
 	uint64_t last_frame = UINT64_MAX;
-	struct page_place place = { 0 };
+	struct page_location location = { 0 };
 
 	for (size_t i = 0; i < count; i++) {
 		size_t at = i % ENTRIES_AT_ONCE;
@@ -138,12 +138,12 @@ int encoding_locate(struct encoding *encoding, uint64_t first, size_t count,
 			return error_set(err, -EBADMSG, "the page table is damaged");
 		if (stored / header->frame_pages != last_frame) {
 			last_frame = stored / header->frame_pages;
-			ret = locate_frame(encoding, last_frame, &place, mode, err);
+			ret = locate_frame(encoding, last_frame, &location, mode, err);
 			if (ret < 0)
 				return ret;
 		}
-		place.slot = stored % header->frame_pages;
-		places[i] = place;
+		location.slot = stored % header->frame_pages;
+		locations[i] = location;
 	}
 	return 0;
 }
@@ -159,7 +159,7 @@ void encoding_reject_page(struct encoding *encoding, uint64_t data_page)
 {
 	const struct layer_header *header = &encoding->header;
 	uint8_t entry[PAGE_ENTRY_BYTES];
-	struct page_place place;
+	struct page_location location;
 	uint64_t stored;
 
 	if (!encoding->blob->ops->reject ||
@@ -169,8 +169,8 @@ void encoding_reject_page(struct encoding *encoding, uint64_t data_page)
 	if (stored < header->stored_pages) {
 		uint64_t frame = stored / header->frame_pages;
 
-		if (locate_frame(encoding, frame, &place, BLOB_NO_WAIT, NULL) == 0)
-			encoding_reject(encoding, place.frame.offset, place.frame.size);
+		if (locate_frame(encoding, frame, &location, BLOB_NO_WAIT, NULL) == 0)
+			encoding_reject(encoding, location.frame.offset, location.frame.size);
 		encoding_reject(encoding, header->frame_table.offset + frame * FRAME_ENTRY_BYTES,
 				FRAME_ENTRY_BYTES);
 	}

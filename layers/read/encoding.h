@@ -17,7 +17,7 @@ struct encoding {
 	struct block_cache page_table, frame_table;
 };
 
-struct page_place {
+struct page_location {
 	struct frame_entry frame;
 	uint32_t frame_pages;
 	uint32_t slot; /* the page's position in the frame */
@@ -38,7 +38,7 @@ static inline int encoding_read(struct encoding *encoding, void *buf, size_t len
 
 /* The places of @count data pages, from number @first. */
 int encoding_locate(struct encoding *encoding, uint64_t first, size_t count,
-		    struct page_place *places, const struct read_mode *mode,
+		    struct page_location *locations, const struct read_mode *mode,
 		    struct layerfs_error *err);
 
 /* Tell the blob which of its bytes failed a check. */

@@ -28,7 +28,7 @@ static _Alignas(PAGE_BYTES) uint8_t room[ARRAY_SIZE(sets)][MAX_FRAME_PAGES * PAG
 
 static struct set *set_of(const struct frame_order *order)
 {
-	uint64_t key = order->serial * GOLDEN_RATIO + order->places->frame.offset;
+	uint64_t key = order->serial * GOLDEN_RATIO + order->locations->frame.offset;
 
 	return &sets[key * GOLDEN_RATIO >> (64 - SET_BITS)];
 }
@@ -41,8 +41,8 @@ static uint8_t *pages_of(const struct set *set, const struct way *way)
 static struct way *find(struct set *set, const struct frame_order *order)
 {
 	for (struct way *way = set->ways; way < set->ways + set->way_count; way++)
-		if (way->last_use && way->offset == order->places->frame.offset &&
-		    way->serial == order->serial && way->pages == order->places->frame_pages &&
+		if (way->last_use && way->offset == order->locations->frame.offset &&
+		    way->serial == order->serial && way->pages == order->locations->frame_pages &&
 		    (way->checksum_is_right || !order->demands_checksum))
 			return way;
 	return NULL;
@@ -68,12 +68,12 @@ static struct way *vacate(struct set *set, uint32_t pages)
 static void deliver(struct set *set, struct way *way, const struct frame_order *order)
 {
 	for (size_t i = 0; i < order->count; i++) {
-		uint32_t slot = order->places[i].slot;
+		uint32_t slot = order->locations[i].slot;
 
 		memcpy(order->pages[i], pages_of(set, way) + slot * PAGE_BYTES, PAGE_BYTES);
 		way->untaken &= ~(1ULL << slot);
 	}
-	way->last_use = way->untaken || order->places->frame.is_shared ? ++set->uses : 0;
+	way->last_use = way->untaken || order->locations->frame.is_shared ? ++set->uses : 0;
 }
 
 bool frame_cache_take(const struct frame_order *order)
@@ -90,7 +90,7 @@ bool frame_cache_take(const struct frame_order *order)
 int frame_cache_fill(const struct frame_order *order, int (*unpack)(void *context, uint8_t *pages),
 		     void *context)
 {
-	const struct page_place *place = order->places;
+	const struct page_location *location = order->locations;
 	struct set *set = set_of(order);
 	LOCK_SCOPE(&set->lock);
 	struct way *way = find(set, order);
@@ -98,16 +98,16 @@ int frame_cache_fill(const struct frame_order *order, int (*unpack)(void *contex
 	if (!way) {
 		int ret;
 
-		way = vacate(set, place->frame_pages);
+		way = vacate(set, location->frame_pages);
 		ret = unpack(context, pages_of(set, way));
 		if (ret < 0)
 			return ret;
 		*way = (struct way){
 			.serial = order->serial,
-			.offset = place->frame.offset,
-			.pages = place->frame_pages,
+			.offset = location->frame.offset,
+			.pages = location->frame_pages,
 			.checksum_is_right = order->demands_checksum,
-			.untaken = UINT64_MAX >> (64 - place->frame_pages),
+			.untaken = UINT64_MAX >> (64 - location->frame_pages),
 		};
 	}
 	deliver(set, way, order);

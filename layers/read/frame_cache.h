@@ -11,7 +11,7 @@ struct frame_order {
 	uint64_t serial; /* of the encoding */
 	bool demands_checksum;
 	size_t count;
-	const struct page_place *places;
+	const struct page_location *locations;
 	uint8_t *const *pages; /* where each goes */
 };
 

@@ -20,7 +20,7 @@ struct reader {
 	struct layer *layers[GROUP_PAGES];
 	uint64_t data_pages[GROUP_PAGES];
 	uint8_t *buffers[GROUP_PAGES];
-	struct page_place places[GROUP_PAGES];
+	struct page_location locations[GROUP_PAGES];
 	uint8_t expected[GROUP_PAGES][SHA256_BYTES];
 
 	uint8_t partial_page[PAGE_BYTES];
@@ -123,11 +123,11 @@ static int decode(struct reader *reader, struct encoding *encoding, size_t first
 			ahead_in_layer(reader, reader->layers[first], reader->data_pages[end - 1]);
 	for (size_t i = first, count; ret == 0 && i < end; i += count) {
 		count = consecutive(reader, i, end);
-		ret = encoding_locate(encoding, reader->data_pages[i], count, &reader->places[i],
+		ret = encoding_locate(encoding, reader->data_pages[i], count, &reader->locations[i],
 				      &reader->mode, err);
 	}
 	if (ret == 0)
-		ret = decoder_decode(reader->decoder, encoding, &reader->places[first],
+		ret = decoder_decode(reader->decoder, encoding, &reader->locations[first],
 				     &reader->buffers[first], end - first, &reader->counts, &mode,
 				     err);
 	return ret;

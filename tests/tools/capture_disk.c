@@ -2,7 +2,7 @@
  * Usage: capture_disk INODE TAG [PATH]    captures an open disk of a clone, as for a running VM
  *        capture_disk --restore SNAPSHOT [NAME]    holds a clone until standard input ends
  */
-#include "layers/clone/capture.h"
+#include "layers/clone/disk_capture.h"
 
 static int capture(struct layerfs_store *store, const char *inode, const char *tag,
 		   const char *path, struct layerfs_error *err)

@@ -1,7 +1,7 @@
 /* A guest's writable disks in a capture. A clone's are frozen, and any other is copied. */
 #pragma once
 
-#include "layers/clone/capture.h"
+#include "layers/clone/disk_capture.h"
 #include "vmm-glue/capture/driver.h"
 
 struct held_clone {

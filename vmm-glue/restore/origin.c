@@ -1,6 +1,6 @@
 #include "vmm-glue/restore/origin.h"
 
-#include "layers/clone/capture.h"
+#include "layers/clone/disk_capture.h"
 #include "layers/store/lease.h"
 #include "support/text.h"
 #include "vmm-glue/capture/mounts.h"

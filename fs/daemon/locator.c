@@ -1,25 +1,25 @@
-#include "fs/daemon/place.h"
+#include "fs/daemon/locator.h"
 
 #include <sys/stat.h>
 
-struct place place_of(enum node_kind kind, const struct layerfs_id *id, uint32_t entry)
+struct locator locator_of(enum node_kind kind, const struct layerfs_id *id, uint32_t entry)
 {
-	struct place place = { .key = { .kind = kind, .entry = entry } };
+	struct locator locator = { .key = { .kind = kind, .entry = entry } };
 
 	if (id) {
-		place.key.id = *id;
-		place.origin.kind = kind >= NODE_LAYER ? ORIGIN_LAYER : ORIGIN_SNAPSHOT;
-		place.origin.entry = entry;
-		place.origin.id = *id;
+		locator.key.id = *id;
+		locator.origin.kind = kind >= NODE_LAYER ? ORIGIN_LAYER : ORIGIN_SNAPSHOT;
+		locator.origin.entry = entry;
+		locator.origin.id = *id;
 	}
-	return place;
+	return locator;
 }
 
-struct place place_of_file(const struct manifest *manifest, uint32_t entry)
+struct locator locator_of_file(const struct manifest *manifest, uint32_t entry)
 {
 	const struct manifest_entry *file = &manifest->entries[entry];
 
-	return (struct place){
+	return (struct locator){
 		.key = key_of_stack(file->layers, file->layer_count, file->length),
 		.origin = { .kind = ORIGIN_SNAPSHOT, .entry = entry, .id = manifest->id },
 	};

@@ -1,4 +1,4 @@
-#include "layers/clone/capture.h"
+#include "layers/clone/disk_capture.h"
 
 #include <sys/file.h>
 

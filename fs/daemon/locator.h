@@ -17,7 +17,7 @@ struct origin {
 	struct layerfs_id id;
 };
 
-struct place {
+struct locator {
 	struct node_key key;
 	struct origin origin;
 };
@@ -29,10 +29,10 @@ struct measures {
 	uint64_t blocks; /* of 512 bytes; BLOCKS_UNKNOWN while a stack is damaged */
 };
 
-/* A place whose key names a snapshot or a layer, which is then its origin, or neither. */
-struct place place_of(enum node_kind kind, const struct layerfs_id *id, uint32_t entry);
+/* A locator whose key names a snapshot or a layer, which is then its origin, or neither. */
+struct locator locator_of(enum node_kind kind, const struct layerfs_id *id, uint32_t entry);
 /* The flat file of entry number @entry. */
-struct place place_of_file(const struct manifest *manifest, uint32_t entry);
+struct locator locator_of_file(const struct manifest *manifest, uint32_t entry);
 
 static inline bool key_has_many_origins(const struct node_key *key)
 {

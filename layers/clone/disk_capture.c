@@ -228,14 +228,11 @@ int clone_capture_add(struct clone_capture *capture, const char *name, struct dr
 			{ .next = next_pages, .load = load_pages, .length = disk->file->length },
 			.overlay = disk->overlay,
 		};
-		const struct stack *below;
 
 		if (strcmp(disk->file->path, name) != 0)
 			continue;
 		disk->is_added |= strcmp(name, path) == 0;
-		draft_note_source(draft, layerfs_snapshot_id(capture->snapshot));
-		return snapshot_stack(capture->snapshot, name, &below, err)
-			       ?: draft_add_delta(draft, path, below, &written.source, err);
+		return draft_add_delta(draft, path, capture->snapshot, name, &written.source, err);
 	}
 	return error_set(err, -ENOENT, "clone '%s' has no '%s'", capture->clone->name, name);
 }

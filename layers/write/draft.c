@@ -123,29 +123,36 @@ static const struct manifest_entry *parent_file(const struct draft *draft, const
 }
 
 /* True if the step that gave @ret may succeed now. It must not be one that consumed an input. */
-static bool fetched_parent(const struct draft *draft, int ret, const char *path, uint64_t pages)
+static bool fetched_parent(const struct draft *draft, int ret, struct parent_name name,
+			   uint64_t pages)
 {
 	const struct parent_fetcher *fetcher = draft->options.fetcher;
 
 	if (ret != -EREMOTE || !fetcher)
 		return false;
-	fetcher->fetch(fetcher, path, (struct page_range){ 0, pages });
+	fetcher->fetch(fetcher, name, (struct page_range){ 0, pages });
 	return true;
+}
+
+static int load_stack(const struct draft *draft, struct parent_name name,
+		      const struct stack **stack, struct layerfs_error *err)
+{
+	int ret = snapshot_stack(name.snapshot, name.path, stack, err);
+
+	return fetched_parent(draft, ret, name, 0)
+		       ? snapshot_stack(name.snapshot, name.path, stack, err)
+		       : ret;
 }
 
 int draft_parent_stack(struct draft *draft, const char *path, uint64_t length,
 		       const struct stack **stack, struct layerfs_error *err)
 {
 	const struct manifest_entry *file = parent_file(draft, path);
-	int ret;
 
 	*stack = NULL;
 	if (!file || length < file->length)
 		return 0;
-	ret = snapshot_stack(draft->options.parent, path, stack, err);
-	if (fetched_parent(draft, ret, path, 0))
-		ret = snapshot_stack(draft->options.parent, path, stack, err);
-	return ret;
+	return load_stack(draft, (struct parent_name){ draft->options.parent, path }, stack, err);
 }
 
 /*
@@ -161,8 +168,8 @@ static int merge_below(const struct draft *draft, const struct writer_options *o
 	if (ret == -ECANCELED)
 		return error_set(err, ret, "%s", cause.message);
 	if (ret < 0)
-		store_warn(draft->store, "the old deltas of '%s' stay unmerged: %s", options->path,
-			   cause.message);
+		store_warn(draft->store, "the old deltas of '%s' stay unmerged: %s",
+			   options->name.path, cause.message);
 	/* A bottom layer that only the merged deltas copied from is gone. */
 	if (*merged && top->copy_pages > 0 &&
 	    !id_equal(&(*merged)->layers[0]->id, &top->index.base))
@@ -170,7 +177,7 @@ static int merge_below(const struct draft *draft, const struct writer_options *o
 	return 0;
 }
 
-static int write_over(struct draft *draft, const char *path, const struct stack *parent,
+static int write_over(struct draft *draft, struct parent_name name, const struct stack *parent,
 		      struct page_source *source, struct stack **stack, struct layerfs_error *err)
 {
 	const struct writer_options options = { .parent = parent,
@@ -178,7 +185,7 @@ static int write_over(struct draft *draft, const char *path, const struct stack 
 						.dedup = draft->options.dedup,
 						.progress = draft->store->progress,
 						.fetcher = draft->options.fetcher,
-						.path = path };
+						.name = name };
 	CLEANUP(layer_unrefp) struct layer *layer = NULL;
 	CLEANUP(stack_freep) struct stack *merged = NULL;
 	int ret = writer_write(draft->staging, source, &options, &layer, err);
@@ -198,17 +205,18 @@ static int write_start_of(struct draft *draft, const struct stack *longer, uint6
 	CLEANUP(source_freep) struct page_source *source = NULL;
 	int ret = stack_source_new(longer, length, NULL, &source, err);
 
-	return ret < 0 ? ret : write_over(draft, NULL, NULL, source, stack, err);
+	return ret < 0 ? ret
+		       : write_over(draft, (struct parent_name){ 0 }, NULL, source, stack, err);
 }
 
 /* A shorter file starts a new stack. A stream shows that late, and a diff needs its parent. */
-static int restart_stack(struct draft *draft, const char *path, uint64_t length,
+static int restart_stack(struct draft *draft, struct parent_name name, uint64_t length,
 			 struct stack **stack, struct layerfs_error *err)
 {
 	CLEANUP(stack_freep) struct stack *longer = TAKE_PTR(*stack);
 	int ret = write_start_of(draft, longer, length, stack, err);
 
-	if (fetched_parent(draft, ret, path, pages_in(length)))
+	if (fetched_parent(draft, ret, name, pages_in(length)))
 		ret = write_start_of(draft, longer, length, stack, err);
 	return ret;
 }
@@ -230,17 +238,18 @@ static int describe(struct manifest_entry *file, const struct stack *stack,
 	return 0;
 }
 
-int draft_add_delta(struct draft *draft, const char *path, const struct stack *parent,
-		    struct page_source *source, struct layerfs_error *err)
+static int add_over(struct draft *draft, const char *path, struct parent_name name,
+		    const struct stack *parent, struct page_source *source,
+		    struct layerfs_error *err)
 {
 	CLEANUP(stack_freep) struct stack *stack = NULL;
 	struct manifest_entry *file;
 	int ret = add_path(draft, path, false, err);
 
 	if (ret == 0)
-		ret = write_over(draft, path, parent, source, &stack, err);
+		ret = write_over(draft, name, parent, source, &stack, err);
 	if (ret == 0 && stack->length > source->length)
-		ret = restart_stack(draft, path, source->length, &stack, err);
+		ret = restart_stack(draft, name, source->length, &stack, err);
 	if (ret != 0)
 		return ret;
 	file = &draft->entries.items[draft->entries.count - 1];
@@ -251,6 +260,17 @@ int draft_add_delta(struct draft *draft, const char *path, const struct stack *p
 	return ret;
 }
 
+int draft_add_delta(struct draft *draft, const char *path, struct layerfs_snapshot *snapshot,
+		    const char *name, struct page_source *source, struct layerfs_error *err)
+{
+	const struct parent_name below = { snapshot, name };
+	const struct stack *parent;
+
+	draft_note_source(draft, layerfs_snapshot_id(snapshot));
+	return load_stack(draft, below, &parent, err)
+		       ?: add_over(draft, path, below, parent, source, err);
+}
+
 int draft_add_source(struct draft *draft, const char *path, struct page_source *source,
 		     struct layerfs_error *err)
 {
@@ -258,7 +278,8 @@ int draft_add_source(struct draft *draft, const char *path, struct page_source *
 	const struct stack *parent;
 
 	return draft_parent_stack(draft, path, length, &parent, err)
-		       ?: draft_add_delta(draft, path, parent, source, err);
+		       ?: add_over(draft, path, (struct parent_name){ draft->options.parent, path },
+				   parent, source, err);
 }
 
 int draft_add_bytes(struct draft *draft, const char *path, const void *bytes, size_t len,

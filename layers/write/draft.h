@@ -46,9 +46,9 @@ int draft_parent_stack(struct draft *draft, const char *path, uint64_t length,
  * only free the draft. */
 int draft_add_source(struct draft *draft, const char *path, struct page_source *source,
 		     struct layerfs_error *err);
-/* Over @parent, in place of the parent's file. The caller leases it until the commit. */
-int draft_add_delta(struct draft *draft, const char *path, const struct stack *parent,
-		    struct page_source *source, struct layerfs_error *err);
+/* Over the file @name of @snapshot, in place of the parent's. That must outlive the draft. */
+int draft_add_delta(struct draft *draft, const char *path, struct layerfs_snapshot *snapshot,
+		    const char *name, struct page_source *source, struct layerfs_error *err);
 int draft_add_bytes(struct draft *draft, const char *path, const void *bytes, size_t len,
 		    struct layerfs_error *err);
 int draft_add_input(struct draft *draft, const char *path, const struct input *input,

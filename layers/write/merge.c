@@ -83,7 +83,7 @@ static void fetch_chosen(const struct writer_options *options, const bool *chose
 		const struct stack_run *run = &options->parent->runs[i];
 
 		if (chosen[run->layer] && run->kind != EXTENT_ZERO)
-			options->fetcher->fetch(options->fetcher, options->path,
+			options->fetcher->fetch(options->fetcher, options->name,
 						(struct page_range){ run->page, run->count });
 	}
 }

@@ -101,7 +101,7 @@ static int parent_hashes(const struct writer_options *options, const struct sour
 
 	if (ret != -EREMOTE || !options->fetcher)
 		return ret;
-	options->fetcher->fetch(options->fetcher, options->path,
+	options->fetcher->fetch(options->fetcher, options->name,
 				(struct page_range){ run->page, run->count });
 	return stack_page_hashes(options->parent, run->page, run->count, hashes, BLOB_WAIT, err);
 }

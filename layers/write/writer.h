@@ -11,9 +11,15 @@
 #include "layers/store/staging.h"
 #include "layers/write/source.h"
 
-/* For a store that cannot fetch by itself: has pages of the parent's file @path fetched into it. */
+/* The file that a delta lies on. */
+struct parent_name {
+	struct layerfs_snapshot *snapshot;
+	const char *path;
+};
+
+/* For a store that cannot fetch by itself: has pages of @file fetched into it. */
 struct parent_fetcher {
-	void (*fetch)(const struct parent_fetcher *fetcher, const char *path,
+	void (*fetch)(const struct parent_fetcher *fetcher, struct parent_name file,
 		      struct page_range pages);
 };
 
@@ -24,7 +30,7 @@ struct writer_options {
 	bool keeps_zero_runs; /* without a parent, for a layer that will lie over others */
 	struct progress *progress;
 	const struct parent_fetcher *fetcher; /* may be NULL */
-	const char *path;		      /* for @fetcher */
+	struct parent_name name;	      /* for @fetcher */
 };
 
 /*

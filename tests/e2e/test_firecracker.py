@@ -235,6 +235,19 @@ class Real(StandIn):
         harness.stop(vm.process)
         harness.stop(self.restored("child", moment).process)
 
+    def test_the_clock_makes_up_for_the_time_in_the_store(self):
+        def behind(tag):
+            clock = re.search(rb"(?s)(.{8})\x0e\0{7}(.{7}[\x16-\x2b]).{8}\0{16}", self.exported(tag, "state"))
+            if not clock:
+                harness.skip_optional("KVM does not save the time of day on this host")
+            return (int.from_bytes(clock[2], "little") - int.from_bytes(clock[1], "little")) / 1e9
+
+        moment = self.capture(self.booted(), "base")
+        self.serve()
+        time.sleep(0.5)
+        self.capture(self.restored("base", moment), "later")
+        self.assertAlmostEqual(behind("later"), behind("base"), delta=0.25)
+
     def disk_of(self, vm, drive):
         link, = (link for link in Path(f"/proc/{vm.pid}/fd").iterdir()
                  if link.readlink().match(f"clones/*/disks/{drive}"))

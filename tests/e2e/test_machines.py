@@ -232,12 +232,14 @@ class Arguments(MachineCase):
         self.assertRegex(machine.log.read_text(), message)
         harness.wait_for(lambda: "refused" not in os.listdir(self.mnt / "clones"), "the clone to go")
 
-    def write(self, machine, disk):
-        drive, = (drive for drive in machine.qmp("query-block")
-                  if disk == (drive["device"] or drive["inserted"]["node-name"]))
+    def write(self, machine, disk, page=1):
+        drives = [(drive["inserted"]["node-name"], drive) for drive in machine.qmp("query-block")
+                  if "inserted" in drive]
+        node, = (node for node, drive in drives if disk == (drive["device"] or node))
+        drive = dict(drives)[node]  # the last, which is a device's
         machine.qmp("cont")  # until which QEMU 10 keeps its disks inactive
         target = drive["device"] or f"-d {drive['qdev']}"
-        machine.qmp("human-monitor-command", **{"command-line": f'qemu-io {target} "write -P 7 4k 4k"'})
+        machine.qmp("human-monitor-command", **{"command-line": f'qemu-io {target} "write -P 7 {page * PAGE} 4k"'})
 
     def test_each_spelling_of_a_drive(self):
         virtio = "-device", "virtio-blk,drive=d"
@@ -248,8 +250,9 @@ class Arguments(MachineCase):
             (["ide1-hd0", "ide2-hd0"], ["-M", "q35", "-drive", "file=a.raw,format=raw,media=cdrom",
                                         "-drive", "file=a.qcow2", "--drive", "file=b,,b.raw,format=raw"]),
             (["virtio1"], ["-drive", "file=a.raw,format=raw,if=virtio,readonly=on",
-                           "-drive", "file=a.qcow2,if=virtio,cache=none,l2-cache-size=1M"]),
+                           "-drive", "file=a.qcow2,if=virtio,cache=none,cache-size=4M"]),
             (["d"], ["-snapshot", "-drive", "file=a.qcow2,if=none,id=d", *virtio]),
+            (["d"], ["-drive", "file=a.qcow2,if=none,id=d,node-name=n", "-device", "virtio-blk,drive=n"]),
             (["d"], ["-M", "microvm", "-drive", "file.filename=a.raw,driver=raw,id=d",
                      "-device", "virtio-blk-device,drive=d"]),
             (["d"], ["-blockdev", "file,node-name=f,filename=a.qcow2", "-blockdev",
@@ -271,6 +274,31 @@ class Arguments(MachineCase):
                     self.assert_same_bytes(self.exported("child", f"disks/{disk}"), written)
                 self.assertEqual([(self.dir / name).read_bytes() for name in ("a.raw", "a.qcow2", "b,b.raw")], before)
         harness.wait_for(lambda: not os.listdir(self.dir / "store/clones"), "the clones to end")
+
+    def test_a_lazy_disk_is_captured_over_a_parent_that_lacks_it(self):
+        arguments = ["-m", "16", "-hda", "a.qcow2"]
+        self.captured(arguments)
+        self.layerfs("push", "base", self.dir / "remote")
+        self.env["LAYERFS_STORE"] = str(self.dir / "lazy")
+        self.layerfs("pull", "--lazy", self.dir / "remote", "base")
+        self.mount("-o", "nolearn,noprefetch", at="lazy-mnt")
+        machine = self.restore("base", arguments, "--paused").once("paused")
+        self.write(machine, "ide0-hd0", 200)
+        self.capture(machine, "memory", "--no-disks")
+        self.capture(machine, "whole")
+        self.assertEqual(sorted(file["name"] for file in self.json("show", "memory")["files"]), ["memory", "state"])
+        self.assert_same_bytes(self.exported("whole", "disks/ide0-hd0"),
+                               harness.patched(self.data, {200 * PAGE: b"\7" * PAGE}))
+
+    def test_a_copy_of_the_store_does_not_pass_its_clone_off_as_the_guests(self):
+        self.import_bytes(b"x", "disk", "--add", "disks/root=a.raw")
+        self.layerfs("clone", "disk", "one")
+        self.command("cp", "-a", self.store, "copy")
+        machine = self.start(["-m", "16", "-S", "-hda", self.mnt / "clones/one/disks/root"]).once("prelaunch")
+        self.write(machine, "ide0-hd0", 200)
+        self.env["LAYERFS_STORE"] = str(self.dir / "copy")
+        self.capture(machine, "vm")
+        self.assertEqual(self.exported("vm", "disks/ide0-hd0")[200 * PAGE], 7)
 
     def test_what_does_not_fit_is_named(self):
         disk, device = ["-drive", "file=a.qcow2,if=virtio"], ["-device", "virtio-rng"]
@@ -311,6 +339,9 @@ class Arguments(MachineCase):
     def test_the_machine_and_its_ram_are_the_snapshots(self):
         self.captured(["-M", "pc-q35-7.1", "-device", "vmgenid"])
         for memory in (["-m", "size=8M", "-mem-path", self.dir, "-mem-prealloc"],
+                       ["-machine", "memory-backend=r", "-object", json.dumps(
+                           {"qom-type": "memory-backend-ram", "id": "r", "size": MIB, "policy": "bind",
+                            "host-nodes": [0]})],
                        ["-machine", "memory-backend=r",
                         "-object", "memory-backend-file,id=r,size=1M,mem-path=a.raw,share=on"]):
             machine = self.restore("base", ["-M", "q35", *memory]).once("running")
@@ -350,7 +381,7 @@ class Arguments(MachineCase):
 
     def test_a_daemon_is_running_when_the_command_ends(self):
         def daemon(*prefix, status=0, more=()):
-            machine = self.start(["-m", "16", "-hda", "a.qcow2", "-daemonize", "-pidfile", "pid", *more],
+            machine = self.start(["-m", "16", "-hda", "vms/link", "-daemonize", "-pidfile", "pid", *more],
                                  prefix)
             self.assertEqual(machine.process.wait(), status, machine.log.read_text())
             return machine
@@ -360,8 +391,13 @@ class Arguments(MachineCase):
                 os.kill(int((self.dir / "pid").read_text()), signal.SIGTERM)
                 harness.wait_for(lambda: not (self.dir / "pid").exists(), "QEMU to end")
 
+        # A daemon has left the directory that these names start from.
+        (self.dir / "vms").mkdir()
+        self.command("qemu-img", "create", "-f", "qcow2", "-b", "../a.raw", "-F", "raw", "vms/top")
+        (self.dir / "vms/link").symlink_to("top")
         self.addCleanup(end)
         self.capture(daemon(), "base")
+        self.assert_same_bytes(self.exported("base", "disks/ide0-hd0"), self.data)
         end()
         restore = LAYERFS, "restore", "base", "--"
         self.assertEqual(daemon(*restore).qmp("query-status")["status"], "running")

@@ -24,8 +24,10 @@ static bool may_be_called(const char *link, const char *name)
 {
 	char target[PATH_MAX] = "";
 
-	while (*name == '/' || string_starts(name, "./") || string_starts(name, "../"))
-		name = strchr(name, '/') + 1;
+	/* The kernel's name for it has no "../", "./" or "//". */
+	for (const char *part = name, *slash; (slash = strchr(part, '/')); part = slash + 1)
+		if (slash - part <= 2 && part + strspn(part, ".") == slash)
+			name = slash + 1;
 	if (readlink(link, target, sizeof(target) - 1) < 0)
 		return false;
 	path_strip_deleted(target);
@@ -34,7 +36,8 @@ static bool may_be_called(const char *link, const char *name)
 
 /*
  * Only what the VMM has open is read, since it could name any file. The name may lead nowhere by
- * now: the file was moved or deleted, or the VMM has left its directory.
+ * now: the file was moved or deleted, or the VMM has left its directory. Then it may be a symbolic
+ * link in ours.
  */
 static int find_descriptor(pid_t pid, const char *name, struct proc_path *link, struct stat *st,
 			   struct layerfs_error *err)
@@ -43,13 +46,14 @@ static int find_descriptor(pid_t pid, const char *name, struct proc_path *link, 
 	char *path =
 		string_format("%s/%s", proc_path(pid, *name == '/' ? "root" : "cwd").text, name);
 	CLEANUP(closedirp) DIR *descriptors = open_directory(AT_FDCWD, proc_path(pid, "fd").text);
-	struct stat named = { 0 }, open;
+	struct stat named = { 0 }, here = { 0 }, open;
 	struct dirent *entry;
 	unsigned namesakes = 0;
 
 	if (!descriptors || !path)
 		return error_errno(err, "cannot list the files of process %d", pid);
-	stat(path, &named);
+	if (stat(path, &named) < 0 && *name != '/')
+		stat(name, &here);
 	while (next_entry(descriptors, &entry) > 0) {
 		struct proc_path candidate;
 
@@ -57,7 +61,8 @@ static int find_descriptor(pid_t pid, const char *name, struct proc_path *link, 
 			 proc_path(pid, "fd").text, entry->d_name);
 		if (stat(candidate.text, &open) < 0 ||
 		    !(S_ISREG(open.st_mode) || S_ISBLK(open.st_mode)) ||
-		    !(same_inode(&open, &named) || may_be_called(candidate.text, name)))
+		    !(same_inode(&open, &named) || same_inode(&open, &here) ||
+		      may_be_called(candidate.text, name)))
 			continue;
 		namesakes += namesakes == 0 || !same_inode(&open, st);
 		*link = candidate;

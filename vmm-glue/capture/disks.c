@@ -36,6 +36,7 @@ static int open_disk(struct disks *disks, struct captured_disk *disk, struct lay
 		     const struct known_mounts *mounts, struct layerfs_error *err)
 {
 	const struct vmm_disk *drive = disk->drive;
+	const struct known_mount *mount;
 	struct clone *clone;
 	struct stat st;
 	int ret;
@@ -45,7 +46,9 @@ static int open_disk(struct disks *disks, struct captured_disk *disk, struct lay
 	ret = disk_image_stat(disks->pid, drive, &st, err);
 	if (ret < 0)
 		return ret;
-	if (!drive->images.items[0].is_qcow2 && mounts_lookup(mounts, st.st_dev) &&
+	/* A copy of a store has clones of the same IDs, with other writes. */
+	mount = mounts_lookup(mounts, st.st_dev);
+	if (!drive->images.items[0].is_qcow2 && mount && strcmp(mount->store, store->path) == 0 &&
 	    clone_find_disk(store, st.st_ino, &clone, &disk->path_in_clone, NULL) == 0)
 		return hold_clone(disks, clone, &disk->capture, err);
 	disk->copy = openat(store->area_fds[AREA_TMP], ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);

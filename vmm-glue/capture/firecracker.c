@@ -6,6 +6,7 @@
 
 #include <layerfs/clone.h>
 
+#include "support/bytes.h"
 #include "support/io.h"
 #include "vmm-glue/capture/driver.h"
 #include "vmm-glue/capture/firecracker_api.h"
@@ -15,6 +16,11 @@
 
 #define NOT_STARTED "Not started"
 #define QEMU_MAGIC "QEVM"
+
+/* A struct kvm_clock_data that has the host's wall clock, in nanoseconds, beside the guest's. */
+#define CLOCK_BYTES 48
+#define CLOCK_FLAGS 0x0e
+#define YEAR_2020 1577836800000000000ULL
 
 struct firecracker {
 	struct firecracker_api api;
@@ -219,19 +225,56 @@ static int check_loadable(struct layerfs_vmm *vmm, const char *folder, struct la
 	return ret;
 }
 
-static int load_files(struct layerfs_vmm *vmm, const char *shown, const char *state,
-		      struct layerfs_error *err)
+/* Firecracker exits if it is asked to advance a clock that was saved without the time of day. */
+static bool can_advance_clock(const char *folder)
+{
+	CLEANUP(freep) char *path = string_format("%s/" LAYERFS_STATE_FILE, folder);
+	CLEANUP(freep) char *state = NULL;
+	size_t len = 0;
+
+	if (!path || read_whole_file(AT_FDCWD, path, STATE_LIMIT, &state, &len) < 0)
+		return false;
+	for (size_t at = 0; at + CLOCK_BYTES <= len; at++) {
+		const uint8_t *clock = (const uint8_t *)state + at;
+
+		if (load_le(clock + 8, 8) == CLOCK_FLAGS &&
+		    load_le(clock + 16, 8) - YEAR_2020 < YEAR_2020 &&
+		    bytes_are_zero(clock + 32, 16))
+			return true;
+	}
+	return false;
+}
+
+static int request_load(struct layerfs_vmm *vmm, json_t *request, bool advance_clock,
+			struct layerfs_error *refusal)
+{
+	int ret;
+
+	if (advance_clock && json_object_set_new(request, "clock_realtime", json_true()) == 0) {
+		ret = firecracker_call(api_of(vmm), "PUT /snapshot/load", json_incref(request),
+				       NULL, refusal);
+		/* Before 1.16, it advances the clock unasked. */
+		if (ret == 0 || !strstr(refusal->message, "unknown field"))
+			return ret;
+		json_object_del(request, "clock_realtime");
+	}
+	return firecracker_call(api_of(vmm), "PUT /snapshot/load", json_incref(request), NULL,
+				refusal);
+}
+
+static int load_files(struct layerfs_vmm *vmm, const char *folder, const char *shown,
+		      const char *state, struct layerfs_error *err)
 {
 	struct layerfs_error refusal;
-	json_t *request = json_pack("{s:s, s:{s:s, s:s+}, s:b}", "snapshot_path", state,
-				    "mem_backend", "backend_type", "File", "backend_path", shown,
-				    "/" LAYERFS_MEMORY_FILE, "resume_vm", false);
+	json_auto_t *request = json_pack("{s:s, s:{s:s, s:s+}, s:b}", "snapshot_path", state,
+					 "mem_backend", "backend_type", "File", "backend_path",
+					 shown, "/" LAYERFS_MEMORY_FILE, "resume_vm", false);
 	int ret;
 
 	if (!request)
 		return error_set(err, -EILSEQ, "Firecracker takes only paths in UTF-8, not %s",
 				 shown);
-	ret = firecracker_call(api_of(vmm), "PUT /snapshot/load", request, NULL, &refusal);
+	ret = request_load(vmm, request, can_advance_clock(folder), &refusal);
 	if (ret == 0)
 		return 0;
 	return error_set(err, ret, "%s%s", refusal.message,
@@ -278,7 +321,7 @@ static int load_with_disks(struct layerfs_vmm *vmm, const char *folder, const ch
 	if (ret == 0)
 		ret = stand_ins_make(&stand_ins, vmm->pid, folder, state.fd, err);
 	if (ret == 0)
-		ret = load_files(vmm, shown, state.path, err);
+		ret = load_files(vmm, folder, shown, state.path, err);
 	return ret ?: move_drives(vmm, folder, shown_clone, err);
 }
 
@@ -292,7 +335,7 @@ static int load(struct layerfs_vmm *vmm, const char *folder, const char *clone,
 		return ret;
 	snprintf(state, sizeof(state), "%s/" LAYERFS_STATE_FILE, shown);
 	return clone ? load_with_disks(vmm, folder, shown, clone, err)
-		     : load_files(vmm, shown, state, err);
+		     : load_files(vmm, folder, shown, state, err);
 }
 
 const struct vmm_driver firecracker_driver = {

@@ -35,6 +35,17 @@ static int add_image(struct vmm_disk *disk, const json_t *image)
 	return disk_add_image(disk, name, strcmp(format, "qcow2") == 0);
 }
 
+/* Each device that names a node has an entry of its own, after those of the -drive options. */
+static bool is_repeated(const json_t *drives, size_t position, const char *node)
+{
+	for (size_t i = 0; i < position; i++)
+		if (strcmp(qmp_text(json_object_get(json_array_get(drives, i), "inserted"),
+				    "node-name"),
+			   node) == 0)
+			return true;
+	return false;
+}
+
 int qemu_list_disks(struct qmp *qmp, disk_list *disks, struct layerfs_error *err)
 {
 	json_auto_t *drives = NULL;
@@ -45,11 +56,13 @@ int qemu_list_disks(struct qmp *qmp, disk_list *disks, struct layerfs_error *err
 		const json_t *medium = json_object_get(drive, "inserted");
 		const json_t *image = json_object_get(medium, "image");
 		const char *id = qmp_text(drive, "device");
+		const char *node = qmp_text(medium, "node-name");
 		struct vmm_disk *disk;
 
-		if (!image || json_is_true(json_object_get(medium, "ro")))
+		if (!image || json_is_true(json_object_get(medium, "ro")) ||
+		    (!*id && is_repeated(drives, i, node)))
 			continue;
-		disk = disk_list_add(disks, *id ? id : qmp_text(medium, "node-name"));
+		disk = disk_list_add(disks, *id ? id : node);
 		for (; image; image = json_object_get(image, "backing-image"))
 			if (!disk || add_image(disk, image) < 0)
 				return error_no_memory(err);

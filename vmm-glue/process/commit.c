@@ -48,16 +48,15 @@ static int load_pages(struct page_source *source, struct page_batch *batch, unsi
 struct mount_fetcher {
 	struct parent_fetcher fetcher;
 	const char *mount;
-	const struct manifest *parent;
 };
 
-static void fetch_through_mount(const struct parent_fetcher *fetcher, const char *path,
+static void fetch_through_mount(const struct parent_fetcher *fetcher, struct parent_name file,
 				struct page_range pages)
 {
 	const struct mount_fetcher *through = CONTAINER_OF(fetcher, struct mount_fetcher, fetcher);
-	const struct manifest *parent = through->parent;
+	const struct manifest *parent = snapshot_manifest(file.snapshot);
 	const struct control_fetch wanted = {
-		.file = (uint32_t)(manifest_find(parent, path) - parent->entries),
+		.file = (uint32_t)(manifest_find(parent, file.path) - parent->entries),
 		.page = pages.page,
 		.count = pages.count,
 	};
@@ -118,7 +117,6 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 	options.parent = parent;
 	if (parent && commit->parent->mount) {
 		mount.mount = commit->parent->mount;
-		mount.parent = snapshot_manifest(parent);
 		options.fetcher = &mount.fetcher;
 	}
 	if (ret == 0)

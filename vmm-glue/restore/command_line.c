@@ -6,6 +6,9 @@
 #include "support/cleanup.h"
 #include "support/text.h"
 
+/* A list is written as a key that repeats. Here, each has this and its position at the end. */
+#define REPEAT_MARK "#"
+
 static bool matches_any(const char *word, const char *const *patterns)
 {
 	while (*patterns && fnmatch(*patterns, word, 0) != 0)
@@ -61,6 +64,13 @@ static void flatten(struct command_line *line, json_t *fields, const char *path,
 		line->lacks_memory |= !longer;
 		if (longer)
 			flatten(line, fields, longer, member);
+	}
+	for (size_t i = 0; i < json_array_size(value); i++) {
+		CLEANUP(freep) char *again = string_format("%s" REPEAT_MARK "%zu", path, i);
+
+		line->lacks_memory |= !again;
+		if (again)
+			flatten(line, fields, again, json_array_get(value, i));
 	}
 	if (json_is_string(value))
 		set_field(line, fields, path, json_string_value(value));
@@ -152,7 +162,8 @@ static void put_value(FILE *out, json_t *fields)
 	json_t *value;
 
 	json_object_foreach (fields, key, value) {
-		fprintf(out, "%s%s%s", TAKE_VALUE(separator, ","), key, *key ? "=" : "");
+		fprintf(out, "%s%.*s%s", TAKE_VALUE(separator, ","), (int)strcspn(key, REPEAT_MARK),
+			key, *key ? "=" : "");
 		for (const char *at = json_string_value(value); *at; at++)
 			fwrite(*at == ',' && *key ? ",," : at, 1, *at == ',' && *key ? 2 : 1, out);
 	}

@@ -6,10 +6,9 @@
 
 /* The fields that are about the device, and not about its image. */
 static const char *const device_fields[] = {
-	"if",	     "bus",	  "unit",	   "index",	   "media",
-	"id",	     "node-name", "cache*",	   "aio",	   "discard",
-	"[rw]error", "bps*",	  "detect-zeroes", "throttling.*", "iops*",
-	"readonly",  "read-only", "stats-*",	   "group",	   NULL,
+	"if",		"bus",	   "unit",     "index",	    "media",	 "id",	  "node-name",
+	"cache",	"cache.*", "aio",      "discard",   "[rw]error", "bps*",  "detect-zeroes",
+	"throttling.*", "iops*",   "readonly", "read-only", "stats-*",	 "group", NULL,
 };
 
 struct slot {

@@ -168,10 +168,10 @@ static int check_ram(const struct layerfs_qemu_restore *restore, const struct qe
 /* An overlay of snapshot=on is deleted as soon as it is open. */
 static bool is_ours(const struct layerfs_qemu_restore *restore, const struct vmm_disk *disk)
 {
-	const char *clone = restore->origin.clone_folder;
+	const char *clone = restore->origin.clone_folder, *path = disk->images.items[0].path;
 	struct stat st;
 
-	return (clone && string_starts(disk->images.items[0].path, clone)) ||
+	return (clone && string_starts(path, clone) && path[strlen(clone)] == '/') ||
 	       (disk_image_stat(restore->monitor.pid, disk, &st, NULL) == 0 && st.st_nlink == 0);
 }
 

@@ -57,8 +57,8 @@ static json_t *size_field(uint64_t bytes)
 static int replace_backend(struct command_line *line, const char *id, uint64_t bytes,
 			   struct layerfs_error *err)
 {
-	static const char *const kept[] = { "id",     "merge",	    "dump", "reserve",
-					    "policy", "host-nodes", "x-*",  NULL };
+	static const char *const kept[] = { "id",     "merge",	     "dump", "reserve",
+					    "policy", "host-nodes*", "x-*",  NULL };
 	struct qemu_option *backend = command_line_find(line, "object", "id", id);
 	json_t *fields;
 

@@ -289,15 +289,23 @@ class JailedReal(Real, JailedStandIn):
 class RealFailures(Failures):
     real = True
 
-    def test_an_imported_disk_is_cloned_and_a_missing_one_is_named(self):
-        vm = self.start()
-        paths = {drive: self.file(f"{drive}.img", bytes(MIB)) for drive in ("root", "data")}
+    def test_an_imported_disk_is_cloned_and_a_missing_one_is_copied(self):
+        vm, data = self.start(), harness.noise(MIB)
+        paths = {drive: self.file(f"{drive}.img", data) for drive in ("root", "data")}
         vm.boot(SIZE, drives=[(drive, str(path)) for drive, path in paths.items()])
         self.snapshot("import", *vm.snapshot("Full"), "vm", "--add", f"disks/root={paths['root']}")
         self.mount()
         vm = self.start()
         self.layerfs("restore", "vm", "--firecracker", vm.socket, message=r"\A.*no disk 'data'.*\n\Z")
         Real.disk_of(self, vm, "root")
+        copy, = (link for link in Path(f"/proc/{vm.pid}/fd").iterdir()
+                 if link.readlink().match(".layerfs* (deleted)"))
+        self.assertFalse(any(link.readlink() in paths.values() for link in copy.parent.iterdir()))
+        with open(copy, "r+b") as file:
+            file.write(b"new")
+        self.capture(vm, "whole")
+        self.assert_same_bytes(self.exported("whole", "disks/data"), b"new" + data[3:])
+        self.assert_same_bytes(paths["data"].read_bytes(), data)
         harness.stop(vm.process)
 
 

@@ -1,6 +1,7 @@
 """capture and restore of a whole QEMU machine, disks included.
 
-LAYERFS_LONG=1 forks more often, and adds Debian's generic kernel, which has VMGenID. $QEMU names another QEMU to test.
+LAYERFS_LONG=1 forks more often, and adds Debian's generic kernel, which has VMGenID, and a large lazy disk.
+$QEMU names another QEMU to test.
 """
 
 import hashlib
@@ -276,19 +277,24 @@ class Arguments(MachineCase):
         harness.wait_for(lambda: not os.listdir(self.dir / "store/clones"), "the clones to end")
 
     def test_a_lazy_disk_is_captured_over_a_parent_that_lacks_it(self):
-        arguments = ["-m", "16", "-hda", "a.qcow2"]
+        harness.need_variable("LAYERFS_LONG")
+        with open(self.dir / "large.raw", "wb") as disk:
+            # So many that their hashes do not come with the pull.
+            disk.writelines(page.to_bytes(PAGE, "little") for page in range(1, 140_000))
+        arguments = ["-m", "16", "-drive", "file=large.raw,format=raw"]
         self.captured(arguments)
         self.layerfs("push", "base", self.dir / "remote")
         self.env["LAYERFS_STORE"] = str(self.dir / "lazy")
         self.layerfs("pull", "--lazy", self.dir / "remote", "base")
-        self.mount("-o", "nolearn,noprefetch", at="lazy-mnt")
+        mnt = self.mount("-o", "nolearn,noprefetch", at="lazy-mnt")
         machine = self.restore("base", arguments, "--paused").once("paused")
-        self.write(machine, "ide0-hd0", 200)
+        self.write(machine, "ide0-hd0", 70_000)
         self.capture(machine, "memory", "--no-disks")
         self.capture(machine, "whole")
         self.assertEqual(sorted(file["name"] for file in self.json("show", "memory")["files"]), ["memory", "state"])
-        self.assert_same_bytes(self.exported("whole", "disks/ide0-hd0"),
-                               harness.patched(self.data, {200 * PAGE: b"\7" * PAGE}))
+        with open(mnt / "tags/whole/disks/ide0-hd0", "rb") as disk:
+            self.assertEqual(os.pread(disk.fileno(), 2 * PAGE, 69_999 * PAGE),
+                             (70_000).to_bytes(PAGE, "little") + b"\7" * PAGE)
 
     def test_a_copy_of_the_store_does_not_pass_its_clone_off_as_the_guests(self):
         self.import_bytes(b"x", "disk", "--add", "disks/root=a.raw")

@@ -54,11 +54,13 @@ struct vmm_driver {
 
 	/*
 	 * Leaves the guest of the snapshot in the mount's @folder paused, on the disks in the
-	 * folder
-	 * @clone, unless that is NULL. NULL if it cannot.
+	 * folder @clone, unless that is NULL. NULL if it cannot.
 	 */
 	int (*load)(struct layerfs_vmm *vmm, const char *folder, const char *clone,
 		    struct layerfs_error *err);
+	/* After load(): puts @disk on a copy of its file, which ends with the VM. */
+	int (*move_to_copy)(struct layerfs_vmm *vmm, const struct vmm_disk *disk,
+			    struct layerfs_error *err);
 	/* Its state names the disks' files, so load() needs them as DRIVES_FILE. */
 	bool needs_drives;
 };

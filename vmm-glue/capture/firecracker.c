@@ -8,6 +8,7 @@
 
 #include "support/bytes.h"
 #include "support/io.h"
+#include "vmm-glue/capture/disk_image.h"
 #include "vmm-glue/capture/driver.h"
 #include "vmm-glue/capture/firecracker_api.h"
 #include "vmm-glue/capture/firecracker_disks.h"
@@ -283,6 +284,40 @@ static int load_files(struct layerfs_vmm *vmm, const char *folder, const char *s
 				 : "");
 }
 
+static int move_drive(struct layerfs_vmm *vmm, const char *id, const char *folder, const char *path,
+		      struct layerfs_error *err)
+{
+	CLEANUP(freep) char *request = string_format("PATCH /drives/%s", id);
+
+	if (!request)
+		return error_no_memory(err);
+	return firecracker_call(
+		api_of(vmm), request,
+		json_pack("{s:s, s:s+}", "drive_id", id, "path_on_host", folder, path), NULL, err);
+}
+
+static int move_to_copy(struct layerfs_vmm *vmm, const struct vmm_disk *disk,
+			struct layerfs_error *err)
+{
+	CLEANUP(scratch_file_remove) struct scratch_file copy = { 0 };
+	char beside[PATH_MAX], name[NAME_MAX];
+	struct stat st;
+	int ret = disk->obstacle ? error_set(err, -ENOTSUP, "%s", disk->obstacle)
+				 : disk_image_stat(vmm->pid, disk, &st, err);
+
+	if (ret != 0)
+		return ret;
+	snprintf(beside, sizeof(beside), "%s",
+		 S_ISREG(st.st_mode) ? disk->images.items[0].path : ".");
+	snprintf(name, sizeof(name), ".layerfs-%d-%s", vmm->pid, disk->id);
+	ret = scratch_file_create(&copy, vmm->pid, dirname(beside), name);
+	if (ret < 0 && scratch_file_create(&copy, vmm->pid, ".", name) < 0)
+		return error_cause(err, ret, "cannot make a file beside %s",
+				   disk->images.items[0].path);
+	return disk_image_copy(vmm->pid, disk, copy.fd, err)
+		       ?: move_drive(vmm, disk->id, "", copy.path, err);
+}
+
 /* Those that the snapshot in @folder has, to the @clone that the VMM sees. */
 static int move_drives(struct layerfs_vmm *vmm, const char *folder, const char *clone,
 		       struct layerfs_error *err)
@@ -293,18 +328,13 @@ static int move_drives(struct layerfs_vmm *vmm, const char *folder, const char *
 
 	for (size_t i = 0; ret == 0 && i < json_array_size(drives); i++) {
 		const char *id = text_of(json_array_get(drives, i), "drive_id");
-		CLEANUP(freep) char *request = string_format("PATCH /drives/%s", id);
 		CLEANUP(freep)
 		char *disk = string_format("%s/" LAYERFS_DISKS_DIRECTORY "/%s", folder, id);
 
-		if (!request || !disk)
+		if (!disk)
 			return error_no_memory(err);
 		if (access(disk, F_OK) == 0 || errno != ENOENT)
-			ret = firecracker_call(api_of(vmm), request,
-					       json_pack("{s:s, s:s+}", "drive_id", id,
-							 "path_on_host", clone,
-							 disk + strlen(folder)),
-					       NULL, err);
+			ret = move_drive(vmm, id, clone, disk + strlen(folder), err);
 	}
 	return ret < 0 ? error_context(err, ret, "the guest lacks its disks, and must not run") : 0;
 }
@@ -356,5 +386,6 @@ const struct vmm_driver firecracker_driver = {
 	.read_state = read_state,
 	.end_save = end_save,
 	.load = load,
+	.move_to_copy = move_to_copy,
 	.needs_drives = true,
 };

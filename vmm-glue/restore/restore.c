@@ -10,17 +10,29 @@ static int share(void *vmm, struct layerfs_error *err)
 	return layerfs_vmm_share(vmm, err);
 }
 
-/* Only the user knows whether such a drive is this guest's own copy. */
-static void warn_of_other_disks(struct layerfs_vmm *vmm, const struct origin *origin)
+static int protect_other_disks(struct layerfs_vmm *vmm, const struct origin *origin,
+			       struct layerfs_error *err)
 {
 	CLEANUP(disk_list_free) disk_list disks = { 0 };
+	int ret = vmm->driver->list_disks(vmm, &disks, err);
 
-	vmm->driver->list_disks(vmm, &disks, NULL);
-	for (size_t i = 0; i < disks.count; i++)
-		if (!origin_has_disk(origin, disks.items[i].id) && disks.items[i].images.count > 0)
-			store_warn(snapshot_store(origin->snapshot),
-				   "the snapshot has no disk '%s', so the guest writes to %s",
-				   disks.items[i].id, disks.items[i].images.items[0].path);
+	for (size_t i = 0; ret == 0 && i < disks.count; i++) {
+		const struct vmm_disk *disk = &disks.items[i];
+
+		if (origin_has_disk(origin, disk->id))
+			continue;
+		ret = vmm->driver->move_to_copy(vmm, disk, err);
+		if (ret < 0)
+			return error_context(err, ret,
+					     "the snapshot has no disk '%s', and the guest must "
+					     "not run on yours",
+					     disk->id);
+		store_warn(snapshot_store(origin->snapshot),
+			   "the snapshot has no disk '%s', so the guest gets a copy of %s, which "
+			   "ends with the VM unless it is captured",
+			   disk->id, disk->images.items[0].path);
+	}
+	return ret;
 }
 
 int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapshot,
@@ -42,11 +54,11 @@ int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapsh
 	ret = origin_open(&origin, snapshot, options->mount, err)
 		      ?: origin_clone(&origin, options->clone, process.st_uid, err);
 	if (ret == 0)
-		ret = vmm->driver->load(vmm, origin.folder, origin.clone_folder, err);
+		ret = vmm->driver->load(vmm, origin.folder, origin.clone_folder, err)
+			      ?: protect_other_disks(vmm, &origin, err);
 	if (ret < 0)
 		return ret;
 	origin_keep(&origin);
-	warn_of_other_disks(vmm, &origin);
 	if (vmm_while_paused(vmm, RESUME_ALWAYS, share, vmm, &cause) < 0)
 		store_warn(snapshot_store(snapshot),
 			   "the guest shares pages only with clones of this snapshot: %s",

@@ -16,7 +16,7 @@ struct target {
 struct removal {
 	struct survey survey;
 	const struct layerfs_remote_options *options;
-	entry_list tags;
+	entry_list tags, manifests;
 	pthread_mutex_t lock;
 	ARRAY(struct target) targets; /* all users' tags, and the IDs that were asked for */
 	size_t tag_count;	      /* the former, which come first and are sorted */
@@ -25,6 +25,7 @@ struct removal {
 static void removal_destroy(struct removal *removal)
 {
 	free(removal->tags.items);
+	free(removal->manifests.items);
 	free(removal->targets.items);
 	survey_end(&removal->survey);
 }
@@ -68,36 +69,12 @@ static struct target *find_tag(const struct removal *removal, const char *tag)
 				  : NULL;
 }
 
-static bool is_listed(const struct removal *removal, const char *tag)
+static const struct remote_entry *find_entry(const entry_list *entries, const char *name)
 {
-	for (size_t i = 0; i < removal->tags.count; i++)
-		if (strcmp(removal->tags.items[i].name, tag) == 0)
-			return true;
-	return false;
-}
-
-static int choose_id(struct removal *removal, const struct layerfs_id *id,
-		     struct layerfs_error *err)
-{
-	const struct target target = { .id = *id, .has_id = true, .goes = true };
-
-	return array_push(&removal->targets, target) < 0 ? error_no_memory(err) : 0;
-}
-
-static int check_id(struct removal *removal, const struct layerfs_id *id, struct layerfs_error *err)
-{
-	CLEANUP(inventory_free) struct inventory inventory = { 0 };
-	CLEANUP(array_freep) byte_list text = { 0 };
-	int ret;
-
-	if (is_listed(removal, tag_of_id(id).text))
-		return 0;
-	ret = survey_resolve(&removal->survey, "", id, &inventory, err)
-		      ?: survey_get_manifest(&removal->survey, removal->survey.remote, &inventory,
-					     &text, err);
-	if (ret == -ENOENT)
-		return error_set(err, ret, "there is no snapshot " ID_PREFIX "%s", id_hex(id).text);
-	return ret == -EBADMSG ? 0 : ret;
+	for (size_t i = 0; i < entries->count; i++)
+		if (strcmp(entries->items[i].name, name) == 0)
+			return &entries->items[i];
+	return NULL;
 }
 
 static bool names(const struct removal *removal, const struct target *target,
@@ -108,15 +85,34 @@ static bool names(const struct removal *removal, const struct target *target,
 	return id_equal(&target->id, id) || id_equal(&target->id, &alias);
 }
 
-/* By its alias if that is there, else by @id itself. */
+static bool is_stored(const struct removal *removal, const struct layerfs_id *id)
+{
+	for (size_t i = 0; i < removal->tag_count; i++)
+		if (id_equal(&removal->targets.items[i].id, id))
+			return true;
+	return find_entry(&removal->tags, tag_of_id(id).text) ||
+	       find_entry(&removal->manifests, id_hex(id).text);
+}
+
+/* By its alias if that is there. It goes by lists alone: to ask for a secret ID would tell it. */
 static int choose_stored(struct removal *removal, const struct layerfs_id *id,
 			 struct layerfs_error *err)
 {
-	const struct layerfs_id alias = survey_alias(&removal->survey, id);
+	struct target target = { .id = survey_alias(&removal->survey, id),
+				 .has_id = true,
+				 .goes = true };
+	int ret = 0;
 
-	if (is_listed(removal, tag_of_id(&alias).text))
-		return choose_id(removal, &alias, err);
-	return check_id(removal, id, err) ?: choose_id(removal, id, err);
+	if (!is_stored(removal, &target.id) && removal->manifests.count == 0)
+		ret = survey_list(&removal->survey, AREA_SNAPSHOTS, &removal->manifests, err);
+	if (ret < 0)
+		return ret;
+	if (!is_stored(removal, &target.id))
+		target.id = *id;
+	if (!is_stored(removal, &target.id))
+		return error_set(err, -ENOENT, "there is no snapshot " ID_PREFIX "%s",
+				 id_hex(id).text);
+	return array_push(&removal->targets, target) < 0 ? error_no_memory(err) : 0;
 }
 
 static int choose_named(struct removal *removal, const char *text, struct layerfs_error *err)
@@ -136,7 +132,7 @@ static int choose_named(struct removal *removal, const char *text, struct layerf
 	if (!name.tag[0] || (!name.pinned && tag_kind(name.tag, &id) == TAG_OF_ID))
 		return choose_stored(removal, &id, err);
 	target = find_tag(removal, name.tag);
-	if (!target && is_listed(removal, name.tag))
+	if (!target && find_entry(&removal->tags, name.tag))
 		return error_set(err, -EMEDIUMTYPE, "tag '%s' is no layerfs snapshot, and stays",
 				 name.tag);
 	if (!target)
@@ -145,6 +141,24 @@ static int choose_named(struct removal *removal, const char *text, struct layerf
 		return error_set(err, -ESTALE, "tag '%s' does not name " ID_PREFIX "%s", name.tag,
 				 id_hex(&name.pin).text);
 	target->goes = true;
+	return 0;
+}
+
+/* Labels and times are encrypted too, so a forgotten key must not pass for "nothing to remove". */
+static int check_readable(const struct removal *removal, const struct layerfs_store *view,
+			  const struct layerfs_listing *listing, struct layerfs_error *err)
+{
+	size_t unread = 0;
+
+	for (size_t i = 0; i < listing->snapshot_count; i++)
+		unread += listing->snapshots[i].encrypted;
+	if (unread > 0 && unread == listing->snapshot_count && !removal->survey.has_secret)
+		return error_set(err, -ENOKEY,
+				 "all its snapshots are encrypted; to select among them, give "
+				 "--secret FILE");
+	if (unread > 0)
+		store_warn(view, "passed over %zu snapshot%s whose --secret was not given", unread,
+			   unread == 1 ? "" : "s");
 	return 0;
 }
 
@@ -162,7 +176,7 @@ static int choose_selected(struct removal *removal, const char *remote, struct l
 		      ?: layerfs_list(view, &picking, &listing, err);
 	if (ret != 0)
 		return ret;
-	ret = read_tags(removal, err);
+	ret = check_readable(removal, view, listing, err) ?: read_tags(removal, err);
 	for (size_t i = 0; ret == 0 && i < listing->tag_count; i++) {
 		const struct layerfs_tag_info *tag = &listing->tags[i];
 		struct target *target = find_tag(removal, tag->name);
@@ -230,8 +244,55 @@ static int mark_removed(struct survey *survey, const struct layerfs_id *id,
 	return survey->remote->ops->put(survey->remote, &upload, &survey->policy, err);
 }
 
+struct rescue {
+	struct removal *removal;
+	id_list *retired;
+};
+
+static int rescue_if_retired(void *context, const struct sighted_tag *tag,
+			     struct layerfs_error *err)
+{
+	const struct rescue *rescue = context;
+	struct survey *survey = &rescue->removal->survey;
+	LOCK_SCOPE(&rescue->removal->lock);
+	id_list *retired = rescue->retired;
+	const struct layerfs_id *found = id_list_find(retired, &tag->inventory.snapshot);
+	size_t place;
+	int ret;
+
+	if (tag->state < 0 || !found)
+		return 0;
+	place = (size_t)(found - retired->items);
+	memmove(&retired->items[place], found + 1, (--retired->count - place) * sizeof(*found));
+	ret = survey->remote->ops->commit(survey->remote, &tag->inventory, "", &survey->policy,
+					  err);
+	return MIN(ret, 0);
+}
+
+/* What a push has tagged meanwhile gets the tag of its ID back, and is taken from @retired. */
+static int rescue_pushed(struct removal *removal, id_list *retired, struct layerfs_error *err)
+{
+	CLEANUP(array_freep) entry_list tags = { 0 };
+	int ret = survey_list(&removal->survey, AREA_TAGS, &tags, err);
+	uint64_t newest_us = 0;
+	size_t count = 0;
+
+	/* A tag that is older than one of the first list has not moved. A registry tells no time.
+	 */
+	for (size_t i = 0; i < removal->tags.count; i++)
+		newest_us = MAX(newest_us, removal->tags.items[i].written_us);
+	for (size_t i = 0; i < tags.count; i++)
+		if (tag_kind(tags.items[i].name, &(struct layerfs_id){ 0 }) == TAG_OF_USER &&
+		    tags.items[i].written_us >= newest_us)
+			tags.items[count++] = tags.items[i];
+	tags.count = count;
+	return ret
+		       ?: survey_tags(&removal->survey, &tags, rescue_if_retired,
+				      &(struct rescue){ removal, retired }, err);
+}
+
 /* The tag of an ID goes last, so that what an interruption leaves can be listed and removed. */
-static int retire(struct removal *removal, const id_list *retired, struct layerfs_error *err)
+static int retire(struct removal *removal, id_list *retired, struct layerfs_error *err)
 {
 	const bool is_real = !(removal->options->flags & LAYERFS_REMOTE_DRY_RUN);
 	int ret = 0;
@@ -247,6 +308,8 @@ static int retire(struct removal *removal, const id_list *retired, struct layerf
 				ret = survey_remove(&removal->survey, AREA_TAGS, tag, err);
 		}
 	}
+	if (is_real && ret == 0 && retired->count > 0)
+		ret = rescue_pushed(removal, retired, err);
 	for (size_t i = 0; ret == 0 && i < retired->count; i++)
 		report(removal, NULL, &retired->items[i]);
 	return ret;

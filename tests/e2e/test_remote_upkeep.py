@@ -93,6 +93,8 @@ class Upkeep:
         self.send(OTHER[:PAGE], "a", "--label", "tenant=a")
         self.send(OTHER, "a", "--label", "tenant=a")
         shared = self.send(OTHER, "b", "--label", "tenant=b")
+        self.layerfs("pull", f"{self.remote}:a", "pulled")
+        self.assertEqual(self.json("show", "pulled")["labels"], {"tenant": "a"})
         self.assertEqual(self.json("rm", self.remote, "--older-than", "1h")["removed"], [])
         self.assertEqual(self.json("rm", self.remote, "--label", "tenant=a")["removed"], ["a"])
         self.assertEqual(self.listed(), {shared: ["b"]})
@@ -151,6 +153,25 @@ class Upkeep:
             finally:
                 over.set()
         self.assertEqual([collector.result() for collector in collectors], [None, None])
+
+
+class BehindAFront:
+    """For an Upkeep that sets self.proxy."""
+
+    def test_a_push_beside_the_rm_of_its_snapshot_keeps_the_tag_of_its_id(self):
+        made = self.send(OTHER, "old")
+        self.send(OTHER[:PAGE], "moving")
+
+        def push_first(request, answer):
+            if request.method == "DELETE":
+                self.proxy.fault = front.behave
+                self.push("old", f"{self.remote}:moving")
+            return answer()
+        self.proxy.fault = push_first
+        self.assertEqual(self.json("rm", f"{self.remote}:old"), {"removed": ["old"], "retired": []})
+        self.push("moving", self.remote)
+        self.free_space()
+        self.assert_pulls(f"{self.remote}@{made}", OTHER)
 
 
 class FileUpkeep:
@@ -252,12 +273,12 @@ class InADirectory(Upkeep, FileUpkeep, RemoteCase):
         self.layerfs("gc", server.url, status=1, message="read-only")
 
 
-class BucketUpkeep(Upkeep):
+class BucketUpkeep(Upkeep, BehindAFront):
     """For a RemoteCase whose open_bucket() returns a Front."""
 
     def setUp(self):
         super().setUp()
-        self.bucket = self.open_bucket()
+        self.bucket = self.proxy = self.open_bucket()
         self.env.update(servers.S3_ENVIRONMENT, AWS_ENDPOINT_URL=self.bucket.url)
         self.remote = f"s3://{servers.S3_BUCKET}/{self.dir.name}/a b+c"
 
@@ -347,7 +368,7 @@ class InABucket(BucketUpkeep, FileUpkeep, RemoteCase):
         self.assert_pulls(f"{self.remote}:new", self.data)
 
 
-class InARegistry(Upkeep, RemoteCase):
+class InARegistry(Upkeep, BehindAFront, RemoteCase):
     def setUp(self):
         super().setUp()
         self.server = self.registry(deletes=True)
@@ -401,7 +422,14 @@ class InARegistry(Upkeep, RemoteCase):
     def test_a_registry_that_deletes_tags_is_asked_for_nothing_else(self):
         made = self.send(OTHER, "vm")
         self.proxy.take_requests()
-        self.proxy.fault = lambda request, answer: Reply(202) if request.method == "DELETE" else answer()
+        deleted = set()
+
+        def delete_tags(request, answer):
+            if request.method == "DELETE":
+                deleted.add(request.path)
+                return Reply(202)
+            return Reply(404) if request.path in deleted else answer()
+        self.proxy.fault = delete_tags
         self.layerfs("rm", f"{self.remote}:vm")
         self.assertEqual([it.path.split("/")[-1] for it in self.proxy.requests if it.method != "GET"],
                          ["vm", f"terrapin-sha256-{made}"])

@@ -10,6 +10,7 @@
 #include "layers/records/image_record.h"
 #include "layers/records/provenance.h"
 #include "layers/records/signature.h"
+#include "layers/store/envelope.h"
 #include "layers/store/lease.h"
 #include "layers/store/tag.h"
 #include "layers/write/source_stack.h"
@@ -126,7 +127,7 @@ static int list_layers_of(struct audit *audit, const struct layerfs_id *id, size
 			  struct layerfs_error *err)
 {
 	CLEANUP(manifest_freep) struct manifest *manifest = NULL;
-	int ret = manifest_load(audit->store, id, &manifest, err);
+	int ret = manifest_load_plain(audit->store, id, &manifest, err);
 
 	if (ret < 0)
 		return is_damage(ret) || ret == -ENOENT ? 0 : ret;

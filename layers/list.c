@@ -152,7 +152,7 @@ static int select_tags(struct listing *listing, struct layerfs_store *store, boo
 		const struct tag *tag = &listing->tags.items[i];
 		struct layerfs_snapshot_info *snapshot = FIND(public, snapshot, &tag->id);
 		CLEANUP(provenance_free) struct provenance record = { 0 };
-		int ret = reads_records && !tag->damaged
+		int ret = reads_records && !tag->damaged && !(snapshot && snapshot->encrypted)
 				  ? provenance_of(store, &tag->id, tag->name, &record, err)
 				  : 0;
 		const bool picked = selector_matches(listing->selector, listing->now_us, &record);

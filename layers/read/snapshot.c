@@ -1,6 +1,7 @@
 #include "layers/read/snapshot.h"
 
 #include "layers/read/reader.h"
+#include "layers/store/envelope.h"
 #include "layers/store/lease.h"
 #include "layers/store/staging.h"
 #include "layers/store/tag.h"
@@ -56,7 +57,7 @@ int snapshot_open_id(struct layerfs_store *store, const struct layerfs_id *id,
 	int ret = lease < 0 ? lease : lease_take(lease, id, err);
 
 	if (ret == 0)
-		ret = manifest_load(store, id, &manifest, err);
+		ret = manifest_load_plain(store, id, &manifest, err);
 	return ret != 0 ? ret : snapshot_adopt(store, manifest, TAKE_FD(lease), snapshot, err);
 }
 

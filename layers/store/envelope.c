@@ -160,3 +160,17 @@ int outline_load(const struct layerfs_store *store, const struct layerfs_id *nam
 		return outline_parse(text, len, name, manifest, err);
 	return ret;
 }
+
+int manifest_load_plain(const struct layerfs_store *store, const struct layerfs_id *id,
+			struct manifest **manifest, struct layerfs_error *err)
+{
+	int ret = outline_load(store, id, manifest, err);
+
+	if (ret < 0 || !(*manifest)->is_outline)
+		return ret;
+	manifest_free(TAKE_PTR(*manifest));
+	return error_set(err, -ENOKEY,
+			 "snapshot %s is encrypted; take its directory as a remote, as in "
+			 "'layerfs verify ./DIR:TAG --secret FILE'",
+			 id_hex(id).text);
+}

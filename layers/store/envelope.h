@@ -29,6 +29,9 @@ int outline_parse(const char *text, size_t len, const struct layerfs_id *name,
 		  struct manifest **manifest, struct layerfs_error *err);
 int outline_load(const struct layerfs_store *store, const struct layerfs_id *name,
 		 struct manifest **manifest, struct layerfs_error *err);
+/* manifest_load() for those who need the files. An envelope is no damage, but -ENOKEY. */
+int manifest_load_plain(const struct layerfs_store *store, const struct layerfs_id *id,
+			struct manifest **manifest, struct layerfs_error *err);
 
 /* Yields -ENOKEY. */
 #define error_key_is_missing(err)                                                                  \

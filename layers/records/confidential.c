@@ -4,17 +4,11 @@
 
 #include "layers/records/provenance.h"
 
-#define SUFFIX ".confidential"
-
-struct mark_name {
-	char text[ID_HEX_DIGITS + sizeof(SUFFIX)];
-};
-
-static struct mark_name mark_name(const struct layerfs_id *snapshot)
+struct confidential_name confidential_name(const struct layerfs_id *snapshot)
 {
-	struct mark_name name;
+	struct confidential_name name;
 
-	snprintf(name.text, sizeof(name.text), "%s" SUFFIX, id_hex(snapshot).text);
+	snprintf(name.text, sizeof(name.text), "%s.confidential", id_hex(snapshot).text);
 	return name;
 }
 
@@ -25,14 +19,15 @@ bool is_confidential(const struct layerfs_store *store, const struct layerfs_id 
 	struct stat st;
 
 	return area >= 0 &&
-	       (fstatat(area, mark_name(snapshot).text, &st, AT_SYMLINK_NOFOLLOW) == 0 ||
+	       (fstatat(area, confidential_name(snapshot).text, &st, AT_SYMLINK_NOFOLLOW) == 0 ||
 		errno != ENOENT);
 }
 
 int confidential_stage(struct staging *staging, const struct layerfs_id *snapshot,
 		       struct layerfs_error *err)
 {
-	return staging_put(staging, AREA_SIGNATURES, mark_name(snapshot).text, "", 0, err);
+	return staging_put(staging, AREA_SIGNATURES, confidential_name(snapshot).text,
+			   CONFIDENTIAL_TEXT, strlen(CONFIDENTIAL_TEXT), err);
 }
 
 /* The top of its deepest stack. */

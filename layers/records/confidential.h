@@ -9,6 +9,14 @@
 #include "layers/store/manifest.h"
 #include "layers/store/staging.h"
 
+#define CONFIDENTIAL_TEXT "confidential\n"
+
+/* Of the mark, in AREA_SIGNATURES. */
+struct confidential_name {
+	char text[ID_HEX_DIGITS + sizeof(".confidential")];
+};
+struct confidential_name confidential_name(const struct layerfs_id *snapshot);
+
 bool is_confidential(const struct layerfs_store *store, const struct layerfs_id *snapshot);
 /* For a snapshot that is new. */
 int confidential_stage(struct staging *staging, const struct layerfs_id *snapshot,

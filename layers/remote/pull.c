@@ -33,7 +33,7 @@ struct pull {
 	struct staging *staging; /* of the records, the manifest and the tag */
 	const char *remote_tag;
 	struct provenance provenance;
-	bool lazy;
+	bool lazy, is_confidential;
 	int leases;
 	struct pulled_layer *layers; /* in the order of found.layers */
 };
@@ -206,6 +206,25 @@ static int get_provenance(struct pull *pull, struct layerfs_error *err)
 	return 0;
 }
 
+/* A store that is served as it lies passes its mark on. No push leaves one. */
+static int get_confidential_mark(struct pull *pull, struct layerfs_error *err)
+{
+	struct remote *remote = pull->found.remotes.items[pull->found.chosen].remote;
+	const struct remote_object mark =
+		remote_object(AREA_SIGNATURES, confidential_name(&pull->found.manifest->id).text);
+	const size_t len = strlen(CONFIDENTIAL_TEXT);
+	CLEANUP(array_freep) byte_list text = { 0 };
+	int ret;
+
+	if (pull->is_confidential || remote->kind == REMOTE_OCI)
+		return 0;
+	ret = RETRY(try, &pull->network.policy, err,
+		    remote_get_optional(remote, &mark, KIB, &text, try, err));
+	pull->is_confidential =
+		text.count == len && memcmp(text.items, CONFIDENTIAL_TEXT, len) == 0;
+	return backoff_gave_up(ret) ? ret : 0;
+}
+
 static int get_layers_or_records(void *context, size_t index, struct layerfs_error *err)
 {
 	struct pull *pull = context;
@@ -219,7 +238,9 @@ static int get_layers_or_records(void *context, size_t index, struct layerfs_err
 					  &found->layers, pull->staging, err);
 	if (index == 2)
 		return get_provenance(pull, err);
-	if (index == 3) {
+	if (index == 3)
+		return get_confidential_mark(pull, err);
+	if (index == 4) {
 		remote_snapshot_collect_signatures(&pull->found, &pull->network);
 		return 0;
 	}
@@ -314,6 +335,7 @@ int layerfs_pull(struct layerfs_store *given, const char *remote, const char *ta
 	struct pull pull = { .opener = { open_lazily },
 			     .remote_tag = from.tag,
 			     .lazy = options->flags & LAYERFS_PULL_LAZY,
+			     .is_confidential = options->secret,
 			     .leases = -1 };
 	const id_list *layers = &pull.found.layers;
 
@@ -333,12 +355,12 @@ int layerfs_pull(struct layerfs_store *given, const char *remote, const char *ta
 	if (!pull.layers)
 		return error_no_memory(err);
 	/* Once it has a trusted signature, a pull does not wait for a list of the others. */
-	ret = parallel_for(options->trust ? 3 : 4, 4, get_layers_or_records, &pull, err);
+	ret = parallel_for(options->trust ? 4 : 5, 5, get_layers_or_records, &pull, err);
 	if (ret == 0)
 		ret = check_stacks(&pull, err);
 	if (ret == 0)
 		ret = stage_images(&pull, err);
-	if (ret == 0 && options->secret)
+	if (ret == 0 && pull.is_confidential)
 		ret = mark_confidential(&pull, err);
 	if (ret == 0)
 		ret = publish(&pull, tag, options->tagging, err);

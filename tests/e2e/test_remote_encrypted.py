@@ -178,6 +178,16 @@ class Directory(EveryRemote, Encrypted):
     def open_remote(self):
         self.remote = self.stored = self.dir / "remote"
 
+    def test_a_forgotten_key_is_neither_damage_nor_nothing_to_remove(self):
+        self.make(BASE[:PAGE], "vm", "--label", "tenant=a")
+        self.push("vm", self.remote, *KEY)
+        for words in (["--store", self.remote, "verify"], ["--store", self.remote, "show", "vm"],
+                      ["rm", self.remote, "--label", "tenant=a"]):
+            self.assertEqual(self.json(*words, status=1)["error"]["code"], "wrong_key")
+        self.assertEqual(self.layerfs("--store", self.remote, "ls").stderr, "")
+        self.layerfs("keygen", "other")
+        self.layerfs("rm", self.remote, "--label", "tenant=a", "--secret", "other", message="passed over 1")
+
     def test_its_gc_needs_no_key(self):
         self.make()
         child = self.make(CHILD, "child", "--parent", "base")
@@ -216,6 +226,13 @@ class Registry(EveryRemote, Encrypted):
         self.server = self.registry()
         self.relay, self.stored = self.front(self.server.port), self.server.folder
         self.remote = f"oci://{self.relay.host}/vms"
+
+    def test_rm_tells_no_id_that_is_not_there(self):
+        self.make(BASE, "vm", *RAW)
+        self.push("vm", self.remote, *KEY)
+        absent = self.make(TOKEN, "other")
+        self.layerfs("rm", f"{self.remote}@{absent}", *KEY, status=1, message="there is no snapshot")
+        self.assert_hidden(bytes.fromhex(absent))
 
     def test_a_lazy_read_takes_no_more_requests_than_in_the_clear(self):
         self.make()
@@ -425,6 +442,16 @@ class ItSticks(Encrypted):
         self.layerfs("push", "flat", "./open", "--declassify")
         self.assert_confidential("flat")
         self.assert_pulls("./open:flat", CHILD)
+
+    def test_what_is_pulled_from_a_store_where_it_is_confidential(self):
+        self.make(BASE[:PAGE], "open")
+        for number, place in enumerate([self.origin, self.front(self.origin).url]):
+            self.make(TOKEN * (number + 1), "vm")
+            self.push("vm", "./remote", *KEY)
+            self.layerfs("pull", f"{place}:vm", "vm")
+            self.assert_confidential("vm")
+            self.layerfs("pull", f"{place}:open", "open")
+            self.layerfs("push", "open", "./open")
 
     def test_captures_parks_and_clones_whatever_they_are_built_on(self):
         self.import_bytes(BASE, "base")

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 
 #include "layers/clone/sweep.h"
+#include "layers/records/confidential.h"
 #include "layers/records/tagging.h"
 #include "layers/records/working_set.h"
 #include "layers/store/envelope.h"
@@ -248,8 +249,10 @@ static int collect(struct collection *gc, struct layerfs_error *err)
 	if (ret == 0)
 		ret = store_each(gc->store, AREA_TAGS, keep_tagged, gc, err) ?: mark_held(gc, err);
 	id_list_sort(&gc->tagged);
-	if (ret == 0 && !gc->dry_run)
+	if (ret == 0 && !gc->dry_run) {
+		confidential_mark_chains(gc->store);
 		ret = store_sync(gc->store, AREA_TAGS, err);
+	}
 	if (ret == 0)
 		ret = sweep(gc, AREA_SNAPSHOTS, err);
 	if (ret == 0 && !gc->dry_run)

@@ -2,7 +2,11 @@
 
 #include <fcntl.h>
 
+#include "layers/records/last_capture.h"
 #include "layers/records/provenance.h"
+#include "support/io.h"
+
+#define CHAIN_PREFIX "vm." /* then the boot's ID, a dot and the chain's */
 
 struct confidential_name confidential_name(const struct layerfs_id *snapshot)
 {
@@ -12,15 +16,18 @@ struct confidential_name confidential_name(const struct layerfs_id *snapshot)
 	return name;
 }
 
-/* In doubt, it is. */
-bool is_confidential(const struct layerfs_store *store, const struct layerfs_id *snapshot)
+/* In doubt, it has. */
+static bool has_mark(const struct layerfs_store *store, const char *name)
 {
 	const int area = store->area_fds[AREA_SIGNATURES];
 	struct stat st;
 
-	return area >= 0 &&
-	       (fstatat(area, confidential_name(snapshot).text, &st, AT_SYMLINK_NOFOLLOW) == 0 ||
-		errno != ENOENT);
+	return area >= 0 && (fstatat(area, name, &st, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT);
+}
+
+bool is_confidential(const struct layerfs_store *store, const struct layerfs_id *snapshot)
+{
+	return has_mark(store, confidential_name(snapshot).text);
 }
 
 int confidential_stage(struct staging *staging, const struct layerfs_id *snapshot,
@@ -146,4 +153,64 @@ int confidential_mark(struct layerfs_store *store, const struct manifest *snapsh
 			ret = confidential_stage(staging, &each->id, err);
 	/* Its own comes last, since that says that all this is done. */
 	return ret ?: confidential_stage(staging, &snapshot->id, err) ?: staging_publish(staging, err);
+}
+
+struct chain_marks {
+	const struct layerfs_store *store;
+	char start[64]; /* of the names in this boot */
+};
+
+static struct chain_marks chain_marks(const struct layerfs_store *store)
+{
+	struct chain_marks marks = { .store = store };
+	CLEANUP(freep) char *boot = NULL;
+
+	read_whole_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KIB, &boot, NULL);
+	snprintf(marks.start, sizeof(marks.start), CHAIN_PREFIX "%.36s", boot ?: "");
+	return marks;
+}
+
+static int forget_if_past(void *context, const char *name, struct layerfs_error *err)
+{
+	const struct chain_marks *marks = context;
+
+	(void)err;
+	if (string_starts(name, CHAIN_PREFIX) && !string_starts(name, marks->start))
+		unlinkat(marks->store->area_fds[AREA_SIGNATURES], name, 0);
+	return 0;
+}
+
+static int mark_chain(void *context, const char *record, struct layerfs_error *err)
+{
+	const struct chain_marks *marks = context;
+	struct layerfs_id snapshot, chain;
+	char name[NAME_MAX];
+
+	(void)err;
+	if (!last_capture_parse(record, &snapshot, &chain) ||
+	    !is_confidential(marks->store, &snapshot))
+		return 0;
+	snprintf(name, sizeof(name), "%s.%s", marks->start, id_hex(&chain).text);
+	/* gc must go on, above all on a full disk. */
+	if (mknodat(marks->store->area_fds[AREA_SIGNATURES], name, S_IFREG | 0600, 0) < 0 &&
+	    errno != EEXIST)
+		store_warn(marks->store, "cannot note that the VM of %s is confidential: %s",
+			   id_hex(&snapshot).text, strerror(errno));
+	return 0;
+}
+
+void confidential_mark_chains(const struct layerfs_store *store)
+{
+	struct chain_marks marks = chain_marks(store);
+
+	store_each(store, AREA_SIGNATURES, forget_if_past, &marks, NULL);
+	store_each(store, AREA_CAPTURES, mark_chain, &marks, NULL);
+}
+
+bool chain_is_confidential(const struct layerfs_store *store, const struct layerfs_id *chain)
+{
+	char name[NAME_MAX];
+
+	snprintf(name, sizeof(name), "%s.%s", chain_marks(store).start, id_hex(chain).text);
+	return has_mark(store, name);
 }

@@ -24,3 +24,10 @@ int confidential_stage(struct staging *staging, const struct layerfs_id *snapsho
 /* Marks it and what descends from it already. Its @public layers prove no descent. */
 int confidential_mark(struct layerfs_store *store, const struct manifest *snapshot,
 		      const id_list *public, struct layerfs_error *err);
+
+/*
+ * For gc. A VM outlives its captures, so the chain of each confidential one gets a mark too. Those
+ * of earlier boots go.
+ */
+void confidential_mark_chains(const struct layerfs_store *store);
+bool chain_is_confidential(const struct layerfs_store *store, const struct layerfs_id *chain);

@@ -9,6 +9,12 @@ int last_capture_stage(struct staging *staging, const struct layerfs_id *snapsho
 	return staging_put(staging, AREA_CAPTURES, name, "", 0, err);
 }
 
+bool last_capture_parse(const char *name, struct layerfs_id *snapshot, struct layerfs_id *chain)
+{
+	return store_name_owner(name, snapshot) && name[ID_HEX_DIGITS] == '.' &&
+	       id_from_hex(chain, name + ID_HEX_DIGITS + 1);
+}
+
 struct search {
 	const struct layerfs_store *store;
 	const struct layerfs_id *chain;
@@ -17,8 +23,9 @@ struct search {
 
 static bool is_of_chain(const struct search *search, const char *name, struct layerfs_id *snapshot)
 {
-	return store_name_owner(name, snapshot) && name[ID_HEX_DIGITS] == '.' &&
-	       strcmp(name + ID_HEX_DIGITS + 1, id_hex(search->chain).text) == 0;
+	struct layerfs_id chain;
+
+	return last_capture_parse(name, snapshot, &chain) && id_equal(&chain, search->chain);
 }
 
 static int forget_if_other(void *context, const char *name, struct layerfs_error *err)

@@ -8,6 +8,8 @@
 
 int last_capture_stage(struct staging *staging, const struct layerfs_id *snapshot,
 		       const struct layerfs_id *chain, struct layerfs_error *err);
+/* False unless @name is that of such a record. */
+bool last_capture_parse(const char *name, struct layerfs_id *snapshot, struct layerfs_id *chain);
 /* Once that is published. Any that it leaves name an earlier capture, which only costs space. */
 void last_capture_forget_others(const struct layerfs_store *store,
 				const struct layerfs_id *snapshot, const struct layerfs_id *chain);

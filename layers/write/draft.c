@@ -347,6 +347,8 @@ static int inherit_confidentiality(struct draft *draft, const struct layerfs_id 
 
 	if (draft->options.chain && last_capture_find(draft->store, draft->options.chain, &last))
 		draft_note_source(draft, &last);
+	if (draft->options.chain)
+		draft->is_confidential |= chain_is_confidential(draft->store, draft->options.chain);
 	if (draft->options.parent)
 		draft_note_source(draft, layerfs_snapshot_id(draft->options.parent));
 	if (draft->options.original)

@@ -42,7 +42,8 @@ endforeach()
 
 # The longest start first, so that no core idles at the end.
 set_tests_properties(e2e/test_qemu e2e/test_crash e2e/test_remote_lazy e2e/test_remote_qemu
-  e2e/test_capture_pid e2e/test_walkthroughs PROPERTIES COST 100)
+  e2e/test_capture_pid e2e/test_walkthroughs e2e/test_machines e2e/test_learning e2e/test_races
+  e2e/test_remote_encrypted e2e/test_remote_kept e2e/test_share PROPERTIES COST 100)
 
 set_tests_properties(e2e/test_clones e2e/test_failover_vm e2e/test_stock_kvm PROPERTIES LABELS kvm)
 

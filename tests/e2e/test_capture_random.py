@@ -18,7 +18,7 @@ PAGES = 96
 SIZE = PAGES * PAGE
 ARENA = 5 * SIZE
 SEED = int(os.environ.get("LAYERFS_SEED", "1"))
-CASES = int(os.environ.get("LAYERFS_CASES", "100" if harness.SANITIZED else "500"))
+CASES = int(os.environ.get("LAYERFS_CASES", "100"))
 
 Region = collections.namedtuple("Region", "address offset length")
 

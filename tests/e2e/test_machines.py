@@ -306,6 +306,17 @@ class Arguments(MachineCase):
         self.capture(machine, "vm")
         self.assertEqual(self.exported("vm", "disks/ide0-hd0")[200 * PAGE], 7)
 
+    def test_a_qemu_that_becomes_another_user_keeps_its_disk(self):
+        harness.need_root()
+        is_new = "user=" in self.command(QEMU, "-help").stdout.partition("-run-with")[2]
+        arguments = ["-m", "16", "-hda", "a.qcow2",
+                     *(["-run-with", "user=nobody"] if is_new else ["-runas", "nobody"])]
+        self.captured(arguments)
+        machine = self.restore("base", arguments, "--paused").once("paused")
+        self.write(machine, "ide0-hd0")
+        self.capture(machine, "child")
+        self.assertEqual(self.exported("child", "disks/ide0-hd0")[PAGE], 7)
+
     def test_what_does_not_fit_is_named(self):
         disk, device = ["-drive", "file=a.qcow2,if=virtio"], ["-device", "virtio-rng"]
         self.captured([*disk, *device, "-cpu", "qemu64,+popcnt"])

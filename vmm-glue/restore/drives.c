@@ -129,6 +129,8 @@ static int replace_drive(struct command_line *line, const char *clone, const cha
 	option_keep_only(node, device_fields);
 	if (drive) {
 		option_set(line, drive, "snapshot", "off");
+		/* Else it is opened for writing only after -runas has taken the right to. */
+		option_set(line, drive, "auto-read-only", "off");
 	} else {
 		json_object_del(node->fields, "aio");
 		option_set(line, node, "file.driver", "file");

@@ -24,7 +24,7 @@ struct mount_table {
 };
 
 #define FOR_EACH_MOUNT(entry, table)                                                               \
-	for (const struct mount_entry *(entry) = (table)->entries.items;                             \
+	for (const struct mount_entry *(entry) = (table)->entries.items;                           \
 	     (entry) && (entry) < (table)->entries.items + (table)->entries.count; (entry)++)
 
 /* The table as process @pid sees it, or as this one does if @pid is 0. */

@@ -136,7 +136,8 @@ static bool may_drop(const struct lesson *lesson, uint32_t *flags)
 		judged += lesson->verdicts[i] != UNKNOWN;
 	if (judged == 0 || (lesson->probes_faulted < 2 && lesson->new_faults < MIN_RESTORE_PAGES))
 		return false;
-	if (*flags & SET_DOUBTED || lesson->new_faults >= MAX(reused, (size_t)2 * PROBED_GROUP_PAGES) ||
+	if (*flags & SET_DOUBTED ||
+	    lesson->new_faults >= MAX(reused, (size_t)2 * PROBED_GROUP_PAGES) ||
 	    reused + lesson->new_faults >= judged * PROBED_GROUP_PAGES / 2) {
 		*flags &= ~(uint32_t)SET_DOUBTED;
 		return true;

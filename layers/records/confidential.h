@@ -2,7 +2,7 @@
  * The mark on a snapshot that came from an encrypted remote, went to one, or descends from such a
  * one. Each has its own, so that it outlasts its ancestors.
  *
- * The mark is the empty file signatures/HEX.confidential.
+ * The mark is the file signatures/HEX.confidential, which holds CONFIDENTIAL_TEXT.
  */
 #pragma once
 

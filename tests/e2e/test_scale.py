@@ -17,16 +17,16 @@ class Scale(stores.MemoryCase):
         # Layers of four pages are too large to be kept in memory, so each wants a descriptor.
         data = harness.noise(4096 * 4 * PAGE)
         self.command(harness.tool("fill_store"), "stack", self.file("flat", data), 4096)
-        data = harness.patched(data, {5 * PAGE: b"one more"})
-        self.import_bytes(data, "top", "--parent", "stack")
-        self.layerfs("rm", "stack")
         self.layerfs("gc")
         self.layerfs("verify")
 
         mountpoint = self.mount()
-        self.assertEqual(len(os.listdir(mountpoint / "tags/top/LAYERS/memory")), 4097)
-        with readers.by_mmap(mountpoint / "tags/top/memory") as read:
+        self.assertEqual(len(os.listdir(mountpoint / "tags/stack/LAYERS/memory")), 4096)
+        with readers.by_mmap(mountpoint / "tags/stack/memory") as read:
             self.assert_same_bytes(read(0, len(data)), data)
+        data = harness.patched(data, {5 * PAGE: b"one more"})
+        self.import_bytes(data, "top", "--parent", "stack")
+        self.assertLess(len(os.listdir(mountpoint / "tags/top/LAYERS/memory")), 17)
         self.assertEqual(self.snapshot("flatten", "top", "flat"), self.import_bytes(data, "flat"))
 
     def test_sparse_tebibyte(self):

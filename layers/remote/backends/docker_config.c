@@ -86,8 +86,7 @@ static json_t *best_entry(json_t *entries, const char *host, const char *reposit
 	const char *key;
 
 	*fit = FIT_NONE;
-	json_object_foreach(entries, key, entry)
-	{
+	json_object_foreach (entries, key, entry) {
 		size_t own = fit_of(key, host, repository);
 
 		if (own > *fit && (json_is_string(entry) || json_object_size(entry))) {
@@ -104,8 +103,7 @@ static json_t *member(json_t *object, const char *name)
 	const char *key;
 	json_t *value;
 
-	json_object_foreach(object, key, value)
-	{
+	json_object_foreach (object, key, value) {
 		if (strcasecmp(key, name) == 0)
 			return value;
 	}

@@ -28,7 +28,7 @@ static bool is_upload(const char *note)
 	if (!s3_upload_unpack(state, LOCATION, &id, &parts))
 		return false;
 	require(!strpbrk(id, "\r\n &#"));
-	json_object_foreach(parts, number, etag)
+	json_object_foreach (parts, number, etag)
 		require(json_is_string(etag) && !strpbrk(json_string_value(etag), "<>&"));
 	return true;
 }

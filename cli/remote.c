@@ -9,8 +9,7 @@
 bool is_remote(const char *operand)
 {
 	return operand && (strstr(operand, "://") || string_starts(operand, "oci:") ||
-			   string_starts(operand, "/") || string_starts(operand, "./") ||
-			   string_starts(operand, "../"));
+			   string_starts(operand, "/") || string_starts(operand, "./"));
 }
 
 static int begin_remote_call(const struct invocation *call, struct layerfs_remote_options *options,

@@ -129,8 +129,7 @@ class Upkeep:
         self.assertEqual(self.listed(), {})
 
     def test_pushes_stay_whole_beside_gc_and_rm(self):
-        if not LONG:
-            self.skipTest("set LAYERFS_LONG")
+        harness.need_variable("LAYERFS_LONG")
         self.send(OTHER, "base")
         self.layerfs("rm", f"{self.remote}:base")
         over = threading.Event()
@@ -356,8 +355,7 @@ class InABucket(BucketUpkeep, FileUpkeep, RemoteCase):
         self.assertEqual(harness.tree_state(self.root), before)
 
     def test_a_gc_that_was_killed_holds_up_one_push_for_a_while(self):
-        if not LONG:
-            self.skipTest("takes 30 s; set LAYERFS_LONG")
+        harness.need_variable("LAYERFS_LONG")
         arrived, released = self.retire_a_parent_and_hold(lambda it: it.method == "DELETE")
         gc = self.spawn(LAYERFS, "gc", self.remote, "--grace", "0")
         harness.wait_for(arrived.is_set, "the deletion")

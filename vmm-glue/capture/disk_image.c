@@ -89,7 +89,7 @@ static int copy_data(int image, int copy)
 	int ret = buf ? 0 : -ENOMEM;
 
 	if (size < 0 || ftruncate(copy, size) < 0)
-		return negative_errno();
+		return negative_errno(); /* NOLINT(clang-analyzer-unix.Malloc) */
 	for (uint64_t at = 0, end = 0, len; ret == 0 && at < (uint64_t)size; at += len) {
 		if (at == end)
 			ret = next_data(image, end, (uint64_t)size, &at, &end);

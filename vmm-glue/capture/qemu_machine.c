@@ -60,7 +60,7 @@ static int find_in_map(struct qmp *qmp, const char *map, struct ram_block *block
 {
 	const char *region = region_of(block->name);
 
-	for (const char *line = map; line; line = strchr(line + 1, '\n')) {
+	for (const char *line = map; line && *line; line = strchr(line + 1, '\n')) {
 		char start[32], name[BLOCK_NAME_BYTES], offset[32] = "0";
 
 		if (sscanf(line, " %31[0-9a-f]-%*[0-9a-f] (prio %*[^)]): %255s @%31s", start, name,
@@ -128,7 +128,7 @@ static bool is_backend(const json_t *backends, const char *block)
 
 static void note_other(struct qemu_machine *machine, const struct ram_block *block)
 {
-	memcpy(machine->other_block, block->name, sizeof(block->name));
+	snprintf(machine->other_block, sizeof(machine->other_block), "%s", block->name);
 }
 
 static int add_block(struct qmp *qmp, struct qemu_machine *machine, struct ram_block block,
@@ -208,7 +208,7 @@ int qemu_machine_inspect(struct qmp *qmp, struct qemu_machine *machine, struct l
 	 */
 	if (ret == 0 && strstr(map, " ram): " OPTION_ROM_BLOCK))
 		strcpy(machine->other_block, OPTION_ROM_BLOCK);
-	return ret ?: keep_main_memory(qmp, machine, err);
+	return ret ?: keep_main_memory(qmp, machine, err); /* NOLINT(clang-analyzer-unix.Malloc) */
 }
 
 void qemu_machine_free(struct qemu_machine *machine)

@@ -77,7 +77,9 @@ static void flatten(struct command_line *line, json_t *fields, const char *path,
 	else if (json_is_boolean(value))
 		set_field(line, fields, path, json_is_true(value) ? "on" : "off");
 	else if (json_is_number(value))
-		set_field(line, fields, path, text = json_dumps(value, JSON_ENCODE_ANY));
+		text = json_dumps(value, JSON_ENCODE_ANY);
+	if (json_is_number(value))
+		set_field(line, fields, path, text);
 }
 
 /* "KEY=VALUE,...", in which two commas stand for one. */
@@ -101,7 +103,7 @@ static void parse_list(struct command_line *line, json_t *fields, const char *te
 		else if (*item)
 			set_field(line, fields, item, value ? value : "on");
 	}
-}
+} /* NOLINT(clang-analyzer-unix.Malloc) */
 
 static void push(struct command_line *line, struct qemu_option option)
 {

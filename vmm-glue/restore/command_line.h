@@ -27,8 +27,8 @@ struct command_line {
 };
 
 #define FOR_EACH_OPTION(option, line, wanted)                                                      \
-	for (struct qemu_option *option = command_line_next(line, NULL, wanted); option;           \
-	     option = command_line_next(line, option, wanted))
+	for (struct qemu_option * (option) = command_line_next(line, NULL, wanted); option;        \
+	     (option) = command_line_next(line, option, wanted))
 
 /* @argv must outlive @line. It may begin with a program that runs QEMU, such as taskset. */
 void command_line_parse(struct command_line *line, char *const *argv);

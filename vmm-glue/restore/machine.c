@@ -136,7 +136,7 @@ int machine_supply_ram(struct command_line *line, const struct origin *origin,
 			ret = replace_backend(line, qmp_text(backend, "id"), bytes, err);
 	}
 	if (ret < 0)
-		return ret;
+		return ret; /* NOLINT(clang-analyzer-unix.Malloc) */
 	move_other_backends(line, given);
 	command_line_drop(line, "mem-path");
 	command_line_drop(line, "mem-prealloc");

@@ -61,7 +61,7 @@ struct credential_cache *credential_cache_new(struct remote *remote, obtain_cred
 	struct credential_cache *cache = malloc(sizeof(*cache));
 
 	if (cache)
-		*cache = (struct credential_cache){ obtain, .renewal = { cache, remote },
+		*cache = (struct credential_cache){ obtain, .renewal = { .cache = cache, remote },
 						    .lock = PTHREAD_MUTEX_INITIALIZER,
 						    .ended = PTHREAD_COND_INITIALIZER };
 	return cache;

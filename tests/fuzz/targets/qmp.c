@@ -101,7 +101,7 @@ static bool run(const uint8_t *data, size_t len)
 
 	require(vmm && qmp && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
 	*vmm = (struct layerfs_vmm){ &qemu_driver, getpid(), .own = qmp,
-				     .monitor = { strdup("socket"), ends[0], getpid() } };
+				     .monitor = { .path = strdup("socket"), ends[0], getpid() } };
 	qmp->monitor = &vmm->monitor;
 	qemu = ends[1];
 	len = MIN(len, MAX_INPUT_BYTES);

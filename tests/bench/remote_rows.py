@@ -32,6 +32,8 @@ def far_away(server):
 
 def emptied(store):
     shutil.rmtree(store, ignore_errors=True)
+    store.mkdir()
+    (store / "format").write_text("layerfs-store 1\n")
     rows.layerfs(store, "ls")
     os.sync()
     return store

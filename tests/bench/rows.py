@@ -48,17 +48,23 @@ def milliseconds(action, *arguments, **options):
     return (time.perf_counter() - start) * 1000
 
 
+def is_evicted(file):
+    """Readahead that is still under way may bring pages back."""
+    fd = os.open(file, os.O_RDONLY)
+    os.fdatasync(fd)
+    os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+    os.close(fd)
+    if not file.stat().st_size:
+        return True
+    with mapping.private_map(file) as mapped:
+        return not mapping.cached_pages(mapped)
+
+
 def evict(*paths):
     """Takes these files, and those below these folders, out of the page cache."""
     for path in paths:
         for file in filter(Path.is_file, [path, *path.rglob("*")] if path.is_dir() else [path]):
-            fd = os.open(file, os.O_RDONLY)
-            os.fdatasync(fd)
-            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
-            os.close(fd)
-            if file.stat().st_size:
-                with mapping.private_map(file) as mapped:
-                    assert not mapping.cached_pages(mapped), f"{file} stays in the page cache"
+            harness.wait_for(lambda file=file: is_evicted(file), f"{file} to leave the page cache")
 
 
 def learnt(store):

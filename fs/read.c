@@ -98,7 +98,7 @@ static void observe(struct read *read)
 	/* On advice, the kernel reads ahead even where a mount has turned that off. */
 	read->is_unwanted =
 		pattern.is_unwanted || (options->record && read->is_readahead && file->restore);
-	read->mode.is_random = pattern.is_random;
+	read->mode.is_random = pattern.is_random || file->reader == READER_WORKING_SET;
 	read->mode.ahead = pattern.ahead;
 	next->scanned = file->handle->locator;
 	next->window = pattern.window;

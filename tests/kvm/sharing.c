@@ -52,6 +52,9 @@ static void sixteen_siblings_share_their_base(void **state)
 	uint64_t proportional = 0, private = 0;
 	struct vmm clones[CLONES];
 
+	/* A prefetch may still be under way. */
+	for (int i = 0; i < 100 && mount_cached_bytes() > 0; i++)
+		evict_caches();
 	evict_caches();
 	assert_int_equal(mount_cached_bytes(), 0);
 	for (int i = 0; i < CLONES; i++) {

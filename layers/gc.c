@@ -7,6 +7,7 @@
 #include <fcntl.h>
 
 #include "layers/clone/sweep.h"
+#include "layers/records/ancestry.h"
 #include "layers/records/confidential.h"
 #include "layers/records/tagging.h"
 #include "layers/records/working_set.h"
@@ -28,7 +29,7 @@ struct collection {
 	bool dry_run;
 	struct marks snapshots, layers, learnt;
 	const struct snapshot_set *without; /* whose tags count as removed; may be NULL */
-	id_list tagged;
+	id_list tagged, joints;
 	enum store_area area; /* being swept */
 	struct layerfs_gc_report report;
 };
@@ -42,6 +43,7 @@ static void collection_destroy(struct collection *gc)
 	free(gc->learnt.ids.items);
 	free(gc->learnt.kept);
 	free(gc->tagged.items);
+	free(gc->joints.items);
 	lease_end_turnp(&gc->collector);
 }
 
@@ -124,15 +126,7 @@ static int keep_tagged(void *context, const char *tag, struct layerfs_error *err
 		return error_no_memory(err);
 	if (ret == 0)
 		ret = keep_snapshot(gc, &id, err);
-	if (ret == 0 || ret == -ECANCELED)
-		return ret;
-	ret = ret == -ENOENT ? -EBADMSG : ret;
-	if (err)
-		err->code = ret;
-	return error_context(err, ret,
-			     "nothing was deleted, since what tag '%s' needs is unknown (import it "
-			     "again, or remove the tag)",
-			     tag);
+	return sweep_blame(ret, "tag", tag, err);
 }
 
 /* A writer leases its snapshot before the manifest is there. */
@@ -161,7 +155,9 @@ static int mark_held(struct collection *gc, struct layerfs_error *err)
 		if (!gc->snapshots.kept[i] &&
 		    lease_is_held(gc->collector, &gc->snapshots.ids.items[i]))
 			ret = keep_leased(gc, &gc->snapshots.ids.items[i], err);
-	return ret;
+	return ret
+		       ?: ancestry_list_joints(gc->store, &gc->snapshots.ids, gc->snapshots.kept,
+					       &gc->joints, err);
 }
 
 /* Of a file, or of the files in a writer's folder. */
@@ -206,11 +202,11 @@ static int delete_object(struct collection *gc, const char *name, struct layerfs
 	return progress_advance(gc->store->progress, 0, err);
 }
 
-static bool is_garbage(struct collection *gc, const struct layerfs_id *owner)
+static bool is_garbage(struct collection *gc, const struct layerfs_id *owner, const char *name)
 {
 	const bool *kept = mark_of(marks_of(gc, gc->area), owner);
 
-	return gc->area == AREA_TMP || (kept && !*kept);
+	return gc->area == AREA_TMP || (kept && !*kept && !is_joint_record(&gc->joints, name));
 }
 
 static int sweep_name(void *context, const char *name, struct layerfs_error *err)
@@ -225,7 +221,7 @@ static int sweep_name(void *context, const char *name, struct layerfs_error *err
 	if (gc->area == AREA_PROVENANCE && id_list_find(&gc->tagged, &owner) &&
 	    tagging_record_use(gc->store, name) == RECORD_LEFT_BEHIND)
 		return delete_object(gc, name, err);
-	if (!is_garbage(gc, &owner))
+	if (!is_garbage(gc, &owner, name))
 		return 0;
 	if (gc->dry_run ? lease_is_held(gc->collector, &owner)
 			: !lease_try_seize(gc->collector, &owner))
@@ -316,7 +312,7 @@ static int measure_name(void *context, const char *name, struct layerfs_error *e
 	     tagging_record_use(rest->store, name) == RECORD_OF_TAG))
 		return 0;
 	measurement->bytes += bytes = gc_bytes_of(rest->store, rest->area, name);
-	if (is_garbage(rest, &owner) &&
+	if (is_garbage(rest, &owner, name) &&
 	    !(measurement->heeds_leases && lease_is_held(rest->collector, &owner)))
 		measurement->freed_bytes += bytes;
 	return progress_advance(rest->store->progress, 0, err);

@@ -3,6 +3,7 @@
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 
+#include "layers/mounted.h"
 #include "layers/store/tag.h"
 #include "layers/write/draft.h"
 #include "layers/write/input.h"
@@ -44,6 +45,13 @@ static struct input input_for(const struct import *import, const char *path, int
 			       .store = import->store };
 }
 
+static int add_input(const struct import *import, const char *path, const struct input *input,
+		     struct layerfs_error *err)
+{
+	return mounted_path_note(import->draft, import->store, descriptor_link(input->fd).text, err)
+		       ?: draft_add_input(import->draft, path, input, err);
+}
+
 static int add_source_file(const struct import *import, struct layerfs_error *err)
 {
 	const char *path = import->options->name ? import->options->name : MEMORY_FILE;
@@ -57,7 +65,7 @@ static int add_source_file(const struct import *import, struct layerfs_error *er
 		if (ret < 0)
 			return error_context(err, ret, "the diff's parent");
 	}
-	return draft_add_input(import->draft, path, &input, err);
+	return add_input(import, path, &input, err);
 }
 
 static int add_further_file(const struct import *import, const struct layerfs_import_file *file,
@@ -66,7 +74,7 @@ static int add_further_file(const struct import *import, const struct layerfs_im
 	CLEANUP(closep) int fd = input_open_path(file->path, err);
 	const struct input input = input_for(import, file->name, fd, file->path);
 
-	return fd < 0 ? fd : draft_add_input(import->draft, file->name, &input, err);
+	return fd < 0 ? fd : add_input(import, file->name, &input, err);
 }
 
 static int note_sighting(struct import *import, const char *path, int fd, struct layerfs_error *err)
@@ -155,7 +163,7 @@ static int add_tree_entry(struct import *import, int dir_fd, const char *name, c
 		return error_cause(err, fd, "cannot open %s", shown);
 	input = input_for(import, path, fd, shown);
 	ret = note_sighting(import, path, fd, err);
-	return ret < 0 ? ret : draft_add_input(import->draft, path, &input, err);
+	return ret < 0 ? ret : add_input(import, path, &input, err);
 }
 
 static bool is_store(const struct import *import, DIR *dir)

@@ -237,8 +237,9 @@ int clone_capture_add(struct clone_capture *capture, const char *name, struct dr
 	return error_set(err, -ENOENT, "clone '%s' has no '%s'", capture->clone->name, name);
 }
 
-static int commit_disks(struct clone_capture *capture, const char *tag,
-			const struct layerfs_clone_capture_options *given,
+/* @writer is the snapshot of the VM that wrote them, or NULL. */
+static int commit_disks(struct clone_capture *capture, const struct layerfs_snapshot *writer,
+			const char *tag, const struct layerfs_clone_capture_options *given,
 			struct layerfs_snapshot **committed, struct layerfs_error *err)
 {
 	const struct draft_options options = { .parent = capture->snapshot,
@@ -248,6 +249,8 @@ static int commit_disks(struct clone_capture *capture, const char *tag,
 	CLEANUP(draft_freep) struct draft *draft = NULL;
 	int ret = draft_begin(capture->clone->store, &options, &draft, err);
 
+	if (ret == 0 && writer)
+		ret = draft_note_source(draft, layerfs_snapshot_id(writer), err);
 	for (size_t i = 0; ret == 0 && i < capture->disks.count; i++) {
 		const char *path = capture->disks.items[i].file->path;
 
@@ -282,8 +285,8 @@ void clone_capture_settle(struct clone_capture *capture, struct layerfs_snapshot
 
 	for (size_t i = 0; i < capture->disks.count; i++)
 		fits &= capture->disks.items[i].is_added;
-	if ((fits || commit_disks(capture, NULL, &(struct layerfs_clone_capture_options){ 0 }, &own,
-				  &err) == 0) &&
+	if ((fits || commit_disks(capture, committed, NULL,
+				  &(struct layerfs_clone_capture_options){ 0 }, &own, &err) == 0) &&
 	    move_clone(clone, fits ? committed : own, &err) == 0)
 		overlay_prune(clone);
 	else
@@ -317,7 +320,7 @@ int layerfs_clone_capture(struct layerfs_store *store, const char *name, const c
 			"or end it",
 			name);
 	ret = clone_capture_freeze(capture, err)
-		      ?: commit_disks(capture, tag, options, &committed, err);
+		      ?: commit_disks(capture, NULL, tag, options, &committed, err);
 	if (ret != 0)
 		return ret;
 	clone_capture_settle(capture, committed);

@@ -15,6 +15,19 @@ struct sweep {
 	id_list named;
 };
 
+int sweep_blame(int ret, const char *kind, const char *name, struct layerfs_error *err)
+{
+	if (ret == 0 || ret == -ECANCELED)
+		return ret;
+	ret = ret == -ENOENT ? -EBADMSG : ret;
+	if (err)
+		err->code = ret;
+	return error_context(err, ret,
+			     "nothing was deleted, since what %s '%s' needs is unknown (import it "
+			     "again, or remove the %s)",
+			     kind, name, kind);
+}
+
 /* A capture may have died before it had synced the head and deleted what that made needless. */
 static int keep_clone(struct sweep *sweep, struct clone *clone, struct layerfs_error *err)
 {
@@ -40,15 +53,7 @@ static int keep_named(void *context, const char *name, struct layerfs_error *err
 	if (ret == 0)
 		ret = array_push(&sweep->named, clone->id) < 0 ? error_no_memory(err)
 							       : keep_clone(sweep, clone, err);
-	if (ret == 0 || ret == -ECANCELED)
-		return ret;
-	ret = ret == -ENOENT ? -EBADMSG : ret;
-	if (err)
-		err->code = ret;
-	return error_context(err, ret,
-			     "nothing was deleted, since what clone '%s' needs is unknown (import "
-			     "that again, or remove the clone)",
-			     name);
+	return sweep_blame(ret, "clone", name, err);
 }
 
 static int sweep_folder(void *context, const char *name, struct layerfs_error *err)

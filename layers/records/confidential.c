@@ -2,11 +2,17 @@
 
 #include <fcntl.h>
 
+#include "layers/records/kin.h"
 #include "layers/records/last_capture.h"
-#include "layers/records/provenance.h"
+#include "layers/store/lease.h"
 #include "support/io.h"
 
 #define CHAIN_PREFIX "vm." /* then the boot's ID, a dot and the chain's */
+/*
+ * No tag has this name. Its lock is shared from a look at the sources' marks until their heir
+ * shows, and held alone to mark kin, so that none is made in between.
+ */
+#define MARKING ".confidential"
 
 struct confidential_name confidential_name(const struct layerfs_id *snapshot)
 {
@@ -30,129 +36,11 @@ bool is_confidential(const struct layerfs_store *store, const struct layerfs_id 
 	return has_mark(store, confidential_name(snapshot).text);
 }
 
-int confidential_stage(struct staging *staging, const struct layerfs_id *snapshot,
-		       struct layerfs_error *err)
+static int stage_mark(struct staging *staging, const struct layerfs_id *snapshot,
+		      struct layerfs_error *err)
 {
 	return staging_put(staging, AREA_SIGNATURES, confidential_name(snapshot).text,
 			   CONFIDENTIAL_TEXT, strlen(CONFIDENTIAL_TEXT), err);
-}
-
-/* The top of its deepest stack. */
-static const struct layerfs_id *newest_layer(const struct manifest *snapshot)
-{
-	const struct manifest_entry *deepest = NULL;
-
-	for (const struct manifest_entry *file = snapshot->entries;
-	     file < snapshot->entries + snapshot->entry_count; file++)
-		if (file->layer_count > 0 &&
-		    (!deepest || file->layer_count > deepest->layer_count ||
-		     (file->layer_count == deepest->layer_count && file->length > deepest->length)))
-			deepest = file;
-	return deepest ? &deepest->layers[deepest->layer_count - 1] : NULL;
-}
-
-static bool has_layer(const struct layerfs_store *store, const struct layerfs_id *snapshot,
-		      const struct layerfs_id *layer)
-{
-	CLEANUP(manifest_freep) struct manifest *manifest = NULL;
-
-	manifest_load(store, snapshot, &manifest, NULL);
-	for (size_t i = 0; manifest && i < manifest->layer_count; i++)
-		if (id_equal(&manifest->layers[i], layer))
-			return true;
-	return false;
-}
-
-/* A layer that only @snapshot and its descendants have, or NULL. */
-static const struct layerfs_id *own_layer(const struct layerfs_store *store,
-					  const struct manifest *snapshot, const id_list *public)
-{
-	const struct layerfs_id *layer = newest_layer(snapshot);
-	CLEANUP(provenance_free) struct provenance record = { 0 };
-
-	provenance_load(store, &snapshot->id, NULL, &record, NULL);
-	if (!layer || id_list_find(public, layer) ||
-	    (record.lineage.has_parent && has_layer(store, &record.lineage.parent, layer)))
-		return NULL;
-	return layer;
-}
-
-struct relative {
-	struct layerfs_id id;
-	struct lineage lineage;
-	bool descends;
-};
-typedef ARRAY(struct relative) family; /* sorted by ID */
-
-static int compare_short_ids(const void *a, const void *b)
-{
-	return memcmp(a, b, sizeof(struct short_id));
-}
-
-static bool descends(const family *all, const void *short_id)
-{
-	const struct relative *found =
-		bsearch(short_id, all->items, all->count, sizeof(*found), compare_short_ids);
-
-	return found && found->descends;
-}
-
-/* A record names only some ancestors of a long line, so this is repeated while it finds any. */
-static bool find_more_descendants(const family *all)
-{
-	bool found_any = false;
-
-	for (struct relative *each = all->items; each < all->items + all->count; each++) {
-		if (each->descends || !each->lineage.has_parent)
-			continue;
-		each->descends = descends(all, &each->lineage.parent);
-		for (size_t i = 0; i < each->lineage.ancestor_count; i++)
-			each->descends |= descends(all, &each->lineage.ancestors[i]);
-		found_any |= each->descends;
-	}
-	return found_any;
-}
-
-/* Layers tell of descent where there is no provenance. */
-static int find_descendants(const struct layerfs_store *store, const struct manifest *snapshot,
-			    const id_list *public, family *all, struct layerfs_error *err)
-{
-	const struct layerfs_id *layer = own_layer(store, snapshot, public);
-	CLEANUP(array_freep) id_list ids = { 0 };
-	int ret = store_list(store, AREA_SNAPSHOTS, &ids, err);
-
-	for (const struct layerfs_id *id = ids.items; ret == 0 && id < ids.items + ids.count;
-	     id++) {
-		CLEANUP(provenance_free) struct provenance record = { 0 };
-		const bool is_known =
-			id_equal(id, &snapshot->id) || (layer && has_layer(store, id, layer));
-
-		provenance_load(store, id, NULL, &record, NULL);
-		if (array_push(all, (struct relative){ *id, record.lineage, is_known }) < 0)
-			ret = error_no_memory(err);
-	}
-	while (ret == 0 && find_more_descendants(all))
-		continue;
-	return ret;
-}
-
-int confidential_mark(struct layerfs_store *store, const struct manifest *snapshot,
-		      const id_list *public, struct layerfs_error *err)
-{
-	CLEANUP(staging_freep) struct staging *staging = NULL;
-	CLEANUP(array_freep) family all = { 0 };
-	int ret;
-
-	if (is_confidential(store, &snapshot->id))
-		return 0;
-	ret = staging_begin(store, &staging, err)
-		      ?: find_descendants(store, snapshot, public, &all, err);
-	for (const struct relative *each = all.items; ret == 0 && each < all.items + all.count;
-	     each++)
-		if (each->descends && !id_equal(&each->id, &snapshot->id))
-			ret = confidential_stage(staging, &each->id, err);
-	/* Its own comes last, since that says that all this is done. */
-	return ret ?: confidential_stage(staging, &snapshot->id, err) ?: staging_publish(staging, err);
 }
 
 struct chain_marks {
@@ -187,7 +75,7 @@ static int mark_chain(void *context, const char *record, struct layerfs_error *e
 	char name[NAME_MAX];
 
 	(void)err;
-	if (!last_capture_parse(record, &snapshot, &chain) ||
+	if (!capture_record_parse(record, &snapshot, &chain) ||
 	    !is_confidential(marks->store, &snapshot))
 		return 0;
 	snprintf(name, sizeof(name), "%s.%s", marks->start, id_hex(&chain).text);
@@ -207,10 +95,109 @@ void confidential_mark_chains(const struct layerfs_store *store)
 	store_each(store, AREA_CAPTURES, mark_chain, &marks, NULL);
 }
 
-bool chain_is_confidential(const struct layerfs_store *store, const struct layerfs_id *chain)
+static bool chain_is_confidential(const struct layerfs_store *store, const struct layerfs_id *chain)
 {
 	char name[NAME_MAX];
 
 	snprintf(name, sizeof(name), "%s.%s", chain_marks(store).start, id_hex(chain).text);
 	return has_mark(store, name);
+}
+
+/* Returns the turn. */
+static int stage_with_kin(const struct layerfs_store *store, struct staging *staging,
+			  const struct hidden *hidden, struct layerfs_error *err)
+{
+	CLEANUP(lease_end_turnp) int turn = lease_lock_tag(store, MARKING, true, err);
+	CLEANUP(array_freep) id_list kin = { 0 };
+	int ret = turn < 0 ? turn : kin_find(store, hidden, &kin, err);
+
+	for (size_t i = 0; ret == 0 && i < kin.count; i++)
+		if (!is_confidential(store, &kin.items[i]))
+			ret = stage_mark(staging, &kin.items[i], err);
+	/* Its own comes last, since that says that its descendants have theirs. */
+	return ret ?: stage_mark(staging, &hidden->snapshot->id, err) ?: TAKE_FD(turn);
+}
+
+static bool any_has(const struct layerfs_store *store, const id_list *ids, bool mark)
+{
+	for (size_t i = 0; i < ids->count; i++)
+		if (is_confidential(store, &ids->items[i]) == mark)
+			return true;
+	return false;
+}
+
+int confidential_mark(struct layerfs_store *store, const struct manifest *snapshot,
+		      const struct layerfs_id *base, const id_list *public,
+		      struct layerfs_error *err)
+{
+	CLEANUP(staging_freep) struct staging *staging = NULL;
+	CLEANUP(array_freep) ancestry ancestors = { 0 };
+	CLEANUP(array_freep) id_list kin = { 0 };
+	CLEANUP(lease_end_turnp) int turn = -1;
+	const struct hidden hidden = { snapshot, &ancestors, public, base };
+	const bool is_marked = is_confidential(store, &snapshot->id);
+	int ret = ancestry_load(&ancestors, store, &snapshot->id, err);
+
+	if (ret == 0 && is_marked && base)
+		ret = kin_find(store, &hidden, &kin, err);
+	if (ret < 0 || (is_marked && !any_has(store, &kin, false)))
+		return ret;
+	turn = staging_begin(store, &staging, err) ?: stage_with_kin(store, staging, &hidden, err);
+	return turn < 0 ? turn : staging_publish(staging, err);
+}
+
+static int add_source(const struct layerfs_store *store, const struct layerfs_id *source,
+		      id_list *sources, ancestry *ancestors, struct layerfs_error *err)
+{
+	return array_push(sources, *source) < 0 ? error_no_memory(err)
+						: ancestry_take_over(ancestors, store, source, err);
+}
+
+/* The last capture descends from all the earlier, unless gc has taken it. */
+static int add_captures(const struct layerfs_store *store, const struct layerfs_id *chain,
+			id_list *sources, ancestry *ancestors, struct layerfs_error *err)
+{
+	struct layerfs_id last;
+	const bool has_last = last_capture_find(store, chain, &last);
+	int ret = has_last ? add_source(store, &last, sources, ancestors, err) : 0;
+
+	if (ret < 0 || (has_last && store_has(store, AREA_SNAPSHOTS, &last)))
+		return ret;
+	return chain_list_captures(store, chain, sources, err);
+}
+
+int confidential_inherit(const struct layerfs_store *store, struct staging *staging,
+			 const struct heir *heir, struct layerfs_error *err)
+{
+	const struct layerfs_id *id = &heir->snapshot->id;
+	CLEANUP(lease_end_turnp) int turn = lease_lock_tag(store, MARKING, false, err);
+	CLEANUP(array_freep) ancestry ancestors = { 0 };
+	CLEANUP(array_freep) id_list sources = { 0 };
+	/* A VM that is just as it was restored adds nothing to that snapshot. */
+	const struct layerfs_id *chain = id_list_find(heir->sources, id) ? NULL : heir->chain;
+	int ret = MIN(turn, 0);
+
+	for (size_t i = 0; ret == 0 && i < heir->sources->count; i++)
+		if (!id_equal(&heir->sources->items[i], id))
+			ret = add_source(store, &heir->sources->items[i], &sources, &ancestors,
+					 err);
+	if (ret == 0 && chain)
+		ret = add_captures(store, chain, &sources, &ancestors, err);
+	if (ret == 0)
+		ret = ancestry_add(&ancestors, &sources, err)
+			      ?: ancestry_stage(&ancestors, store, staging, id, heir->lineage, err);
+	if (ret < 0)
+		return ret;
+	/* In this order, since gc marks a chain before it deletes a capture. */
+	if (!heir->is_confidential && !any_has(store, &sources, true) &&
+	    !(chain && chain_is_confidential(store, chain)))
+		return TAKE_FD(turn);
+	if (store_has(store, AREA_SNAPSHOTS, id) ? is_confidential(store, id)
+						 : !heir->is_confidential)
+		return stage_mark(staging, id, err) ?: TAKE_FD(turn);
+	/* It was here before, or comes from elsewhere, so it may have descendants already. */
+	lease_end_turnp(&(int){ TAKE_FD(turn) });
+	return stage_with_kin(
+		store, staging,
+		&(struct hidden){ heir->snapshot, &ancestors, .public = heir->public }, err);
 }

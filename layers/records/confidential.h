@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "layers/records/provenance.h"
 #include "layers/store/manifest.h"
-#include "layers/store/staging.h"
 
 #define CONFIDENTIAL_TEXT "confidential\n"
 
@@ -18,16 +18,30 @@ struct confidential_name {
 struct confidential_name confidential_name(const struct layerfs_id *snapshot);
 
 bool is_confidential(const struct layerfs_store *store, const struct layerfs_id *snapshot);
-/* For a snapshot that is new. */
-int confidential_stage(struct staging *staging, const struct layerfs_id *snapshot,
-		       struct layerfs_error *err);
-/* Marks it and what descends from it already. Its @public layers prove no descent. */
+/* Marks it and its kin. @public are the layers of @base, which may be NULL. */
 int confidential_mark(struct layerfs_store *store, const struct manifest *snapshot,
-		      const id_list *public, struct layerfs_error *err);
+		      const struct layerfs_id *base, const id_list *public,
+		      struct layerfs_error *err);
+
+/* A snapshot that is about to be published. */
+struct heir {
+	const struct manifest *snapshot;
+	const struct lineage *lineage;
+	const id_list *sources;		/* those that it has bytes from, sorted */
+	const struct layerfs_id *chain; /* of its VM, whose captures count too; may be NULL */
+	bool is_confidential;		/* where it comes from, whatever its sources are here */
+	const id_list *public;		/* the layers that are in the clear there; may be NULL */
+};
+
+/*
+ * Stages its ancestry and, if it is due one, its mark. Returns a descriptor for lease_end_turnp(),
+ * to hold until @staging is published.
+ */
+int confidential_inherit(const struct layerfs_store *store, struct staging *staging,
+			 const struct heir *heir, struct layerfs_error *err);
 
 /*
  * For gc. A VM outlives its captures, so the chain of each confidential one gets a mark too. Those
  * of earlier boots go.
  */
 void confidential_mark_chains(const struct layerfs_store *store);
-bool chain_is_confidential(const struct layerfs_store *store, const struct layerfs_id *chain);

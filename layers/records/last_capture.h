@@ -1,6 +1,6 @@
 /*
  * Which snapshot is the last of a chain of captures. The record is an empty file, "SNAPSHOT.CHAIN",
- * so gc deletes it with that snapshot.
+ * so gc deletes it with that snapshot. An earlier capture has "SNAPSHOT.CHAIN.earlier".
  */
 #pragma once
 
@@ -8,11 +8,14 @@
 
 int last_capture_stage(struct staging *staging, const struct layerfs_id *snapshot,
 		       const struct layerfs_id *chain, struct layerfs_error *err);
-/* False unless @name is that of such a record. */
-bool last_capture_parse(const char *name, struct layerfs_id *snapshot, struct layerfs_id *chain);
+/* False unless @name is that of either record. */
+bool capture_record_parse(const char *name, struct layerfs_id *snapshot, struct layerfs_id *chain);
 /* Once that is published. Any that it leaves name an earlier capture, which only costs space. */
-void last_capture_forget_others(const struct layerfs_store *store,
+void last_capture_retire_others(const struct layerfs_store *store,
 				const struct layerfs_id *snapshot, const struct layerfs_id *chain);
 /* False if @chain has no snapshot in @store. */
 bool last_capture_find(const struct layerfs_store *store, const struct layerfs_id *chain,
 		       struct layerfs_id *snapshot);
+/* Adds the last and the earlier ones to @captures. */
+int chain_list_captures(const struct layerfs_store *store, const struct layerfs_id *chain,
+			id_list *captures, struct layerfs_error *err);

@@ -4,9 +4,11 @@
 #include "layers/lazy/lazy.h"
 #include "layers/lazy/lazy_blob.h"
 #include "layers/lazy/origin.h"
+#include "layers/records/ancestry.h"
 #include "layers/records/confidential.h"
 #include "layers/records/image_record.h"
 #include "layers/records/tagging.h"
+#include "layers/remote/backends/sealed.h"
 #include "layers/remote/lookup.h"
 #include "layers/remote/provenance.h"
 #include "layers/remote/sealed_blobs.h"
@@ -285,15 +287,47 @@ static int stage_images(const struct pull *pull, struct layerfs_error *err)
 				     bytes->items, bytes->count, err);
 }
 
-/* One that the store has already may have descendants there. */
-static int mark_confidential(const struct pull *pull, struct layerfs_error *err)
+static int list_public(const struct pull *pull, id_list *public, struct layerfs_error *err)
 {
-	struct layerfs_store *store = pull->network.store;
-	const struct manifest *manifest = pull->found.manifest;
+	const struct remote_snapshot *found = &pull->found;
+	struct remote *remote = found->remotes.items[found->chosen].remote;
+	int ret = 0;
 
-	return store_has(store, AREA_SNAPSHOTS, &manifest->id)
-		       ? confidential_mark(store, manifest, &(id_list){ 0 }, err)
-		       : confidential_stage(pull->staging, &manifest->id, err);
+	for (size_t i = 0; ret == 0 && remote_is_sealed(remote) && i < found->layers.count; i++) {
+		struct seal seal;
+
+		ret = remote_seal_of(remote, &found->layers.items[i], &seal, err);
+		if (ret == 0 && !seal.is_set && array_push(public, found->layers.items[i]) < 0)
+			ret = error_no_memory(err);
+	}
+	return ret;
+}
+
+static int list_ancestors(const struct pull *pull, id_list *here, struct layerfs_error *err)
+{
+	CLEANUP(array_freep) ancestry ancestors = { 0 };
+	CLEANUP(array_freep) id_list all = { 0 };
+	int ret = ancestry_add_lineage(&ancestors, &pull->provenance.lineage, err);
+
+	if (ret == 0 && ancestors.count > 0)
+		ret = store_list(pull->network.store, AREA_SNAPSHOTS, &all, err);
+	for (size_t i = 0; ret == 0 && i < all.count; i++)
+		if (ancestry_has(&ancestors, &all.items[i]) && array_push(here, all.items[i]) < 0)
+			ret = error_no_memory(err);
+	return ret;
+}
+
+/* An ancestor may be confidential here, and not where it comes from. Returns the turn. */
+static int inherit(const struct pull *pull, struct layerfs_error *err)
+{
+	CLEANUP(array_freep) id_list sources = { 0 };
+	CLEANUP(array_freep) id_list public = { 0 };
+	const struct heir heir = { pull->found.manifest, &pull->provenance.lineage, &sources,
+				   .is_confidential = pull->is_confidential, &public };
+
+	return list_ancestors(pull, &sources, err)
+		       ?: list_public(pull, &public, err)
+		       ?: confidential_inherit(pull->network.store, pull->staging, &heir, err);
 }
 
 static int publish(struct pull *pull, const char *tag, const struct layerfs_tag_options *options,
@@ -302,6 +336,7 @@ static int publish(struct pull *pull, const char *tag, const struct layerfs_tag_
 	struct remote_snapshot *found = &pull->found;
 	const struct manifest *manifest = found->manifest;
 	const struct tagging tagging = { &manifest->id, tag, options, .made = &pull->provenance };
+	CLEANUP(lease_end_turnp) int turn = -1;
 	/* What was here already may be from a writer that died between its rename and its sync. */
 	int ret = store_sync(pull->network.store, AREA_LAYERS, err);
 
@@ -312,7 +347,8 @@ static int publish(struct pull *pull, const char *tag, const struct layerfs_tag_
 	if (ret == 0)
 		ret = staging_put(pull->staging, AREA_SNAPSHOTS, id_hex(&manifest->id).text,
 				  manifest->text, manifest->text_len, err);
-	return ret < 0 ? ret : tagging_publish(pull->network.store, pull->staging, &tagging, err);
+	turn = ret ?: inherit(pull, err);
+	return turn < 0 ? turn : tagging_publish(pull->network.store, pull->staging, &tagging, err);
 }
 
 int layerfs_pull(struct layerfs_store *given, const char *remote, const char *tag,
@@ -360,8 +396,6 @@ int layerfs_pull(struct layerfs_store *given, const char *remote, const char *ta
 		ret = check_stacks(&pull, err);
 	if (ret == 0)
 		ret = stage_images(&pull, err);
-	if (ret == 0 && pull.is_confidential)
-		ret = mark_confidential(&pull, err);
 	if (ret == 0)
 		ret = publish(&pull, tag, options->tagging, err);
 	if (ret < 0 || !report)

@@ -502,22 +502,20 @@ static int check_may_be_clear(const struct push *push, const struct layerfs_id *
 	if (options->flags & LAYERFS_PUSH_DECLASSIFY || !is_confidential(push->network.store, id))
 		return 0;
 	return error_set(err, -ENOKEY,
-			 "'%s' is confidential: it or an ancestor came from an encrypted remote or "
+			 "'%s' is confidential: it holds what came from an encrypted remote or "
 			 "went to one; %s, or send it in the clear with --declassify",
 			 name,
 			 options->secret ? "leave out --public" : "give a key with --secret FILE");
 }
 
 static int list_public(const struct push *push, const struct layerfs_push_options *options,
-		       id_list *layers, struct layerfs_error *err)
+		       struct layerfs_snapshot **base, id_list *layers, struct layerfs_error *err)
 {
-	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *base = NULL;
-
 	if (!options->public_base)
 		return 0;
-	return layerfs_snapshot_open(push->network.store, options->public_base, &base, err)
-		       ?: check_may_be_clear(push, layerfs_snapshot_id(base), options->public_base, options, err)
-		       ?: manifest_layers(snapshot_manifest(base), layers, err);
+	return layerfs_snapshot_open(push->network.store, options->public_base, base, err)
+		       ?: check_may_be_clear(push, layerfs_snapshot_id(*base), options->public_base, options, err)
+		       ?: manifest_layers(snapshot_manifest(*base), layers, err);
 }
 
 /* The snapshot is marked before any of it leaves, so that no crash can come in between. */
@@ -525,6 +523,7 @@ static int choose_secrecy(struct push *push, const char *name,
 			  const struct layerfs_push_options *options, struct layerfs_error *err)
 {
 	CLEANUP(secret_wipe) struct secret secret = { 0 };
+	CLEANUP(layerfs_snapshot_closep) struct layerfs_snapshot *base = NULL;
 	CLEANUP(array_freep) id_list public = { 0 };
 
 	if (!options->secret && options->public_base)
@@ -532,10 +531,10 @@ static int choose_secrecy(struct push *push, const char *name,
 	if (!options->secret)
 		return check_may_be_clear(push, &push->manifest->id, name, options, err);
 	return secret_load(options->secret, &secret, err)
-		       ?: list_public(push, options, &public, err)
+		       ?: list_public(push, options, &base, &public, err)
 		       ?: network_seal(&push->network, &secret, &push->remote, err)
 		       ?: sealed_remote_set_public(push->remote, &public, err)
-		       ?: confidential_mark(push->network.store, push->manifest, &public, err);
+		       ?: confidential_mark(push->network.store, push->manifest, base ? layerfs_snapshot_id(base) : NULL, &public, err);
 }
 
 int layerfs_push(struct layerfs_store *given, const char *name, const char *remote,

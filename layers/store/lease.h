@@ -17,7 +17,8 @@
  *	    shared by that mount, if it has --only; the last two terms name it in its grants
  *	2^63 - 1 - 2^56 + (XXH3-64 of a tag, div 256)
  *	    shared while that tag moves, and taken before byte 0; exclusive for a writer that
- *	    acts on what the tag or its labels are
+ *	    acts on what the tag or its labels are. That of ".confidential" is taken before any
+ *	    other; see confidential.c
  */
 #pragma once
 

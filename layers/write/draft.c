@@ -19,6 +19,8 @@ struct draft {
 	ARRAY(struct manifest_entry) entries;
 	image_draft images;
 	void *files, *directories; /* tsearch() trees of the entries' paths */
+	id_list sources;
+	int source_leases;
 	bool is_confidential;
 };
 
@@ -31,11 +33,16 @@ int draft_begin(struct layerfs_store *store, const struct draft_options *options
 	if (!draft)
 		return error_no_memory(err);
 	draft->store = store;
+	draft->source_leases = -1;
 	if (options)
 		draft->options = *options;
 	ret = compression_check(draft->options.compression, err);
 	if (ret == 0)
 		ret = staging_begin(store, &draft->staging, err);
+	if (ret == 0 && draft->options.parent)
+		ret = draft_note_source(draft, layerfs_snapshot_id(draft->options.parent), err);
+	if (ret == 0 && draft->options.original)
+		ret = draft_note_source(draft, layerfs_snapshot_id(draft->options.original), err);
 	if (ret == 0)
 		*out = TAKE_PTR(draft);
 	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc) */
@@ -60,12 +67,28 @@ void draft_free(struct draft *draft)
 	free(draft->entries.items);
 	image_draft_free(&draft->images);
 	staging_free(draft->staging);
+	free(draft->sources.items);
+	closep(&draft->source_leases);
 	free(draft);
 }
 
-void draft_note_source(struct draft *draft, const struct layerfs_id *snapshot)
+/* The lease keeps its records until the commit reads them. */
+int draft_note_source(struct draft *draft, const struct layerfs_id *snapshot,
+		      struct layerfs_error *err)
 {
-	draft->is_confidential |= is_confidential(draft->store, snapshot);
+	if (id_list_find(&draft->sources, snapshot))
+		return 0;
+	if (array_push(&draft->sources, *snapshot) < 0)
+		return error_no_memory(err);
+	id_list_sort(&draft->sources);
+	if (draft->source_leases < 0)
+		draft->source_leases = lease_holder_open(draft->store, err);
+	return MIN(draft->source_leases, 0) ?: lease_take(draft->source_leases, snapshot, err);
+}
+
+void draft_set_confidential(struct draft *draft)
+{
+	draft->is_confidential = true;
 }
 
 static int compare_paths(const void *a, const void *b)
@@ -266,8 +289,7 @@ int draft_add_delta(struct draft *draft, const char *path, struct layerfs_snapsh
 	const struct parent_name below = { snapshot, name };
 	const struct stack *parent;
 
-	draft_note_source(draft, layerfs_snapshot_id(snapshot));
-	return load_stack(draft, below, &parent, err)
+	return draft_note_source(draft, layerfs_snapshot_id(snapshot), err) ?: load_stack(draft, below, &parent, err)
 		       ?: add_over(draft, path, below, parent, source, err);
 }
 
@@ -340,23 +362,7 @@ static void inherit_working_set(const struct draft *draft, const struct manifest
 				    was_touched ? options->touched : NULL);
 }
 
-static int inherit_confidentiality(struct draft *draft, const struct layerfs_id *id,
-				   struct layerfs_error *err)
-{
-	struct layerfs_id last;
-
-	if (draft->options.chain && last_capture_find(draft->store, draft->options.chain, &last))
-		draft_note_source(draft, &last);
-	if (draft->options.chain)
-		draft->is_confidential |= chain_is_confidential(draft->store, draft->options.chain);
-	if (draft->options.parent)
-		draft_note_source(draft, layerfs_snapshot_id(draft->options.parent));
-	if (draft->options.original)
-		draft_note_source(draft, layerfs_snapshot_id(draft->options.original));
-	return draft->is_confidential ? confidential_stage(draft->staging, id, err) : 0;
-}
-
-static int publish(const struct draft *draft, const struct layerfs_id *id, const char *tag,
+static int publish(const struct draft *draft, const struct manifest *manifest, const char *tag,
 		   struct layerfs_error *err)
 {
 	const struct layerfs_snapshot *original = draft->options.original;
@@ -364,10 +370,14 @@ static int publish(const struct draft *draft, const struct layerfs_id *id, const
 	const struct lineage lineage =
 		lineage_from(draft->store, parent ? layerfs_snapshot_id(parent) : NULL);
 	const struct provenance made = { lineage, .tagged_us = lineage.created_us };
-	const struct tagging tagging = { id, tag, draft->options.tagging, &made,
+	const struct tagging tagging = { &manifest->id, tag, draft->options.tagging, &made,
 					 original ? layerfs_snapshot_id(original) : NULL };
+	const struct heir heir = { manifest, &lineage, &draft->sources, draft->options.chain,
+				   .is_confidential = draft->is_confidential };
+	CLEANUP(lease_end_turnp)
+	int turn = confidential_inherit(draft->store, draft->staging, &heir, err);
 
-	return tagging_publish(draft->store, draft->staging, &tagging, err);
+	return turn < 0 ? turn : tagging_publish(draft->store, draft->staging, &tagging, err);
 }
 
 int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot **out,
@@ -398,14 +408,13 @@ int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot *
 	if (ret == 0 && draft->options.chain)
 		ret = last_capture_stage(draft->staging, &manifest->id, draft->options.chain, err);
 	if (ret == 0)
-		ret = inherit_confidentiality(draft, &manifest->id, err)
-			      ?: publish(draft, &manifest->id, tag, err);
+		ret = publish(draft, manifest, tag, err);
 	if (ret < 0)
 		return ret;
 	for (size_t i = 0; i < manifest->entry_count; i++)
 		inherit_working_set(draft, manifest, &manifest->entries[i]);
 	if (draft->options.chain)
-		last_capture_forget_others(draft->store, &manifest->id, draft->options.chain);
+		last_capture_retire_others(draft->store, &manifest->id, draft->options.chain);
 	if (out)
 		*out = TAKE_PTR(snapshot);
 	return 0;

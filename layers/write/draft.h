@@ -36,7 +36,10 @@ void draft_free(struct draft *draft);
 DEFINE_CLEANUP(struct draft *, draft_free)
 
 /* It takes bytes from @snapshot, besides its parent and original, so it is as confidential. */
-void draft_note_source(struct draft *draft, const struct layerfs_id *snapshot);
+int draft_note_source(struct draft *draft, const struct layerfs_id *snapshot,
+		      struct layerfs_error *err);
+/* It takes bytes from what is confidential in another store. */
+void draft_set_confidential(struct draft *draft);
 
 /* What a file of @length at @path would be a delta against: NULL if it would start a new stack. */
 int draft_parent_stack(struct draft *draft, const char *path, uint64_t length,

@@ -142,7 +142,7 @@ class Chain(Restored):
             else:
                 layer.unlink()
             self.assert_captures(patched(self.data, changes))
-            self.assertEqual(len(os.listdir(self.store / "captures")), 1)
+            self.assertEqual(len(list(self.store.glob("captures/*." + "?" * 64))), 1)
 
 
 class ReusedPid(Restored):

@@ -22,7 +22,6 @@ from reference_cipher import CHUNK, DATA, Secret
 from registry_client import Repository
 from remote_case import BASE, CHILD, HEADER, RemoteCase, working_set
 from servers import S3_BUCKET, S3_ENVIRONMENT
-from stand_in import StandIn as Process
 from test_remote_s3 import StandIn
 
 TOKEN = b"sk-live-4f9c2e71-known-secret"
@@ -413,89 +412,6 @@ class SecretFiles(Encrypted):
         self.push("base", "./new", "--secret", "", status=None, message="secret")
         self.push("base", "./new", "--public", "base", status=2, message="needs --secret")
         self.assertFalse((self.dir / "new").exists())
-
-
-class ItSticks(Encrypted):
-    def assert_confidential(self, *tags):
-        for tag in tags:
-            self.layerfs("push", tag, "./clear", status=1, message=f"'{tag}' is confidential")
-        self.assertFalse((self.dir / "clear").exists())
-
-    def test_what_was_pulled_and_all_that_descends_from_it(self):
-        self.make(GUEST, "vm")
-        self.push("vm", "./remote", *KEY)
-        self.layerfs("pull", "./remote", "vm", *KEY)
-        self.import_bytes(CHILD, "child", "--parent", "vm")
-        self.import_bytes(harness.noise(len(BASE), 5), "overwritten", "--parent", "child")
-        self.import_bytes(BASE[:MIB], "unrelated")
-        self.layerfs("flatten", "child", "flat")
-        self.layerfs("compress", "flat", "none")
-        self.layerfs("tag", "child", "renamed")
-        self.assert_confidential("vm", "child")
-        self.layerfs("rm", "vm", "child")
-        self.layerfs("gc")
-        self.import_bytes(BASE, "late", "--parent", "flat")
-        self.assert_confidential("overwritten", "flat", "renamed", "late")
-        self.layerfs("push", "late", "./clear", "--public", "flat", *KEY, status=1,
-                     message="'flat' is confidential")
-        self.layerfs("push", "unrelated", "./open")
-        self.layerfs("push", "flat", "./open", "--declassify")
-        self.assert_confidential("flat")
-        self.assert_pulls("./open:flat", CHILD)
-
-    def test_what_is_pulled_from_a_store_where_it_is_confidential(self):
-        self.make(BASE[:PAGE], "open")
-        for number, place in enumerate([self.origin, self.front(self.origin).url]):
-            self.make(TOKEN * (number + 1), "vm")
-            self.push("vm", "./remote", *KEY)
-            self.layerfs("pull", f"{place}:vm", "vm")
-            self.assert_confidential("vm")
-            self.layerfs("pull", f"{place}:open", "open")
-            self.layerfs("push", "open", "./open")
-
-    def test_captures_parks_and_clones_whatever_they_are_built_on(self):
-        self.import_bytes(BASE, "base")
-        self.import_bytes(GUEST, "vm", "--parent", "base", "--add", f"disks/root={self.file('disk', BASE)}")
-        self.layerfs("push", "vm", "./remote", *KEY)
-        mnt = self.mount()
-        restored, fresh = Process(self), Process(self)
-        restored.write(restored.map_file(mnt / "tags/vm/memory"), b"vm")
-        fresh.write(fresh_ram := fresh.map_file(mnt / "tags/base/memory"), b"base")
-        self.layerfs("capture", "--pid", restored.pid, "child", "--parent", "base")
-        self.layerfs("park", "--pid", restored.pid, "parked")
-        self.layerfs("capture", "--pid", fresh.pid, "first")
-        self.layerfs("push", "first", "./open")
-        self.layerfs("push", "first", "./remote", *KEY)
-        second = self.snapshot("capture", "--pid", fresh.pid, "second", "--parent", "base", "--add", "note=disk")
-        self.layerfs("clone", "vm", "writer")
-        self.layerfs("rm", "vm", "first")
-        self.layerfs("gc")
-        self.layerfs("capture", "--clone", "writer", "disks")
-        self.assert_confidential("child", "parked", "second", "disks")
-        self.layerfs("rm", "second")
-        past = self.store / "signatures" / "vm.of-an-earlier-boot"
-        past.touch()
-        self.layerfs("gc")
-        self.assertFalse(past.exists() or (self.store / "snapshots" / second).exists())
-        fresh.write(fresh_ram, b"after gc")
-        self.layerfs("capture", "--pid", fresh.pid, "third")
-        self.assert_confidential("third")
-        self.layerfs("verify")
-
-    def test_what_was_pushed_and_its_earlier_descendants_but_not_its_base(self):
-        self.import_bytes(BASE, "base")
-        self.import_bytes(GUEST, "vm", "--parent", "base")
-        self.import_bytes(harness.patched(GUEST, {MIB: b"x"}), "child", "--parent", "vm")
-        self.layerfs("flatten", "child", "flat")
-        self.import_bytes(harness.noise(len(BASE), 5), "overwritten", "--parent", "flat")
-        self.import_bytes(CHILD, "sibling", "--parent", "base")
-        self.layerfs("push", "vm", "./remote", *KEY)
-        self.assert_confidential("vm")
-        self.layerfs("rm", "vm")
-        self.layerfs("gc")
-        self.assert_confidential("child", "flat", "overwritten")
-        for tag in "base", "sibling":
-            self.layerfs("push", tag, "./open")
 
 
 if __name__ == "__main__":

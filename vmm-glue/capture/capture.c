@@ -9,6 +9,7 @@
 #include "support/options.h"
 #include "vmm-glue/capture/chain.h"
 #include "vmm-glue/capture/disks.h"
+#include "vmm-glue/capture/open_files.h"
 #include "vmm-glue/capture/page_copy.h"
 #include "vmm-glue/capture/pause.h"
 #include "vmm-glue/process/commit.h"
@@ -169,6 +170,8 @@ static int add_disks(const void *context, struct draft *draft, struct layerfs_er
 	const disk_list *drives = &capture->disks.drives;
 	int ret = disks_add(&capture->disks, draft, err);
 
+	if (ret == 0)
+		ret = open_files_note(capture->ram, capture->store, draft, err);
 	if (ret == 0 && drives->count > 0 && capture->vmm->driver->needs_drives)
 		return add_drives(drives, draft, err);
 	return ret;

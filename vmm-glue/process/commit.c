@@ -1,6 +1,7 @@
 #include "vmm-glue/process/commit.h"
 
 #include "layers/control.h"
+#include "layers/mounted.h"
 #include "layers/store/lease.h"
 #include "layers/write/draft.h"
 #include "layers/write/writer.h"
@@ -124,7 +125,7 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 	if (ret == 0)
 		ret = draft_begin(store, &options, &draft, err);
 	if (ret == 0 && commit->mapped)
-		draft_note_source(draft, &commit->mapped->id);
+		ret = draft_note_source(draft, &commit->mapped->id, err);
 
 	runs_source_init(&source.runs, commit->length, commit->runs, commit->run_count,
 			 commit->packed);
@@ -135,8 +136,9 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 		ret = draft_add_bytes(draft, commit->files[i].name, commit->files[i].bytes,
 				      commit->files[i].len, err);
 	for (size_t i = 0; ret == 0 && i < commit->added_count; i++)
-		ret = draft_add_file(draft, commit->added[i].name, commit->added[i].path,
-				     &commit->added_states[i], err);
+		ret = mounted_path_note(draft, store, commit->added[i].path, err)
+			      ?: draft_add_file(draft, commit->added[i].name, commit->added[i].path,
+						&commit->added_states[i], err);
 	if (ret == 0 && commit->add_more)
 		ret = commit->add_more(commit->context, draft, err);
 	if (ret == 0)

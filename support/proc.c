@@ -10,6 +10,7 @@
 
 /* Not /proc/self, which is empty once the first thread has ended. */
 #define SELF "/proc/thread-self"
+#define FIELDS_BEFORE_START_TIME 19 /* in /proc/PID/stat, after the name */
 
 static struct proc_path path_of_thread(pid_t thread, const char *name)
 {
@@ -56,6 +57,18 @@ struct process_name process_name(pid_t pid)
 	if (read_whole_file(AT_FDCWD, path_of_thread(pid, "comm").text, KIB, &line, NULL) == 0)
 		snprintf(name.text, sizeof(name.text), "%.*s", (int)strcspn(line, "\n"), line);
 	return name;
+}
+
+uint64_t process_start_time(pid_t pid)
+{
+	CLEANUP(freep) char *stat = NULL;
+	const char *at = NULL;
+
+	if (read_whole_file(AT_FDCWD, path_of_thread(pid, "stat").text, MIB, &stat, NULL) == 0)
+		at = strrchr(stat, ')');
+	for (int i = 0; at && i <= FIELDS_BEFORE_START_TIME; i++)
+		at = strchr(at + 1, ' ');
+	return at ? strtoull(at, NULL, 10) : 0;
 }
 
 int proc_open(pid_t pid, const char *name, struct layerfs_error *err)

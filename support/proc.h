@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <limits.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include <layerfs/common.h>
@@ -26,6 +27,8 @@ struct process_name {
 
 /* "?" if it cannot be read. */
 struct process_name process_name(pid_t pid);
+/* In clock ticks since the boot; 0 if it cannot be read. */
+uint64_t process_start_time(pid_t pid);
 /* Returns 1 and the next process or thread that the open folder @proc lists, or 0 at the end. */
 int next_process(DIR *proc, pid_t *pid);
 

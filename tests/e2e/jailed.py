@@ -5,7 +5,9 @@ import ctypes
 import mmap
 import os
 import re
+import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import harness
@@ -41,12 +43,56 @@ def status_of(task):
     return dict(line.split(":", 1) for line in (task / "status").read_text().splitlines())
 
 
-def kill_session(leader, number):
-    """For a child that was started in a session of its own."""
-    for pid in [int(name) for name in os.listdir("/proc") if name.isdigit()]:
-        with contextlib.suppress(ProcessLookupError):
-            if os.getsid(pid) == leader:
+def new_cgroup(case):
+    """One below ours in the unified hierarchy, or None."""
+    own = re.search(r"(?m)^0::(.*)", Path("/proc/self/cgroup").read_text())
+    for root in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified") if own else ():
+        if os.access(f"{root}{own[1]}/cgroup.threads", os.W_OK):
+            cgroup = Path(tempfile.mkdtemp(prefix="layerfs-test-", dir=root + own[1]))
+            case.addCleanup(remove_cgroup, cgroup)
+            return cgroup
+    return None
+
+
+def remove_cgroup(cgroup):
+    (cgroup / "cgroup.kill").write_text("1")
+    harness.wait_for(lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), "an empty cgroup")
+    cgroup.rmdir()
+
+
+class Killer:
+    """Starts layerfs, and kills all that shares its session, its cgroup or its name, or descends from it."""
+
+    def __init__(self, case):
+        self.case, self.cgroup = case, new_cgroup(case)
+        self.name = Path(tempfile.mkdtemp(dir=case.dir)) / "layerfs"
+        self.name.symlink_to(harness.LAYERFS)
+
+    def spawn(self, *arguments):
+        return self.case.spawn(self.name, *arguments, start_new_session=True,
+                               preexec_fn=lambda: self.cgroup and (self.cgroup / "cgroup.procs").write_text("0"))
+
+    def family_of(self, leader):
+        family, parents = set(), {}
+        for pid in [int(name) for name in os.listdir("/proc") if name.isdigit()]:
+            with contextlib.suppress(OSError):
+                name, _, rest = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")
+                state, parent, _, session = rest.split()[:4]
+                parents[pid] = int(parent)
+                if int(session) == leader or (
+                        name.endswith((b"layerfs", b"-guard")) and state != b"Z"
+                        and Path(f"/proc/{pid}/cmdline").read_bytes().startswith(bytes(self.name))):
+                    family.add(pid)
+        while more := {pid for pid, parent in parents.items() if parent in family} - family:
+            family |= more
+        return family
+
+    def kill(self, process, number):
+        for pid in sorted(self.family_of(process.pid), reverse=True):
+            with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
+            if self.cgroup and number == signal.SIGKILL:
+                (self.cgroup / "cgroup.kill").write_text("1")
 
 
 def private_bytes(pid, start, length):

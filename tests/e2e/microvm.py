@@ -60,6 +60,11 @@ class Guest:
         self.written[address] = pages, seed
         self.ask(FILL, address, pages, seed)
 
+    def read_scattered(self, address, pages=64):
+        """Of the 16 MiB there, in no order that the mount would read ahead of."""
+        for n in range(pages):
+            self.ask(PEEK, address + n * 1597 % 4096 * PAGE)
+
     def moment(self):
         return dict(self.written), self.asked
 

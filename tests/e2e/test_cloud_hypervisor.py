@@ -8,7 +8,8 @@ import tty
 from pathlib import Path
 
 import harness
-from harness import MIB
+from harness import MIB, PAGE
+from jailed import mappings
 from microvm import GUEST, Guest, await_api, real_program
 
 
@@ -61,15 +62,35 @@ class CloudHypervisor(harness.Case):
             moment = self.store_and_end(guest, "vm", "--parent", "vm")
         return mapped
 
+    def need_copy_on_write(self):
+        if "copyonwrite" not in self.command(real_program("cloud-hypervisor"), "--help").stdout:
+            harness.skip_optional("this Cloud Hypervisor has no copy-on-write restore")
+
     def test_restores_by_copying(self):
         harness.need_plain_build()
         self.assertEqual(self.restore_twice(), [set(), set()])
 
     def test_restores_copy_on_write_and_is_composed_under_run(self):
         harness.need_plain_build()
-        if "copyonwrite" not in self.command(real_program("cloud-hypervisor"), "--help").stdout:
-            harness.skip_optional("this Cloud Hypervisor has no copy-on-write restore")
+        self.need_copy_on_write()
         self.assertEqual(self.restore_twice(",memory_restore_mode=copyonwrite"), [{"snapshots"}, {"layers"}])
+
+    def test_cold_reads_stay_shared(self):
+        harness.need_plain_build()
+        self.need_copy_on_write()
+        guest = self.start("--kernel", GUEST, "--memory", "size=64M", "--serial", "tty", "--console", "off")
+        guest.fill(16 * MIB, 48 * MIB // PAGE, 3)
+        self.store_and_end(guest, "vm")
+        source = (self.mount("-o", "nolearn") / "tags/vm").resolve()
+        for n, way in enumerate(("share", "run")):
+            guest = self.start("--restore", f"source_url=file://{source},resume=true,memory_restore_mode=copyonwrite",
+                               prefix=(harness.LAYERFS, "run", "--") * (way == "run"))
+            if way == "share":
+                self.layerfs("share", "--pid", guest.process.pid)
+            guest.read_scattered(16 * MIB * (n + 1))
+            self.assertLess(sum(it["private"] for it in mappings(guest.process.pid) if "/mnt/" in it["path"]),
+                            8 * PAGE, way)
+            harness.stop(guest.process)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import harness
 from harness import LAYERFS, MIB, PAGE
-from jailed import kill_session
+from jailed import Killer
 from mapping import map_lines
 from qemu_guest import QEMU, Guest, Image
 
@@ -222,13 +222,12 @@ class FromTemplate(QemuCase):
         self.assertEqual(os.listdir(self.mnt / "tags"), ["base"])
         self.assertEqual(guest.qmp("query-fdsets"), [])
 
-    def start_and_freeze_capture(self, guest):
+    def start_and_freeze_capture(self, guest, killer):
         """Returns a capture that was caught while it had the guest stopped."""
         for _ in range(50):
             guest.status()
             guest.events.clear()
-            capture = self.spawn(LAYERFS, "capture", "--qmp", guest.qmp_socket, "child",
-                                 start_new_session=True)
+            capture = killer.spawn("capture", "--qmp", guest.qmp_socket, "child")
             guest.await_event("STOP")
             os.kill(capture.pid, signal.SIGSTOP)
             os.waitid(os.P_PID, capture.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
@@ -249,10 +248,10 @@ class FromTemplate(QemuCase):
         return guest
 
     def test_a_signal_during_the_pause_leaves_the_guest_running(self):
-        guest = self.busy_guest()
+        guest, killer = self.busy_guest(), Killer(self)
         for number in signal.SIGINT, signal.SIGTERM, signal.SIGKILL:
-            capture = self.start_and_freeze_capture(guest)
-            kill_session(capture.pid, number)
+            capture = self.start_and_freeze_capture(guest, killer)
+            killer.kill(capture, number)
             os.kill(capture.pid, signal.SIGCONT)
             capture.communicate()
             self.assertNotEqual(capture.returncode, 0)
@@ -264,7 +263,7 @@ class FromTemplate(QemuCase):
         guest = self.busy_guest()
         # Frozen in the instant between its last look and its own cont, a capture rightly succeeds.
         for _ in range(3):
-            capture = self.start_and_freeze_capture(guest)
+            capture = self.start_and_freeze_capture(guest, Killer(self))
             guest.qmp("cont")
             os.kill(capture.pid, signal.SIGCONT)
             if capture.wait() != 0:

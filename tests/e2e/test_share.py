@@ -8,6 +8,7 @@ import random
 import signal
 import stat
 import struct
+import sys
 import time
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import harness
 from capture_case import SIZE, Restored
 from harness import GIB, MIB, PAGE, noise, patched, prose
 from interception import PASS, intercepted
-from jailed import JailedVmm, cached_bytes, kill_session, mappings, private_bytes, scattered, status_of
+from jailed import JailedVmm, Killer, cached_bytes, mappings, new_cgroup, private_bytes, scattered, status_of
 from microvm import Firecracker
 from qemu_guest import Guest, Image
 from stand_in import PROT_NONE, READ_WRITE, StandIn
@@ -314,15 +315,16 @@ class Jailed(harness.Case):
     def test_killed_at_random_moments(self):
         """Half of the kills wait for the first change of a mapping, and so hit the remap itself."""
         chance, cut_short = random.Random(int(os.environ.get("LAYERFS_SEED", "1"))), 0
+        killer = Killer(self)
         for turn in range(KILLS):
             with self.start("write") as vmm:
                 before, maps = vmm.outside_state(), Path(f"/proc/{vmm.pid}/maps")
                 flat = maps.read_text()
-                remap = self.spawn(*self.remap(("share", "park")[turn % 2], vmm), start_new_session=True)
+                remap = killer.spawn(*self.remap(("share", "park")[turn % 2], vmm)[1:])
                 while turn % 4 >= 2 and remap.poll() is None and maps.read_text() == flat:
                     time.sleep(0.0002)
                 time.sleep(chance.uniform(0, 0.01 if turn % 4 >= 2 else 0.04))
-                kill_session(remap.pid, (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)[turn % 3])
+                killer.kill(remap, (signal.SIGTERM, signal.SIGINT, *[signal.SIGKILL] * 7)[turn % 9])
                 remap.communicate(timeout=harness.TIME_LIMIT)
                 cut_short += remap.returncode != 0
                 self.assertEqual(vmm.ask("s"), 0)
@@ -333,6 +335,28 @@ class Jailed(harness.Case):
                     self.layerfs("capture", "--pid", vmm.pid, "child")
                     self.assert_same_bytes(self.exported("child"), expected)
         self.assertGreater(cut_short, 0)
+
+    def test_a_frozen_cgroup_is_named(self):
+        cgroup = new_cgroup(self) or harness.skip_optional("cannot make a cgroup")
+        with self.start("write") as vmm:
+            (cgroup / "cgroup.procs").write_text(str(vmm.pid))
+            (cgroup / "cgroup.freeze").write_text("1")
+            harness.wait_for(lambda: "frozen 1" in (cgroup / "cgroup.events").read_text(), "the freeze")
+            self.command(*self.remap("share", vmm), status=1, message="frozen cgroup")
+            (cgroup / "cgroup.freeze").write_text("0")
+            self.command(*self.remap("share", vmm))
+            self.assertEqual(vmm.ask("s"), 0)
+
+    def test_zombies_do_not_pile_up_under_an_init_that_reaps_none(self):
+        vmm = f"{harness.tool('jailed_vmm')} {self.mnt}/tags/delta/memory jail"
+        script = f"""
+            mkfifo up; sleep 1000 | {vmm} >up & read address <up
+            share() {{ {harness.LAYERFS} share --pid $! || exit; }}
+            share; sleep 5; share; share
+            cat /proc/1/task/1/children"""
+        init = "import subprocess, sys; sys.exit(subprocess.call(['sh', '-c', sys.argv[1]]))"
+        done = self.command("unshare", "--pid", "--kill-child", "--mount-proc", sys.executable, "-c", init, script)
+        self.assertEqual(len(done.stdout.split()), 2, "the shell, and the first guard")
 
     def test_the_guard_is_killed_while_its_helper_is_there(self):
         """Until that helper is dead, no thread may run: its last mmap() could lose a write."""
@@ -484,6 +508,33 @@ class RealFirecracker(harness.Case):
         self.assert_parks(vm, "ballooned")
         harness.stop(vm.process)
 
+    def load(self, tag):
+        vm = Firecracker(self, True, self.jailed, lend=self.dir / "mnt/tags" / tag)
+        vm.call("PUT", "/snapshot/load", {
+            "snapshot_path": "lent/state", "resume_vm": True,
+            "mem_backend": {"backend_type": "File", "backend_path": "lent/memory"}})
+        return vm
+
+    def test_cold_reads_stay_shared(self):
+        self.mount("-o", "nolearn", *["-o", "allow_other"] * self.jailed)
+        vm = Firecracker(self, True, self.jailed)
+        vm.boot(64 * MIB)
+        vm.fill(16 * MIB, 48 * MIB // PAGE, 3)
+        self.snapshot("import", *vm.snapshot("Full"), "base")
+        harness.stop(vm.process)
+        vm = self.load("base")
+        vm.read_scattered(16 * MIB, 300)
+        self.assertLess(self.private(vm), 120 * PAGE, "the kernel reads ahead for 100 misses")
+        self.layerfs("share", "--firecracker", vm.socket)
+        vm.read_scattered(32 * MIB)
+        self.assertLess(self.private(vm), 8 * PAGE)
+        harness.stop(vm.process)
+        vm = Firecracker(self, True, self.jailed)
+        self.layerfs("restore", "base", "--firecracker", vm.socket)
+        vm.read_scattered(48 * MIB)
+        self.assertLess(self.private(vm), 8 * PAGE)
+        harness.stop(vm.process)
+
     def test_a_running_guest_on_a_flat_mapping_is_shared(self):
         self.mount(*["-o", "allow_other"] * self.jailed)
         vm = Firecracker(self, True, self.jailed)
@@ -491,10 +542,7 @@ class RealFirecracker(harness.Case):
         for tag in ("base", "delta"):
             vm.fill(*((16 * MIB, 2048) if tag == "base" else (24 * MIB, 8)), 3)
             self.snapshot("capture", "--firecracker", vm.socket, tag)
-        moment, vm = vm.moment(), Firecracker(self, True, self.jailed, lend=self.dir / "mnt/tags/delta")
-        vm.call("PUT", "/snapshot/load", {
-            "snapshot_path": "lent/state", "resume_vm": True,
-            "mem_backend": {"backend_type": "File", "backend_path": "lent/memory"}})
+        moment, vm = vm.moment(), self.load("delta")
         vm.check(moment)
         self.layerfs("share", "--firecracker", vm.socket)
         self.assertTrue(any("/pages" in it["path"] for it in mappings(vm.pid)))

@@ -45,10 +45,13 @@ _start:
 	movl %eax, %ss
 	movl $40, %eax
 	ltr %ax
+	movb $0xff, %al /* there is no handler, so both PICs are masked */
+	outb %al, $0x21
+	outb %al, $0xa1
 	movl $stack_end, %esp
 	pushq $24 + 3
 	pushq $stack_end - 8
-	pushq $0x3002 /* I/O is allowed, interrupts are off */
+	pushq $0x3202 /* I/O is allowed; with interrupts on, KVM faults asynchronously */
 	pushq $32 + 3
 	pushq $guest_main
 	iretq

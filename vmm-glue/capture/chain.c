@@ -9,21 +9,6 @@
 #include "support/proc.h"
 #include "verify/sha256.h"
 
-#define FIELDS_BEFORE_START_TIME 19 /* in /proc/PID/stat, after the name */
-
-static uint64_t start_time(pid_t pid)
-{
-	CLEANUP(freep) char *stat = NULL;
-	char path[32];
-	const char *at;
-
-	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-	at = read_whole_file(AT_FDCWD, path, MIB, &stat, NULL) < 0 ? NULL : strrchr(stat, ')');
-	for (int i = 0; at && i <= FIELDS_BEFORE_START_TIME; i++)
-		at = strchr(at + 1, ' ');
-	return at ? strtoull(at, NULL, 10) : 0;
-}
-
 /* From Linux 6.9 on, no two processes of one boot have the same. Start times are only in ticks. */
 static uint64_t pidfd_inode(pid_t pid)
 {
@@ -36,7 +21,7 @@ static uint64_t pidfd_inode(pid_t pid)
 /* A new process under an old number, or a new guest in an old process, has another key. */
 static void make_key(const struct guest_ram *ram, struct layerfs_id *key)
 {
-	const uint64_t process[] = { (uint64_t)ram->pid, start_time(ram->pid),
+	const uint64_t process[] = { (uint64_t)ram->pid, process_start_time(ram->pid),
 				     pidfd_inode(ram->pid), ram->parent.file.inode, ram->length };
 	CLEANUP(freep) char *boot = NULL;
 	struct sha256_stream hash;

@@ -4,23 +4,13 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include "support/io.h"
 #include "support/proc.h"
+#include "vmm-glue/remap/guard.h"
 
 #define TURN_POLL_US 2000
-
-/*
- * No signal handler runs on SIGKILL, and copying a guest's RAM invites the OOM killer. So a child
- * stands by, and resumes the guest if this process ends without dismissing it.
- */
-struct guard {
-	pid_t pid;
-	int lifeline;
-};
 
 /* A VMM drops the commands of a client that has gone, so this stays for the reply. */
 static void rescue(const struct layerfs_vmm *vmm)
@@ -39,41 +29,14 @@ static void rescue(const struct layerfs_vmm *vmm)
 	while (got > 0 && !memmem(reply, (size_t)got, mark, strlen(mark)));
 }
 
-static void guard_dismiss(const struct guard *guard)
+/*
+ * No signal handler runs on SIGKILL, and copying a guest's RAM invites the OOM killer. So a guard
+ * resumes the guest if this process ends without dismissing it.
+ */
+static void stand_by(const void *vmm, int lifeline)
 {
-	send(guard->lifeline, "", 1, MSG_NOSIGNAL);
-	close(guard->lifeline);
-	waitpid(guard->pid, NULL, 0);
-}
-
-/* The child inherits the caller's mask, which must block every signal. */
-static int guard_post(struct guard *guard, const struct layerfs_vmm *vmm)
-{
-	int ends[2];
-	char byte;
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-		return negative_errno();
-	guard->pid = fork();
-	if (guard->pid == 0) {
-		close(ends[1]);
-		/* Out of reach of what kills our whole session, or all that have our name. */
-		setsid();
-		prctl(PR_SET_NAME, "pause-guard");
-		if (write(ends[0], "", 1) == 1 && read(ends[0], &byte, 1) != 1)
-			rescue(vmm);
-		_exit(0);
-	}
-	closep(&ends[0]);
-	if (guard->pid < 0) {
-		closep(&ends[1]);
-		return negative_errno();
-	}
-	guard->lifeline = ends[1];
-	if (read(guard->lifeline, &byte, 1) == 1)
-		return 0;
-	guard_dismiss(guard);
-	return -ECHILD;
+	if (read(lifeline, &(char){ 0 }, 1) != 1)
+		rescue(vmm);
 }
 
 struct pause {
@@ -120,22 +83,19 @@ static int pause_work_resume(const struct pause *pause, struct layerfs_error *er
 
 static int pause_guarded(const struct pause *pause, struct layerfs_error *err)
 {
+	struct guard guard;
+	int ret = guard_post(&guard, pause->vmm->pid, "pause-guard", stand_by, pause->vmm, err);
+	const uint64_t start = now_ns();
 	sigset_t all, before;
-	struct guard guard = { 0 };
-	int ret;
 
+	if (ret < 0)
+		return ret;
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
-	ret = guard_post(&guard, pause->vmm);
-	if (ret < 0) {
-		ret = error_cause(err, ret, "cannot start a process to watch over the guest");
-	} else {
-		const uint64_t start = now_ns();
-
-		ret = pause_work_resume(pause, err);
-		pause->vmm->paused_ns = now_ns() - start;
-		guard_dismiss(&guard);
-	}
+	ret = pause_work_resume(pause, err);
+	pause->vmm->paused_ns = now_ns() - start;
+	send(guard.lifeline, "", 1, MSG_NOSIGNAL);
+	guard_await(&guard);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return ret;
 }

@@ -186,7 +186,7 @@ void watch_begin(struct watch *watch, const struct guest_ram *ram, const struct 
 	if (turn < 0 || !is_possible(ram) || !start_holder(watch))
 		return;
 	watch->turn = TAKE_FD(turn);
-	if (guard_run(protect, &(struct protection){ ram, watch->to_holder }, NULL) < 0 ||
+	if (guard_run(ram->pid, protect, &(struct protection){ ram, watch->to_holder }, NULL) < 0 ||
 	    array_reserve(&watch->regions, ram->regions.count) < 0) {
 		watch_end(watch);
 		return;

@@ -1,4 +1,8 @@
-/* Work that must not be cut short while it holds another process, however this one ends. */
+/*
+ * A process for work that must not be cut short while it holds a VMM, however this one ends. It has
+ * neither our name nor our session, and the OOM killer passes over it. Where it can, it also leaves
+ * our descendants, and our cgroup for the VMM's.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -6,13 +10,24 @@
 
 #include <layerfs/common.h>
 
+struct guard {
+	int lifeline; /* a socket to it */
+	pid_t child;
+};
+
+/* Calls @work in a guard, with all signals blocked. Returns once that is out of reach. */
+int guard_post(struct guard *guard, pid_t vmm, const char *name,
+	       void (*work)(const void *context, int lifeline), const void *context,
+	       struct layerfs_error *err);
+/* Waits until it has ended. */
+void guard_await(struct guard *guard);
+
 /*
- * Calls @work in a child, out of reach of what kills our session or our name, and of the OOM
- * killer. If we die, the child gets SIGTERM, which process_while_frozen() puts off until its work
- * is done.
+ * Returns what @work returns in a guard. If we die, that gets SIGTERM, which process_while_frozen()
+ * puts off until its work is done.
  */
-int guard_run(int (*work)(const void *context, struct layerfs_error *err), const void *context,
-	      struct layerfs_error *err);
+int guard_run(pid_t vmm, int (*work)(const void *context, struct layerfs_error *err),
+	      const void *context, struct layerfs_error *err);
 
 /* Where we may, has @thread (0 for this one) run before all others: a stopped process waits for it.
  */

@@ -322,7 +322,7 @@ static int inject(const struct frozen *process, const call_list *calls, const fd
 	if (ret < 0)
 		return error_cause(
 			err, ret, "cannot change the mappings of process %d%s", process->pid,
-			ret == -EAGAIN ? ", whose limit on tasks must allow one more" : "");
+			ret == -EAGAIN ? ", whose limit on tasks must allow three more" : "");
 	return 0;
 }
 

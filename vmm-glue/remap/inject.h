@@ -7,7 +7,8 @@
  *
  * Call it under guard_run(), so that it gets to its end. Should it be killed even so, the kernel
  * kills the helper, the process waits until that is dead, and the thread restores its own
- * registers.
+ * registers. Only a thread that was about to clone or to reap the helper then meets its filter,
+ * which the kernel suspends no longer than the tracer lives.
  */
 #pragma once
 

@@ -596,10 +596,10 @@ int remap_take_turn(pid_t pid, bool waits, struct layerfs_error *err)
 
 int remap_process(const struct remap *parts, size_t count, struct layerfs_error *err)
 {
-	return guard_run(run_jobs, &(struct parts){ parts, count }, err);
+	return guard_run(parts->pid, run_jobs, &(struct parts){ parts, count }, err);
 }
 
 int remap_check(const struct remap *parts, size_t count, struct layerfs_error *err)
 {
-	return guard_run(try_jobs, &(struct parts){ parts, count }, err);
+	return guard_run(parts->pid, try_jobs, &(struct parts){ parts, count }, err);
 }

@@ -20,17 +20,28 @@
 #define CGROUPS "/sys/fs/cgroup"
 #define REAPED_WITHIN_SECONDS 5
 
-/* The folder of @pid in the unified hierarchy, as a new string; "" if it has none. */
-static char *cgroup_of(pid_t pid)
+/* The folder of @pid in the unified hierarchy. Returns whether it has one. */
+static bool find_cgroup(pid_t pid, char folder[PATH_MAX])
 {
 	const char *root = access(CGROUPS "/cgroup.procs", F_OK) ? CGROUPS "/unified" : CGROUPS;
 	CLEANUP(freep) char *text = NULL;
 	const char *path;
 
 	if (proc_read(pid, "cgroup", &text, NULL) < 0)
-		return strdup("");
-	path = string_starts(text, "0::") ? string_after(text, "0::") : string_after(text, "\n0::");
-	return string_format("%s%.*s", *path ? root : "", (int)strcspn(path, "\n"), path);
+		return false;
+	path = string_after(text, string_starts(text, "0::") ? "0::" : "\n0::");
+	snprintf(folder, PATH_MAX, "%s%.*s", root, (int)strcspn(path, "\n"), path);
+	return *path;
+}
+
+/* -1 if it is ours, which would still take milliseconds to join. */
+static int open_other_cgroup(pid_t vmm)
+{
+	char ours[PATH_MAX], theirs[PATH_MAX];
+
+	if (!find_cgroup(0, ours) || !find_cgroup(vmm, theirs) || strcmp(ours, theirs) == 0)
+		return -1;
+	return open(theirs, O_PATH | O_CLOEXEC);
 }
 
 static bool is_frozen(int cgroup)
@@ -120,10 +131,7 @@ int guard_post(struct guard *guard, pid_t vmm, const char *name,
 	       struct layerfs_error *err)
 {
 	const bool as_orphan = init_reaps_orphans();
-	CLEANUP(freep) char *ours = cgroup_of(0), *theirs = cgroup_of(vmm);
-	/* To join one takes milliseconds, even if it is the same. */
-	CLEANUP(closep)
-	int cgroup = ours && theirs && strcmp(ours, theirs) ? open(theirs, O_PATH | O_CLOEXEC) : -1;
+	CLEANUP(closep) int cgroup = open_other_cgroup(vmm);
 	sigset_t all, before;
 	int ends[2];
 

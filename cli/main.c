@@ -77,44 +77,6 @@ static bool nobody_reads_results(void)
 	return poll(&out, 1, 0) > 0 && (out.revents & (POLLERR | POLLHUP));
 }
 
-/* Programs rely on these names. */
-static const char *failure_code(int code)
-{
-	static const struct {
-		const char *name;
-		int errors[10];
-	} codes[] = {
-		{ "usage", { -BAD_USAGE } },
-		{ "not_found", { ENOENT, ESRCH } },
-		{ "conflict", { ESTALE, EEXIST, EBUSY, ENOTEMPTY, EALREADY } },
-		{ "no_space", { ENOSPC, EDQUOT } },
-		{ "denied", { EACCES, EPERM, EROFS, EKEYREJECTED } },
-		{ "unreachable",
-		  { ETIMEDOUT, EHOSTUNREACH, ENOLINK, EREMOTE, EREMOTEIO, ECONNREFUSED, ECONNRESET,
-		    ENOTCONN, ECONNABORTED } },
-		{ "damaged", { EBADMSG } },
-		{ "wrong_key", { ENOKEY } },
-		{ "ambiguous", { ENOTUNIQ } },
-		{ "too_large", { E2BIG, EFBIG, ENAMETOOLONG } },
-		{ "unsupported", { ENOTSUP, EPROTONOSUPPORT, ENOSYS } },
-		{ "invalid", { EINVAL, EMEDIUMTYPE, EISDIR, ENOTDIR } },
-		{ "interrupted", { ECANCELED } },
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(codes); i++)
-		for (const int *error = codes[i].errors; *error; error++)
-			if (*error == -code)
-				return codes[i].name;
-	return "failed";
-}
-
-static void end_json(int code, const struct layerfs_error *err)
-{
-	if (code < 0 && interrupting_signal())
-		code = -ECANCELED;
-	print_json_end(code < 0 ? failure_code(code) : NULL, err->message);
-}
-
 static enum exit_status report_failure(const struct invocation *call, int code,
 				       const struct layerfs_error *err)
 {
@@ -143,7 +105,7 @@ int main(int argc, char **argv)
 		ret = dispatch(&call, &err);
 	interruptible_end();
 	if (call.json)
-		end_json(ret, &err);
+		print_json_end(ret < 0 && interrupting_signal() ? -ECANCELED : ret, err.message);
 	if (ret < 0)
 		flush_results(NULL);
 	else

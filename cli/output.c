@@ -20,8 +20,40 @@ void print_json(json_t *value)
 	json_decref(TAKE_VALUE(report, value));
 }
 
-void print_json_end(const char *code, const char *message)
+/* Programs rely on these names. */
+static const char *failure_code(int code)
 {
+	static const struct {
+		const char *name;
+		int errors[10];
+	} codes[] = {
+		{ "usage", { -BAD_USAGE } },
+		{ "not_found", { ENOENT, ESRCH } },
+		{ "conflict", { ESTALE, EEXIST, EBUSY, ENOTEMPTY, EALREADY } },
+		{ "no_space", { ENOSPC, EDQUOT } },
+		{ "denied", { EACCES, EPERM, EROFS, EKEYREJECTED } },
+		{ "unreachable",
+		  { ETIMEDOUT, EHOSTUNREACH, ENOLINK, EREMOTE, EREMOTEIO, ECONNREFUSED, ECONNRESET,
+		    ENOTCONN, ECONNABORTED } },
+		{ "damaged", { EBADMSG } },
+		{ "wrong_key", { ENOKEY } },
+		{ "ambiguous", { ENOTUNIQ } },
+		{ "too_large", { E2BIG, EFBIG, ENAMETOOLONG } },
+		{ "unsupported", { ENOTSUP, EPROTONOSUPPORT, ENOSYS } },
+		{ "invalid", { EINVAL, EMEDIUMTYPE, EISDIR, ENOTDIR } },
+		{ "interrupted", { ECANCELED } },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(codes); i++)
+		for (const int *error = codes[i].errors; *error; error++)
+			if (*error == -code)
+				return codes[i].name;
+	return "failed";
+}
+
+void print_json_end(int result, const char *message)
+{
+	const char *code = result < 0 ? failure_code(result) : NULL;
 	json_auto_t *object = TAKE_PTR(report) ?: (code ? json_object() : NULL);
 
 	if (!object && !code)

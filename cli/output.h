@@ -11,8 +11,8 @@
 
 /* Takes the object that print_json_end() prints. NULL is a lack of memory, here and below. */
 void print_json(json_t *value);
-/* Prints it as one line, if there is one. With a @code, it always prints, and adds the failure. */
-void print_json_end(const char *code, const char *message);
+/* Prints it as one line, if there is one. A negative @result always prints, as its "error". */
+void print_json_end(int result, const char *message);
 /* Text from outside, made printable and so UTF-8; an ID. Either is null for NULL. */
 json_t *json_text(const char *text);
 json_t *json_texts(const char *const *texts, size_t count);

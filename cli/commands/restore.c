@@ -40,7 +40,7 @@ static int start_daemon(struct layerfs_qemu_restore *restore, struct layerfs_err
 }
 
 /* The loader is an orphan, since QEMU would not wait for it. */
-static int become_qemu(struct layerfs_qemu_restore *restore, struct layerfs_error *err)
+static int become_qemu(struct layerfs_qemu_restore *restore, bool json, struct layerfs_error *err)
 {
 	const pid_t child = fork();
 
@@ -52,6 +52,10 @@ static int become_qemu(struct layerfs_qemu_restore *restore, struct layerfs_erro
 		ret = layerfs_qemu_restore_load(restore, err);
 		if (ret < 0 && ret != -ECHILD)
 			print_error(err->message);
+		if (ret < 0 && json) {
+			print_json_end(ret, err->message);
+			flush_results(NULL);
+		}
 		layerfs_qemu_restore_free(restore);
 		_exit(0);
 	}
@@ -61,10 +65,11 @@ static int become_qemu(struct layerfs_qemu_restore *restore, struct layerfs_erro
 	return layerfs_qemu_restore_exec(restore, err);
 }
 
-static int into_qemu(char *const *argv, struct layerfs_snapshot *snapshot,
+static int into_qemu(const struct invocation *call, struct layerfs_snapshot *snapshot,
 		     const struct layerfs_vmm_restore_options *options, struct layerfs_error *err)
 {
 	CLEANUP(layerfs_qemu_restore_freep) struct layerfs_qemu_restore *restore = NULL;
+	char *const *argv = call->operands + 1;
 	int ret = preload_for(argv[0], err);
 
 	if (ret < 0)
@@ -73,7 +78,7 @@ static int into_qemu(char *const *argv, struct layerfs_snapshot *snapshot,
 	if (ret < 0)
 		return ret;
 	return layerfs_qemu_restore_daemonizes(restore) ? start_daemon(restore, err)
-							: become_qemu(restore, err);
+							: become_qemu(restore, call->json, err);
 }
 
 /* It handles no signal, so that QEMU finds them as the caller left them. */
@@ -98,7 +103,7 @@ static int run(const struct invocation *call, struct layerfs_error *err)
 	if (ret < 0)
 		return ret;
 	return firecracker ? into_firecracker(firecracker, opened.snapshot, &options, err)
-			   : into_qemu(call->operands + 1, opened.snapshot, &options, err);
+			   : into_qemu(call, opened.snapshot, &options, err);
 }
 
 static const struct command_option options[] = {

@@ -3,6 +3,7 @@
 #include "layers/records/image_record.h"
 #include "layers/remote/backends/sealed.h"
 #include "layers/remote/signatures.h"
+#include "layers/remote/wrong_key.h"
 #include "layers/store/envelope.h"
 #include "support/parallel.h"
 
@@ -308,6 +309,8 @@ int remote_snapshot_look_up(struct remote_snapshot *found, struct network *netwo
 	if (ret < 0)
 		return ret;
 	ret = ask_remotes(&lookup, ask_for_snapshot, err);
+	if (ret == -ENOENT && !name->tag[0])
+		ret = blame_key(found->remotes.items[0].remote, &name->pin, &network->policy, err);
 	if (ret == -ENOENT && name->pinned)
 		return error_context(err, ret, "nothing matches the pin");
 	if (ret == 0)

@@ -10,6 +10,7 @@
 #include "layers/records/tagging.h"
 #include "layers/remote/backends/sealed.h"
 #include "layers/remote/lookup.h"
+#include "layers/remote/mark.h"
 #include "layers/remote/provenance.h"
 #include "layers/remote/sealed_blobs.h"
 #include "layers/remote/working_sets.h"
@@ -208,23 +209,17 @@ static int get_provenance(struct pull *pull, struct layerfs_error *err)
 	return 0;
 }
 
-/* A store that is served as it lies passes its mark on. No push leaves one. */
 static int get_confidential_mark(struct pull *pull, struct layerfs_error *err)
 {
-	struct remote *remote = pull->found.remotes.items[pull->found.chosen].remote;
-	const struct remote_object mark =
-		remote_object(AREA_SIGNATURES, confidential_name(&pull->found.manifest->id).text);
-	const size_t len = strlen(CONFIDENTIAL_TEXT);
-	CLEANUP(array_freep) byte_list text = { 0 };
+	const struct remote_snapshot *found = &pull->found;
 	int ret;
 
-	if (pull->is_confidential || remote->kind == REMOTE_OCI)
+	if (pull->is_confidential)
 		return 0;
-	ret = RETRY(try, &pull->network.policy, err,
-		    remote_get_optional(remote, &mark, KIB, &text, try, err));
-	pull->is_confidential =
-		text.count == len && memcmp(text.items, CONFIDENTIAL_TEXT, len) == 0;
-	return backoff_gave_up(ret) ? ret : 0;
+	ret = remote_has_mark(found->remotes.items[found->chosen].remote, &found->manifest->id,
+			      &pull->network.policy, err);
+	pull->is_confidential = ret > 0;
+	return MIN(ret, 0);
 }
 
 static int get_layers_or_records(void *context, size_t index, struct layerfs_error *err)

@@ -422,6 +422,30 @@ static int commit_with_signatures(struct push *push, const char *tag, struct lay
 	return ret;
 }
 
+/* A registry has just been asked. */
+static bool has_id_tag(struct push *push)
+{
+	struct remote *plain = remote_plain(push->remote);
+	CLEANUP(array_freep) byte_list text = { 0 };
+	struct backoff once = backoff_start(&push->network.policy);
+	struct remote_object file;
+	struct seal seal;
+
+	if (is_registry(push) || remote_seal_of(push->remote, &push->manifest->id, &seal, NULL) < 0)
+		return push->same.objects.count > 0;
+	file = remote_object(AREA_TAGS, tag_of_id(&seal.alias).text);
+	return plain->ops->get(plain, &file, KIB, &text, &once, NULL) == 0;
+}
+
+/*
+ * An rm that takes the tag of the ID away puts it back if it then sees @tag. One that looked too
+ * early has removed it by now.
+ */
+static int commit_beside_rm(struct push *push, const char *tag, struct layerfs_error *err)
+{
+	return *tag && !has_id_tag(push) ? commit(push, "", err) : 0;
+}
+
 static int resend_after_gc(struct push *push, struct gc_state *seen, const char *tag,
 			   struct layerfs_error *err)
 {
@@ -443,7 +467,7 @@ static int send_beside_gc(struct push *push, const char *tag, struct layerfs_err
 	if (ret == 0)
 		ret = commit(push, "", err) ?: resend_after_gc(push, &seen, tag, err);
 	if (ret == 0)
-		ret = commit_with_signatures(push, tag, err);
+		ret = commit_with_signatures(push, tag, err) ?: commit_beside_rm(push, tag, err);
 	return ret ?: resend_after_gc(push, &seen, tag, err);
 }
 
@@ -469,7 +493,7 @@ static int send_all(struct push *push, const char *tag, struct layerfs_error *er
 		ret = look_up(push, tag, &push->tagged, err);
 	if (ret == 0)
 		ret = send_objects(push, tag, err);
-	return ret < 0 ? ret : commit_with_signatures(push, tag, err);
+	return ret ?: commit_with_signatures(push, tag, err) ?: commit_beside_rm(push, tag, err);
 }
 
 static int open_remote(struct push *push, const struct remote_name *name, bool plain_http,

@@ -269,6 +269,22 @@ static int rescue_if_retired(void *context, const struct sighted_tag *tag,
 	return MIN(ret, 0);
 }
 
+static int compare_entries(const void *a, const void *b)
+{
+	return strcmp(((const struct remote_entry *)a)->name,
+		      ((const struct remote_entry *)b)->name);
+}
+
+static bool was_listed(const struct removal *removal, const struct remote_entry *tag)
+{
+	const struct remote_entry *before =
+		removal->tags.count == 0 ? NULL
+					 : bsearch(tag, removal->tags.items, removal->tags.count,
+						   sizeof(*tag), compare_entries);
+
+	return before && before->written_us == tag->written_us;
+}
+
 /* What a push has tagged meanwhile gets the tag of its ID back, and is taken from @retired. */
 static int rescue_pushed(struct removal *removal, id_list *retired, struct layerfs_error *err)
 {
@@ -277,13 +293,14 @@ static int rescue_pushed(struct removal *removal, id_list *retired, struct layer
 	uint64_t newest_us = 0;
 	size_t count = 0;
 
-	/* A tag that is older than one of the first list has not moved. A registry tells no time.
-	 */
+	/* A list is not of one moment, so a tag is passed over only if both have it, as old. */
+	array_sort(removal->tags.items, removal->tags.count, sizeof(struct remote_entry),
+		   compare_entries);
 	for (size_t i = 0; i < removal->tags.count; i++)
 		newest_us = MAX(newest_us, removal->tags.items[i].written_us);
 	for (size_t i = 0; i < tags.count; i++)
 		if (tag_kind(tags.items[i].name, &(struct layerfs_id){ 0 }) == TAG_OF_USER &&
-		    tags.items[i].written_us >= newest_us)
+		    (tags.items[i].written_us >= newest_us || !was_listed(removal, &tags.items[i])))
 			tags.items[count++] = tags.items[i];
 	tags.count = count;
 	return ret

@@ -5,6 +5,7 @@ import os
 import struct
 from pathlib import Path
 
+import front
 import harness
 from harness import MIB, PAGE
 from qemu_guest import QEMU
@@ -73,6 +74,34 @@ class ItSticks(Marks):
             self.assert_confidential("vm")
             self.layerfs("pull", f"{place}:open", "open")
             self.layerfs("push", "open", "./open")
+
+    def test_a_server_that_denies_the_mark_for_a_while(self):
+        self.make(BASE[:PAGE], "open")
+        self.make(TOKEN, "vm")
+        self.push("vm", "./remote", *KEY)
+        server = self.front()
+
+        def for_the_mark(fault):
+            return lambda request, answer: (fault if ".confidential" in request.path else front.behave)(request, answer)
+
+        def until_the_third_try(status):
+            def fault(request, answer):
+                asked = sum(".confidential" in each.path for each in server.requests)
+                return front.Reply(status) if 0 < asked < 3 and "/layers/" not in request.path else answer()
+            return fault
+        for status in 401, 403, 404:
+            for server.fault in for_the_mark(front.for_the_first(1, front.refuse(status))), until_the_third_try(status):
+                server.take_requests()
+                self.layerfs("pull", f"{server.url}:vm", "vm")
+                self.assert_confidential("vm")
+                self.remove("vm")
+        server.fault = for_the_mark(front.refuse(403))
+        self.layerfs("pull", f"{server.url}:vm", "vm", "--timeout", "1", status=1,
+                     message="cannot tell whether the snapshot is confidential")
+        self.assert_nothing_pulled()
+        server.fault = lambda request, answer: front.Reply(403) if answer().status == 404 else answer()
+        self.layerfs("pull", f"{server.url}:open", "open")
+        self.assert_open("open")
 
     def test_captures_parks_and_clones_whatever_they_are_built_on(self):
         self.import_bytes(BASE, "base")

@@ -228,8 +228,9 @@ class Arguments(MachineCase):
         machine.end()
 
     def refused(self, arguments, message):
-        machine = self.restore("base", ["-m", "16", *arguments], "--clone", "refused")
+        machine = self.restore("base", ["-m", "16", *arguments], "--clone", "refused", "--json")
         self.assertEqual(machine.process.wait(), 1)
+        self.assertEqual(json.load(machine.process.stdout)["error"].keys(), {"code", "message"})
         self.assertRegex(machine.log.read_text(), message)
         harness.wait_for(lambda: "refused" not in os.listdir(self.mnt / "clones"), "the clone to go")
 

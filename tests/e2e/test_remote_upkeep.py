@@ -4,6 +4,7 @@ import concurrent.futures
 import itertools
 import json
 import os
+import re
 import shutil
 import threading
 import time
@@ -128,6 +129,20 @@ class Upkeep:
         self.assertGreater(self.free_space()["layers"], 0)
         self.assertEqual(self.listed(), {})
 
+    def test_a_pull_by_id_tells_a_wrong_key_from_a_missing_snapshot(self):
+        def code(snapshot, *options):
+            return self.json("pull", f"{self.remote}@{snapshot}", "vm", *options, status=1)["error"]["code"]
+        self.layerfs("keygen", "other")
+        self.layerfs("keygen", "secret")
+        key = "--secret", "secret"
+        pushed, absent, plain = self.make(b"vm", "vm"), self.make(b"absent", "absent"), self.make(b"plain", "plain")
+        self.push("vm", f"{self.remote}:v1", *key)
+        self.assertEqual([code(pushed, "--secret", "other"), code(pushed), code(absent, *key)],
+                         ["wrong_key", "wrong_key", "not_found"])
+        self.push("plain", f"{self.remote}:plain")
+        self.assertEqual([code(pushed, "--secret", "other"), code(plain, *key), code(absent)],
+                         ["wrong_key", "wrong_key", "not_found"])
+
     def test_pushes_stay_whole_beside_gc_and_rm(self):
         harness.need_variable("LAYERFS_LONG")
         self.send(OTHER, "base")
@@ -169,6 +184,21 @@ class BehindAFront:
         self.proxy.fault = push_first
         self.assertEqual(self.json("rm", f"{self.remote}:old"), {"removed": ["old"], "retired": []})
         self.push("moving", self.remote)
+        self.free_space()
+        self.assert_pulls(f"{self.remote}@{made}", OTHER)
+
+    def test_an_rm_between_the_two_tags_of_a_push(self):
+        made = self.send(OTHER, "old")
+
+        def remove_first(request, answer):
+            if request.method == "PUT" and request.path.endswith("/moving"):
+                self.proxy.fault = front.behave
+                self.layerfs("rm", f"{self.remote}:old")
+            return answer()
+        self.proxy.fault = remove_first
+        self.push("old", f"{self.remote}:moving")
+        self.assertEqual(self.listed(), {made: ["moving"]})
+        self.send(OTHER[:PAGE], "moving")
         self.free_space()
         self.assert_pulls(f"{self.remote}@{made}", OTHER)
 
@@ -353,6 +383,21 @@ class InABucket(BucketUpkeep, FileUpkeep, RemoteCase):
                 Reply(200, {}, spoil(answer().body)) if request.path.endswith("tags%2F") else answer())
             self.layerfs("gc", self.remote, "--grace", "0", status=1, message="nothing was deleted")
         self.assertEqual(harness.tree_state(self.root), before)
+
+    def test_a_tag_that_comes_behind_the_listing_of_rm(self):
+        made = self.send(OTHER, "old")
+        self.push("old", f"{self.remote}:moving")
+
+        def miss_it(request, answer):
+            reply = answer()
+            if b"/moving<" in reply.body:
+                self.bucket.fault = front.behave
+                reply.body = re.sub(rb"<Contents><Key>[^<]*/moving<.*?</Contents>", b"", reply.body)
+                reply.body = re.sub(rb"<LastModified>\d+", b"<LastModified>2100", reply.body)
+            return reply
+        self.bucket.fault = miss_it
+        self.assertEqual(self.json("rm", f"{self.remote}:old"), {"removed": ["old"], "retired": []})
+        self.assertTrue((self.root / "tags" / f"terrapin-sha256-{made}").exists())
 
     def test_a_gc_that_was_killed_holds_up_one_push_for_a_while(self):
         harness.need_variable("LAYERFS_LONG")

@@ -1,6 +1,7 @@
 #include "layers/remote/backends/sealed.h"
 
 #include "layers/remote/backends/sealed_ops.h"
+#include "layers/store/envelope.h"
 
 static void sealed_close(struct remote *remote)
 {
@@ -38,6 +39,16 @@ int remote_seal_of(struct remote *remote, const struct layerfs_id *id, struct se
 	if (!remote_is_sealed(remote) || sealed_is_public(sealed_of(remote), id))
 		return 0;
 	return seal_of_id(&sealed_of(remote)->secret, id, seal, err);
+}
+
+bool sealed_remote_lacks_key(struct remote *remote, const struct layerfs_id *alias,
+			     const byte_list *envelope)
+{
+	CLEANUP(array_freep) id_list names = { 0 };
+	struct seal seal;
+
+	return seal_of_alias(&sealed_of(remote)->secret, alias, &seal, NULL) == 0 &&
+	       envelope_parse(envelope->items, envelope->count, &seal, &names, NULL) == -ENOKEY;
 }
 
 static void sealed_forget(struct remote *remote)

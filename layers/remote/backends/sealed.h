@@ -22,3 +22,6 @@ int sealed_remote_set_public(struct remote *remote, const id_list *layers,
 /* That of a layer or a snapshot. It is not set if @remote is plain, or the layer is public. */
 int remote_seal_of(struct remote *remote, const struct layerfs_id *id, struct seal *seal,
 		   struct layerfs_error *err);
+/* Whether another secret than that of @remote has made the @envelope of @alias. */
+bool sealed_remote_lacks_key(struct remote *remote, const struct layerfs_id *alias,
+			     const byte_list *envelope);

@@ -3,7 +3,7 @@ project(layerfs VERSION 0.1.0 LANGUAGES C
   DESCRIPTION "Verified, layered VM memory snapshots")
 
 option(LAYERFS_WERROR "Treat warnings as errors" OFF)
-option(LAYERFS_IPSEC_MB "Hash in AVX-512 lanes with libipsec-mb, if it is installed" ON)
+option(LAYERFS_IPSEC_MB "Hash several pages at once with libipsec-mb, if it is installed" ON)
 option(LAYERFS_TESTS "Build the tests, if cmocka is installed" ON)
 set(LAYERFS_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 

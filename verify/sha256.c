@@ -8,8 +8,6 @@
 #include "support/macros.h"
 #include "verify/lanes.h"
 
-/* A pass costs the same however few lanes are filled: as much as six messages with SHA-NI. */
-#define FEWEST_FOR_LANES 7
 /* Hashing this much in lanes saves about the time that starting them takes. */
 #define BYTES_BEFORE_LANES (4 * MIB)
 
@@ -48,10 +46,11 @@ static bool lanes_pay_off(size_t bytes)
 void sha256_batch(const uint8_t *const *messages, size_t count, size_t len,
 		  uint8_t (*digests)[SHA256_BYTES])
 {
-	size_t rest = count % SHA256_LANES;
-	size_t done = rest < FEWEST_FOR_LANES ? count - rest : count;
+	const struct lanes *lanes = count > 1 && lanes_pay_off(count * len) ? lanes_find() : NULL;
+	const size_t rest = lanes ? count % lanes->count : count;
+	size_t done = lanes && rest >= lanes->fewest ? count : count - rest;
 
-	if (done == 0 || !lanes_pay_off(done * len) || !lanes_hash(messages, done, len, digests))
+	if (done > 0 && !lanes_hash(messages, done, len, digests))
 		done = 0;
 	for (size_t i = done; i < count; i++)
 		sha256(messages[i], len, digests[i]);
@@ -60,11 +59,11 @@ void sha256_batch(const uint8_t *const *messages, size_t count, size_t len,
 void sha256_prepare(void)
 {
 	bytes_batched = BYTES_BEFORE_LANES;
-	lanes_available();
+	lanes_find();
 }
 
 const char *sha256_hasher_name(void)
 {
 	sha256_prepare();
-	return lanes_available() ? "ipsec-mb-avx512" : "openssl";
+	return lanes_find() ? lanes_find()->name : "openssl";
 }

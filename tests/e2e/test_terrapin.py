@@ -51,14 +51,16 @@ class Terrapin(harness.Case):
         self.assert_id(self.sparse_file("sparse", length, {length - 3: b"end"}),
                        self.id_by_git(self.tree(leaves), length))
 
-    def test_avx512_is_used_unless_the_environment_forces_the_plain_hasher(self):
+    def test_lanes_are_used_unless_the_environment_forces_the_plain_hasher(self):
+        flags = Path("/proc/cpuinfo").read_text().split()
+        lanes = "avx512" if "avx512bw" in flags else "sha-ni" if "sha_ni" in flags else None
         if os.environ.get("LAYERFS_HASHER") == "openssl":
-            harness.skip_optional("LAYERFS_HASHER turns AVX-512 off")
-        if "avx512bw" not in Path("/proc/cpuinfo").read_text().split():
-            harness.skip_optional("this CPU has no AVX-512")
+            harness.skip_optional("LAYERFS_HASHER turns the lanes off")
+        if not lanes:
+            harness.skip_optional("this CPU has neither AVX-512 nor SHA-NI")
         if "IPSEC_MB_INCLUDE_DIR:PATH=/" not in (harness.BUILD / "CMakeCache.txt").read_text():
             self.skipTest("libipsec-mb is not installed")
-        self.assertEqual(self.json("--version")["hasher"], "ipsec-mb-avx512")
+        self.assertEqual(self.json("--version")["hasher"], f"ipsec-mb-{lanes}")
         self.assertEqual(self.json("--version", env=PLAIN)["hasher"], "openssl")
 
     def test_the_published_vectors_pass(self):

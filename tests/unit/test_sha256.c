@@ -94,8 +94,8 @@ static void assert_lanes_equal_openssl(size_t len, size_t step)
 /* A batch that fell back to OpenSSL would pass the tests above, so these name the lanes. */
 static void the_lanes_equal_openssl(void **state)
 {
-	if (!lanes_available())
-		skip_optional("AVX-512 is not in use");
+	if (!lanes_find())
+		skip_optional("no lanes are in use");
 	assert_lanes_equal_openssl(PAGE_BYTES, 1);
 }
 
@@ -103,8 +103,8 @@ static void the_lanes_equal_openssl_on_whole_blocks(void **state)
 {
 	const size_t len = TERRAPIN_BLOCK_BYTES + 13;
 
-	if (!lanes_available())
-		skip_optional("AVX-512 is not in use");
+	if (!lanes_find())
+		skip_optional("no lanes are in use");
 	assert_lanes_equal_openssl(len, 5);
 	assert_lanes_equal_openssl(len, SHA256_LANES);
 }

@@ -9,8 +9,9 @@
 
 #include "fs/daemon/threads.h"
 
-/* The kernel reads no more than this for one piece of advice. */
-#define MAX_RUN_PAGES 32
+/* Linux 6 reads no more than the first for one piece of advice, and Linux 7 a whole request. */
+#define ADVICE_PAGES ((size_t)32)
+#define MAX_RUN_PAGES ((size_t)64)
 /* Faults queue behind what has been advised, so that is little for as long as they come. */
 #define MAX_QUEUED_PAGES 1024
 #define MIN_QUEUED_PAGES 128
@@ -38,11 +39,11 @@ static uint64_t faults_of(const struct population *population)
 		       : 0;
 }
 
-static size_t run_at(const page_list *pages, size_t at)
+static size_t run_at(const page_list *pages, size_t at, size_t most)
 {
 	size_t run = 1;
 
-	while (run < MIN(MAX_RUN_PAGES, pages->count - at) &&
+	while (run < MIN(most, pages->count - at) &&
 	       pages->items[at + run] == pages->items[at] + run)
 		run++;
 	return run;
@@ -55,9 +56,10 @@ static void advise_pages(const struct population *population, int fd, const page
 	size_t room = MAX_QUEUED_PAGES;
 
 	for (size_t i = 0, run, awaited = 0; i < pages->count; i += run) {
-		run = run_at(pages, i);
-		posix_fadvise(fd, (off_t)(page[i] * PAGE_BYTES), (off_t)(run * PAGE_BYTES),
-			      POSIX_FADV_WILLNEED);
+		run = run_at(pages, i, MAX_RUN_PAGES);
+		for (size_t at = 0; at < run; at += ADVICE_PAGES)
+			posix_fadvise(fd, (off_t)(page[i + at] * PAGE_BYTES),
+				      (off_t)((run - at) * PAGE_BYTES), POSIX_FADV_WILLNEED);
 		if (TAKE_VALUE(faults, faults_of(population)) != faults)
 			room = MIN_QUEUED_PAGES;
 		if (i >= awaited + room) {
@@ -78,7 +80,7 @@ static bool read_file(const struct population *population, int root, const struc
 	if (has_all)
 		advise_pages(population, fd, pages);
 	for (size_t i = 0; has_all && i < pages->count;
-	     i += population->awaits_each ? 1 : run_at(pages, i))
+	     i += population->awaits_each ? 1 : run_at(pages, i, ADVICE_PAGES))
 		has_all = await_page(fd, pages->items[i]);
 	syscall(SYS_close, fd);
 	return has_all;

@@ -22,6 +22,8 @@
 #define HEAD_START_SECONDS 2
 #define YOUNG_REQUEST_NS 1000000000ULL
 #define STACK_BYTES MIB
+/* Each new VM has a few requests that may block. Starting a thread for each takes longer. */
+#define SPARE_THREADS 2
 
 static const int crash_signals[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT };
 static struct sigaction usual_crash_actions[NSIG];
@@ -139,7 +141,7 @@ static bool carry_on(struct thread *thread)
 		pool.blocked--;
 		pool.serving++;
 	}
-	if (is_regular || pool.serving <= pool.wanted)
+	if (is_regular || pool.serving <= pool.wanted + SPARE_THREADS)
 		return true;
 	pool.serving--;
 	reader_free(thread->reader);

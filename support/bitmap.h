@@ -24,3 +24,8 @@ static inline bool bitmap_set(uint64_t *bitmap, uint64_t bit)
 	bitmap[bit / 64] |= (uint64_t)1 << (bit % 64);
 	return was_set;
 }
+
+static inline void bitmap_clear(uint64_t *bitmap, uint64_t bit)
+{
+	bitmap[bit / 64] &= ~((uint64_t)1 << (bit % 64));
+}

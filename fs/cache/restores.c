@@ -128,13 +128,14 @@ static void load_set(struct worker *worker, struct restore *restore)
 	const int ret = working_set_open(worker->store, entry, &stored, &err);
 	const bool is_own = stored && stored->name.layers == entry->layer_count;
 	const bool is_recorded = is_own && !(stored->flags & SET_LEARNT);
-	bool is_probed = true;
+	bool is_probed = true, is_guess = false;
 
 	if (ret < 0 && ret != -ENOENT)
 		log_warning(err.message);
 	restore->learns = !is_recorded && !worker->state->options.no_learning;
 	if (is_recorded || !saver_get(&restore->locator.key, &restore->set)) {
 		is_probed = stored && stored->flags & SET_LEARNT;
+		is_guess = stored && stored->flags & SET_DOUBTED && !working_set_has_copy(stored);
 		restore->set.flags =
 			is_own ? stored->flags : SET_LEARNT | (stored ? SET_DOUBTED : 0);
 		if (stored && pages_within(&stored->pages, entry->length, &restore->set.pages) == 0)
@@ -143,6 +144,9 @@ static void load_set(struct worker *worker, struct restore *restore)
 	if (restore->set.pages.count == 0 || !worker->state->options.prefetch)
 		return;
 	restore->copy = working_set_copy_open(worker->store, entry, restore->file->stack);
+	/* A capture sees what was touched, but not when. Its parent may have learnt that since. */
+	if (is_guess)
+		working_set_copy_order(restore->copy, &restore->set.pages);
 	if (!restore->learns || !is_probed)
 		return;
 	restore->probe = arc4random_uniform(PROBED_GROUP_PAGES);

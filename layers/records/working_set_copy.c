@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "support/bitmap.h"
+
 /* Reads come nearly in order, so this many unpack each batch once. */
 #define KEPT_BATCHES 8
 /* Captures are born with a list alone, so the copy may lie some records down. */
@@ -211,9 +213,36 @@ struct page_supplier *working_set_copy_supplier(struct working_set_copy *copy)
 	return copy ? &copy->supplier : NULL;
 }
 
+static void move_pages(const page_list *from, uint64_t *is_left, uint64_t end, page_list *to)
+{
+	for (size_t i = 0; i < from->count; i++) {
+		const uint64_t page = from->items[i];
+
+		if (page < end && bitmap_has(is_left, page)) {
+			bitmap_clear(is_left, page);
+			to->items[to->count++] = page;
+		}
+	}
+}
+
 bool working_set_copy_has(const struct working_set_copy *copy, uint64_t page)
 {
 	return copy && find(copy, locate(copy, page));
+}
+
+void working_set_copy_order(const struct working_set_copy *copy, page_list *pages)
+{
+	const uint64_t end = copy ? pages_in(copy->stack->length) : 0;
+	CLEANUP(freep) uint64_t *is_left = copy ? bitmap_new(end) : NULL;
+	CLEANUP(array_freep) page_list given = { 0 };
+
+	if (!is_left || array_append(&given, pages->items, pages->count) < 0)
+		return; /* NOLINT(clang-analyzer-unix.Malloc) */
+	for (size_t i = 0; i < given.count; i++)
+		bitmap_set(is_left, given.items[i]);
+	pages->count = 0;
+	move_pages(&copy->set->pages, is_left, end, pages);
+	move_pages(&given, is_left, end, pages);
 }
 
 void working_set_copy_set_aside(struct working_set_copy *copy, uint64_t page)

@@ -15,6 +15,7 @@
 
 /* A round trip to a remote costs more than the neighbours of a lone page. */
 #define FETCH_AROUND_PAGES 16
+#define SET_PAGES_A_FAULT 4
 
 /* Readahead may be failed at no risk: the kernel then asks for each page that is really wanted. */
 #define DECLINED (-EXFULL)
@@ -81,6 +82,12 @@ static int read_remote(struct read *read, struct layerfs_error *err)
 	return ret == -EAGAIN ? DECLINED : ret;
 }
 
+/* Then few reads reach a layer's file, and reading that around them would be in vain. */
+static bool set_is_nearly_right(const struct restore *restore)
+{
+	return restore->copy && restore->faults < restore->set.pages.count / SET_PAGES_A_FAULT;
+}
+
 /* Tells the detector and the restore, which learns from the reads that fill the cache. */
 static void observe(struct read *read)
 {
@@ -110,6 +117,8 @@ static void observe(struct read *read)
 	if (next->restore && options->prefetch && !options->record) {
 		prefetch_note_read(worker, file, is_first, next);
 		read->supplier = working_set_copy_supplier(next->restore->copy);
+		if (file->reader == READER_CLIENT && set_is_nearly_right(next->restore))
+			read->mode.is_random = false;
 	}
 }
 

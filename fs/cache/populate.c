@@ -1,6 +1,7 @@
 #include "fs/cache/populate.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -8,17 +9,24 @@
 #include <sys/wait.h>
 
 #include "fs/daemon/threads.h"
+#include "support/pipeline.h"
 
 /* Linux 6 reads no more than the first for one piece of advice, and Linux 7 a whole request. */
 #define ADVICE_PAGES ((size_t)32)
 #define MAX_RUN_PAGES ((size_t)64)
-/* Faults queue behind what has been advised, so that is little for as long as they come. */
-#define MAX_QUEUED_PAGES 1024
-#define MIN_QUEUED_PAGES 128
+/* Pages that are advised and not yet there, for each core. A fault queues behind them. */
+#define QUEUED_FOR_SCAN 512
+#define QUEUED_FOR_WAITING_GUEST 128
+#define QUEUED_BESIDE_GUEST 16
+/* One child keeps no more busy. */
+#define MAX_CORES 4
+/* The faults are counted after each so many pages. */
+#define PACE_PAGES 128
 
 struct child {
 	_Atomic pid_t pid;
 	const struct population *population;
+	size_t cores;
 	LIST_ENTRY(child) link;
 };
 
@@ -32,13 +40,6 @@ static bool await_page(int fd, uint64_t page)
 	return syscall(SYS_pread64, fd, &byte, 1, page * PAGE_BYTES) == 1;
 }
 
-static uint64_t faults_of(const struct population *population)
-{
-	return population->restore && population->reader == READER_WORKING_SET
-		       ? population->restore->faults
-		       : 0;
-}
-
 static size_t run_at(const page_list *pages, size_t at, size_t most)
 {
 	size_t run = 1;
@@ -49,36 +50,57 @@ static size_t run_at(const page_list *pages, size_t at, size_t most)
 	return run;
 }
 
-static void advise_pages(const struct population *population, int fd, const page_list *pages)
+/*
+ * A guest that faults as often as the set has probes keeps up with it, and waits for whatever is
+ * queued. Any other has work to do, for which it needs a core and quick answers.
+ */
+static size_t room_after(const struct child *child, uint64_t faults)
+{
+	if (child->population->reader != READER_WORKING_SET)
+		return child->cores * QUEUED_FOR_SCAN;
+	return child->cores * (faults >= PACE_PAGES / PROBED_GROUP_PAGES ? QUEUED_FOR_WAITING_GUEST
+									 : QUEUED_BESIDE_GUEST);
+}
+
+static uint64_t faults_of(const struct population *population)
+{
+	return population->restore ? population->restore->faults : 0;
+}
+
+static void advise_pages(const struct child *child, int fd, const page_list *pages)
 {
 	const uint64_t *page = pages->items;
-	uint64_t faults = 0;
-	size_t room = MAX_QUEUED_PAGES;
+	uint64_t faults = faults_of(child->population);
+	size_t room = room_after(child, 0);
 
-	for (size_t i = 0, run, awaited = 0; i < pages->count; i += run) {
+	for (size_t i = 0, run, awaited = 0, paced = 0; i < pages->count; i += run) {
 		run = run_at(pages, i, MAX_RUN_PAGES);
 		for (size_t at = 0; at < run; at += ADVICE_PAGES)
 			posix_fadvise(fd, (off_t)(page[i + at] * PAGE_BYTES),
 				      (off_t)((run - at) * PAGE_BYTES), POSIX_FADV_WILLNEED);
-		if (TAKE_VALUE(faults, faults_of(population)) != faults)
-			room = MIN_QUEUED_PAGES;
+		if (i >= paced + PACE_PAGES) {
+			const uint64_t before = TAKE_VALUE(faults, faults_of(child->population));
+
+			room = room_after(child, faults - before);
+			paced = i;
+		}
 		if (i >= awaited + room) {
 			awaited = i - room / 2;
 			await_page(fd, page[awaited]);
-			room = MIN(2 * room, MAX_QUEUED_PAGES);
 		}
 	}
 }
 
-static bool read_file(const struct population *population, int root, const struct file_pages *file)
+static bool read_file(const struct child *child, int root, const struct file_pages *file)
 {
+	const struct population *population = child->population;
 	const int fd = file->path ? (int)syscall(SYS_openat, root, file->path, O_RDONLY) : -1;
 	const page_list *pages = &file->pages;
 	bool has_all = fd >= 0;
 
 	posix_fadvise(fd, 0, 0, population->evicts ? POSIX_FADV_DONTNEED : POSIX_FADV_RANDOM);
 	if (has_all)
-		advise_pages(population, fd, pages);
+		advise_pages(child, fd, pages);
 	for (size_t i = 0; has_all && i < pages->count;
 	     i += population->awaits_each ? 1 : run_at(pages, i, ADVICE_PAGES))
 		has_all = await_page(fd, pages->items[i]);
@@ -97,13 +119,15 @@ static _Noreturn void be_the_child(const struct mount_state *state, struct child
 	syscall(SYS_close_range, 0, ~0U, 0);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	prctl(PR_SET_NAME, "layerfs-fill");
+	/* Woken, it takes no core from a guest. */
+	sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){ 0 });
 	child->pid = (pid_t)syscall(SYS_getpid);
 	/* Through a mount of its own, where that is allowed, it never makes the real one busy. */
 	root = (int)syscall(SYS_open_tree, AT_FDCWD, state->mountpoint, OPEN_TREE_CLONE);
 	if (root < 0)
 		root = (int)syscall(SYS_openat, AT_FDCWD, state->mountpoint, O_PATH);
 	for (size_t i = 0; i < population->files.count; i++)
-		has_all &= read_file(population, root, &population->files.items[i]);
+		has_all &= read_file(child, root, &population->files.items[i]);
 	syscall(SYS_exit_group, has_all ? EXIT_SUCCESS : EXIT_FAILURE);
 	__builtin_unreachable();
 }
@@ -126,7 +150,7 @@ static int run_child(const struct mount_state *state, struct child *child)
 
 int populate(struct worker *worker, const struct population *population)
 {
-	struct child child = { .population = population };
+	struct child child = { .population = population, .cores = MIN(pipeline_threads(), MAX_CORES) };
 	int ret;
 
 	if (population->files.count == 0)

@@ -7,7 +7,7 @@
 #include "support/io.h"
 
 /* Time to map a writable descriptor, which empties the cache, or to open MAPS/FILE after FILE. */
-#define FIRST_FAULT_NS 10000000ULL
+#define FIRST_FAULT_NS 5000000ULL
 /* A wrong guess at the flat file of several layers has to be undone. */
 #define FIRST_FLAT_FAULT_NS 30000000ULL
 /* A set goes in rounds, between which it is fetched, paused or given up. The first is short. */
@@ -338,6 +338,7 @@ static bool is_waiting(struct worker *worker, const struct restore *restore)
 static void await_first_fault(struct worker *worker, struct prefetch *next)
 {
 	struct restore *restore = next->restore;
+	const bool has_set = restore_load(worker, restore);
 
 	for (uint64_t now; (now = now_ns()) < restore->starts_at;)
 		usleep((useconds_t)(MIN(restore->starts_at - now, FIRST_FAULT_NS) / 1000 + 1));
@@ -345,7 +346,7 @@ static void await_first_fault(struct worker *worker, struct prefetch *next)
 	if (!is_waiting(worker, restore))
 		return;
 	next->mapping = (enum mapping)restore->waiting_mapping;
-	if (!restore_load(worker, restore))
+	if (!has_set)
 		load_first_hashes(restore->file->stack);
 	else if (is_waiting(worker, restore) && claim(restore, next->mapping))
 		next->is_due = true;

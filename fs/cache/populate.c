@@ -150,7 +150,8 @@ static int run_child(const struct mount_state *state, struct child *child)
 
 int populate(struct worker *worker, const struct population *population)
 {
-	struct child child = { .population = population, .cores = MIN(pipeline_threads(), MAX_CORES) };
+	struct child child = { .population = population,
+			       .cores = MIN(pipeline_threads(), MAX_CORES) };
 	int ret;
 
 	if (population->files.count == 0)

@@ -178,12 +178,12 @@ static bool load_hashes(const struct stack *stack, const page_list *pages,
 	return ret == 0;
 }
 
-static bool is_lazy(const struct worker *worker, const struct stack *stack)
+static const struct layer *lowest_lazy_layer(const struct worker *worker, const struct stack *stack)
 {
 	for (size_t i = 0; i < stack->layer_count; i++)
 		if (!store_has(worker->store, AREA_LAYERS, &stack->layers[i]->id))
-			return true;
-	return false;
+			return stack->layers[i];
+	return NULL;
 }
 
 /* A few at a time, so that one that cannot be had costs little. */
@@ -250,7 +250,7 @@ static bool prefetch_round(struct worker *worker, struct restore *restore, enum 
 {
 	CLEANUP(array_freep) page_list here = { 0 }, remote = { 0 }, fetched = { 0 };
 	const struct stack *stack = restore->file->stack;
-	const bool may_be_remote = is_lazy(worker, stack);
+	const bool may_be_remote = lowest_lazy_layer(worker, stack);
 	int ret = 0;
 
 	for (size_t i = first; ret == 0 && i < end; i++) {
@@ -301,8 +301,12 @@ static void prefetch_set(struct worker *worker, struct restore *restore, enum ma
 			 const struct read_mode *mode)
 {
 	const size_t count = restore->set.pages.count;
+	const struct layer *lazy = lowest_lazy_layer(worker, restore->file->stack);
 	struct pressure pressure = { 0 };
 
+	/* With a copy, the first request would be for a fault, and wait for the handshakes. */
+	if (lazy && restore->copy)
+		lazy_connect(worker->lazy, &lazy->id);
 	for (size_t first = 0, end; first < count && !(first && restore->has_ended); first = end) {
 		end = MIN(count, first + (first ? ROUND_PAGES : FIRST_ROUND_PAGES));
 		if (!await_memory(worker, &pressure) ||

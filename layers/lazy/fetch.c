@@ -1,6 +1,7 @@
 #include "layers/lazy/fetch.h"
 
 #include "layers/lazy/copy/chunk_writer.h"
+#include "layers/lazy/origin.h"
 #include "support/io.h"
 
 /* An answer that broke off after so much got somewhere. */
@@ -10,6 +11,9 @@
 #define CLAIM_PATIENCE_NS (2000 * NS_PER_MS)
 /* What has just been fetched may be evicted or rejected by another, but not again and again. */
 #define MAX_LOSSES 16
+/* Servers close an idle connection after a minute or so. */
+#define STAYS_CONNECTED_NS (30000 * NS_PER_MS)
+#define CONNECT_TIMEOUT_MS 2000
 #define SHORTEST_CLAIM_POLL_NS ((uint64_t)100000)
 #define LONGEST_CLAIM_POLL_NS (50 * NS_PER_MS)
 
@@ -50,6 +54,24 @@ static int ask_header(const struct source *source, void *context, struct layerfs
 
 	return remote_read_header(source->remote, &object, &fetch->layer, request->bytes,
 				  &fetch->backoff, err);
+}
+
+void fetch_connect(struct fetch *fetch)
+{
+	struct header_request request = { .fetch = fetch };
+	struct layerfs_error err;
+	struct sources sources;
+	struct remote *remote;
+
+	if (origin_load(fetch->network, &fetch->layer, &sources, &err) < 0 || sources.count == 0)
+		return;
+	remote = sources.items[0].remote;
+	if (remote->kind == REMOTE_DIRECTORY || remote->failed_at_ns ||
+	    (remote->used_at_ns && now_ns() - remote->used_at_ns < STAYS_CONNECTED_NS))
+		return;
+	remote->used_at_ns = now_ns();
+	fetch->backoff.timeout_ms = CONNECT_TIMEOUT_MS;
+	ask_header(&sources.items[0], &request, &err);
 }
 
 int fetch_open(struct fetch *fetch, struct partial *partial, struct layerfs_error *err)

@@ -5,6 +5,12 @@
 #include "layers/lazy/copy/chunk_check.h"
 #include "layers/lazy/retry.h"
 
+/*
+ * Asks the first source for something small, unless it was used of late, so that a connection and
+ * a token are ready for the next read. One try, of whose failure nobody hears.
+ */
+void fetch_connect(struct fetch *fetch);
+
 /* These three wait out an outage as far as fetch->backoff goes. */
 
 /* Opens the copy of the encoding that the first source to answer has. -EBADMSG as below. */

@@ -22,9 +22,9 @@ struct lazy {
 
 	pthread_mutex_t lock; /* for all below */
 	pthread_cond_t changed;
-	id_list to_fill;
-	bool has_filler;
-	pthread_t filler;
+	id_list to_connect, to_fill;
+	bool has_thread;
+	pthread_t thread;
 };
 
 static int fill_layer(struct lazy *lazy, const struct layerfs_id *id, uint64_t timeout_ms,
@@ -45,16 +45,22 @@ static int fill_layer(struct lazy *lazy, const struct layerfs_id *id, uint64_t t
 	return ret;
 }
 
-/* Takes the ID that follows *@id, so that a layer which is put back comes after all others. */
-static bool next_to_fill(struct lazy *lazy, struct layerfs_id *id)
+static bool await_work(struct lazy *lazy)
 {
 	LOCK_SCOPE(&lazy->lock);
-	id_list *ids = &lazy->to_fill;
+
+	while (lazy->to_connect.count + lazy->to_fill.count == 0 && !lazy->filling.cancelled)
+		pthread_cond_wait(&lazy->changed, &lazy->lock);
+	return !lazy->filling.cancelled;
+}
+
+/* Takes the ID that follows *@id, so that a layer which is put back comes after all others. */
+static bool take_next(struct lazy *lazy, id_list *ids, struct layerfs_id *id)
+{
+	LOCK_SCOPE(&lazy->lock);
 	size_t at = 0;
 
-	while (ids->count == 0 && !lazy->filling.cancelled)
-		pthread_cond_wait(&lazy->changed, &lazy->lock);
-	if (lazy->filling.cancelled)
+	if (ids->count == 0)
 		return false;
 	while (at < ids->count && id_compare(&ids->items[at], id) <= 0)
 		at++;
@@ -64,42 +70,56 @@ static bool next_to_fill(struct lazy *lazy, struct layerfs_id *id)
 	return true;
 }
 
-static void *fill(void *context);
+static void *work(void *context);
 
-static void ask_to_fill(struct lazy *lazy, const struct layerfs_id *id)
+static void add_work(struct lazy *lazy, id_list *ids, const struct layerfs_id *id)
 {
 	LOCK_SCOPE(&lazy->lock);
 
-	if (array_push(&lazy->to_fill, *id) == 0)
-		id_list_sort(&lazy->to_fill);
-	if (!lazy->has_filler)
-		lazy->has_filler = thread_start(&lazy->filler, fill, lazy) == 0;
+	if (array_push(ids, *id) == 0)
+		id_list_sort(ids);
+	if (!lazy->has_thread)
+		lazy->has_thread = thread_start(&lazy->thread, work, lazy) == 0;
 	pthread_cond_signal(&lazy->changed);
 }
 
-static void *fill(void *context)
+static void fill_for_a_turn(struct lazy *lazy, const struct layerfs_id *id, uint64_t *turn_ms)
+{
+	struct layerfs_error err = { 0 };
+	const uint64_t began_ns = now_ns();
+	const int ret = fill_layer(lazy, id, *turn_ms, &err);
+
+	if (ret == 0 || ret == -ECANCELED)
+		return;
+	if ((ret == -ETIMEDOUT || ret == -EBADMSG) && now_ns() - began_ns >= *turn_ms * NS_PER_MS) {
+		*turn_ms = MIN(2 * *turn_ms, LONGEST_FILL_TURN_MS);
+		add_work(lazy, &lazy->to_fill, id);
+	} else {
+		network_log(&lazy->network, "cannot fill in the background: %s", err.message);
+	}
+}
+
+static void *work(void *context)
 {
 	uint64_t turn_ms = SHORTEST_FILL_TURN_MS;
+	struct layerfs_id connected = { 0 }, filled = { 0 };
 	struct lazy *lazy = context;
-	struct layerfs_id id = { 0 };
 
-	while (next_to_fill(lazy, &id)) {
-		struct layerfs_error err = { 0 };
-		uint64_t began_ns = now_ns();
-		int ret = fill_layer(lazy, &id, turn_ms, &err);
+	while (await_work(lazy)) {
+		if (take_next(lazy, &lazy->to_connect, &connected)) {
+			struct fetch fetch = fetch_begin(&lazy->network, &connected, NULL);
 
-		if (ret == 0 || ret == -ECANCELED)
-			continue;
-		if ((ret == -ETIMEDOUT || ret == -EBADMSG) &&
-		    now_ns() - began_ns >= turn_ms * NS_PER_MS) {
-			turn_ms = MIN(2 * turn_ms, LONGEST_FILL_TURN_MS);
-			ask_to_fill(lazy, &id);
-		} else {
-			network_log(&lazy->network, "cannot fill in the background: %s",
-				    err.message);
+			fetch_connect(&fetch);
+		} else if (take_next(lazy, &lazy->to_fill, &filled)) {
+			fill_for_a_turn(lazy, &filled, &turn_ms);
 		}
 	}
 	return NULL;
+}
+
+void lazy_connect(struct lazy *lazy, const struct layerfs_id *layer)
+{
+	add_work(lazy, &lazy->to_connect, layer);
 }
 
 static int try_copies(struct blob_opener *opener, struct layerfs_store *store,
@@ -110,7 +130,7 @@ static int try_copies(struct blob_opener *opener, struct layerfs_store *store,
 	int ret = lazy_blob_try(&lazy->network, id, mode, check, err);
 
 	if (ret == 0 && lazy->fills && partial_is_all_there_is(store, id))
-		ask_to_fill(lazy, id);
+		add_work(lazy, &lazy->to_fill, id);
 	return ret;
 }
 
@@ -160,10 +180,11 @@ void lazy_detach(struct lazy *lazy)
 	lazy->filling.cancelled = true;
 	pthread_cond_signal(&lazy->changed);
 	pthread_mutex_unlock(&lazy->lock);
-	if (lazy->has_filler)
-		pthread_join(lazy->filler, NULL);
+	if (lazy->has_thread)
+		pthread_join(lazy->thread, NULL);
 	lazy->network.store->opener = &offline_opener;
 	network_destroy(&lazy->network);
+	free(lazy->to_connect.items);
 	free(lazy->to_fill.items);
 	free(lazy);
 }

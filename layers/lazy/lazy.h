@@ -50,6 +50,8 @@ struct lazy_counts lazy_counts(const struct lazy *lazy);
 /* While reads are waiting: the layer that failed last, and what each of its sources answered. */
 struct layerfs_error lazy_outage_cause(struct lazy *lazy);
 
+/* Has a connection to the remote of @layer made in the background. Returns at once. */
+void lazy_connect(struct lazy *lazy, const struct layerfs_id *layer);
 /*
  * Fetches all that a read of @pages (ascending) needs, in a few requests that run side by side,
  * where reading them would take a round trip for each run. Returns at once if it is all here.

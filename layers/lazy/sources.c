@@ -218,6 +218,7 @@ int sources_ask(struct network *network, const struct sources *sources,
 
 		if (ret == 0) {
 			remote->failed_at_ns = 0;
+			remote->used_at_ns = now_ns();
 			if (!preference.is_suspicious)
 				network_report_answer(network, remote);
 			return 0;

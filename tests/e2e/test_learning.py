@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import statistics
+from itertools import pairwise
 from pathlib import Path
 
 import front
@@ -66,8 +67,8 @@ class Learning(harness.LooksAtTheCache, RemoteCase):
     def records(self):
         return sorted((self.store / "learnt").iterdir())
 
-    def listed(self):
-        record, = self.records()
+    def listed(self, record=None):
+        record, = [record] if record else self.records()
         data = record.read_bytes()
         return list(memoryview(data[24:24 + 4 * int.from_bytes(data[8:12], "little")]).cast("I"))
 
@@ -364,6 +365,21 @@ class NeverIgnorant(Learning):
         self.restore(OTHER, "child", data)
         self.assert_fits(self.restore(OTHER, "child", data), OTHER, 0.9, 0.3)
 
+    def test_a_capture_takes_the_order_that_its_parent_has_learnt_since(self):
+        with self.mounted("-o", "nolearn,noprefetch"):
+            vmm = StandIn(self)
+            address = vmm.map_file(self.path())
+            vmm.read_each([address + page * PAGE for page in USUAL], 1)
+            vmm.write(address + USUAL[0] * PAGE, b"new")
+            self.layerfs("capture", "--pid", vmm.pid, "child")
+            harness.stop(vmm.process)
+        born, = self.records()
+        self.assertEqual(self.listed(born), sorted(USUAL))
+        self.restore(USUAL)
+        self.restore(USUAL + OTHER, "child", patched(DATA, {USUAL[0] * PAGE: b"new"}))
+        in_order = set(pairwise(self.listed(born))) & set(pairwise(USUAL))
+        self.assertGreater(len(in_order), 0.8 * len(USUAL))
+
     def lazily(self, tag, data):
         """Returns the requests of a lazy host's restore, which has as good a set."""
         self.layerfs("push", tag, self.origin)
@@ -386,6 +402,23 @@ class NeverIgnorant(Learning):
     def test_a_push_carries_it(self):
         self.restore(USUAL)
         self.assertLess(len(self.lazily("base", DATA)), 3)
+
+    def test_a_lazy_host_connects_before_the_first_fault_and_tells_nobody_if_it_cannot(self):
+        self.restore(USUAL)
+        self.layerfs("push", "base", self.origin)
+        server = self.front(self.origin)
+        shutil.rmtree(self.store)
+        self.layerfs("pull", "--lazy", server.url, "base")
+        for fault in server.fault, front.refuse(503):
+            server.fault = fault
+            server.take_requests()
+            with self.mounted():
+                self.restore(USUAL)
+                wait_for(server.take_requests, "a request")
+                self.restore(USUAL)
+                self.assertEqual(server.take_requests(), [])
+                status = mount_status(self.mnt)
+                self.assertEqual((status["failures"], status["reads_delayed"], status.get("outage")), (0, 0, None))
 
     def test_with_a_small_child_it_carries_the_list_alone(self):
         self.import_bytes(CHILD, "child", "--parent", "base")

@@ -132,7 +132,7 @@ struct remote {
 	atomic_bool plain_http, one_range_only, ignores_ranges;
 	_Atomic(struct part_list *) part_lists; /* which never change */
 	_Atomic uint64_t failed_at_ns;		/* 0 while it answers */
-	_Atomic uint64_t silent_at_ns;
+	_Atomic uint64_t silent_at_ns, used_at_ns;
 	_Atomic uint64_t reported_at_ns, reported_cause;
 	atomic_bool reported_away;
 };

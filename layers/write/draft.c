@@ -188,7 +188,7 @@ static int merge_below(const struct draft *draft, const struct writer_options *o
 	struct layerfs_error cause;
 	int ret = merge_old_deltas(draft->staging, options, merged, &cause);
 
-	if (ret == -ECANCELED)
+	if (ret == -ECANCELED || (ret == -EBADMSG && draft->options.needs_sound_parent))
 		return error_set(err, ret, "%s", cause.message);
 	if (ret < 0)
 		store_warn(draft->store, "the old deltas of '%s' stay unmerged: %s",

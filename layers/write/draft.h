@@ -26,6 +26,7 @@ struct draft_options {
 	bool resize;			/* see LAYERFS_IMPORT_RESIZE */
 	struct grant grant;		/* unless its grantee is 0 */
 	const struct layerfs_id *chain; /* of which this is to be the last capture; may be NULL */
+	bool needs_sound_parent;	/* fail where a merge finds it damaged */
 	bool images;			/* record each file's Terrapin tree */
 };
 

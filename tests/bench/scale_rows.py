@@ -1,8 +1,10 @@
 """Deep stacks, huge files and crowded stores. The stores are in RAM, so that no disk sets the pace."""
 
+import contextlib
 import itertools
 import os
 import resource
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -12,7 +14,8 @@ from store_rows import peak_mebibytes as command_mebibytes
 
 import crowd
 import harness
-from harness import GIB, MIB, PAGE
+from harness import GIB, KIB, MIB, PAGE
+from jailed import JailedVmm
 
 DEPTH, SNAPSHOTS, MAPPERS = 4096, 10000, 500
 
@@ -44,27 +47,44 @@ def measure_depth(scratch):
               times["flat"], 1.2)
 
 
-def measure_chain(scratch):
-    """Each sample is the mean of a span that is as long as the way from one merge to the next."""
-    store, image = scratch / "chain", scratch / "chain.mem"
-    with open(image, "wb") as file:
-        file.truncate(GIB)
-    rows.layerfs(store, "import", image, "chain")
-    diff, pages = scratch / "chain.diff", iter(range(0, GIB // PAGE, 97))
+@contextlib.contextmanager
+def checkpoints(scratch):
+    """Yields a function that has a process write one new page before each of so many captures."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    store, pages = folder / "store", (n * 7919 % (256 * MIB // PAGE) for n in itertools.count())
+    with open(folder / "image", "wb") as file:
+        file.truncate(256 * MIB)
+    rows.layerfs(store, "import", folder / "image", "base")
 
-    def span(count):
-        total = 0
+    def stored():
+        return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+
+    def mean_costs(count):
+        before, total = stored(), 0
         for page in itertools.islice(pages, count):
-            with open(diff, "wb") as file:
-                file.truncate(GIB)
-                os.pwrite(file.fileno(), harness.noise(PAGE, page), page * PAGE)
-            total += cpu_milliseconds(store, "import", "--diff", diff, "chain", "--parent", "chain")
-        return [total / count]
+            os.pwrite(ram.fileno(), harness.noise(PAGE, page), vmm.address + page * PAGE)
+            total += rows.milliseconds(rows.layerfs, store, "capture", "--pid", vmm.pid, "chain")
+        return total / count, (stored() - before) / count / KIB
 
-    span(4)
-    early = span(32)
-    fill(store, "chain", "chain", 2000 - 256 - 36)
-    rows.emit("the 2,000th one-page checkpoint, CPU", "ms", span(512), "the 20th", early, 2)
+    with rows.mounted(store, folder / "mnt") as mountpoint, \
+            JailedVmm(mountpoint / "tags/base/memory", "-") as vmm, \
+            open(f"/proc/{vmm.pid}/mem", "wb", buffering=0) as ram:
+        yield mean_costs
+
+
+def measure_chain(scratch):
+    """The means of captures 5 to 36 and 1,745 to 2,256, by turns. Both spans have all their merges."""
+    early, late = [], []
+    with checkpoints(scratch) as old:
+        old(2000 - 256)
+        for _ in range(8):
+            with checkpoints(scratch) as young:
+                young(4)
+                early.append(young(32))
+            late.append(old(64))
+    for n, (what, unit) in enumerate((("time", "ms"), ("stored", "KiB"))):
+        ours, theirs = ([statistics.mean(costs[n] for costs in spans)] for spans in (late, early))
+        rows.emit(f"the 2,000th one-page checkpoint: {what}", unit, ours, "the 20th", theirs, 2)
 
 
 def measure_tebibyte(scratch):

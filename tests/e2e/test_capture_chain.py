@@ -144,6 +144,18 @@ class Chain(Restored):
             self.assert_captures(patched(self.data, changes))
             self.assertEqual(len(list(self.store.glob("captures/*." + "?" * 64))), 1)
 
+    def test_a_delta_whose_damage_only_a_merge_finds_is_passed_over(self):
+        ram, changes = self.map(), {}
+        for n in range(18):
+            changes[n * PAGE] = noise(PAGE, 20 + n)
+            self.vmm.write(ram + n * PAGE, changes[n * PAGE])
+            layers = set((self.store / "layers").iterdir())
+            self.capture()
+            if n == 0:
+                layer, = set((self.store / "layers").iterdir()) - layers
+                harness.flip_byte(layer, layer.read_bytes().index(changes[0][:64]))
+        self.assert_same_bytes(self.exported("child"), patched(self.data, changes))
+
 
 class ReusedPid(Restored):
     def setUp(self):

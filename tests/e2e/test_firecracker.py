@@ -107,7 +107,7 @@ class StandIn(harness.Case):
         self.serve()
         harness.stop(vm.process)
         vm = self.restored("base", moment)
-        for n in range(9):
+        for n in range(11):
             vm.fill(HEAP + (n + 1) * MIB, MIB // PAGE, 5 + n)
         self.capture(vm, "first")
 

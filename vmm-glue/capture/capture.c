@@ -16,7 +16,7 @@
 #include "vmm-glue/process/device_io.h"
 
 /* Fewer pages are copied in less time than it takes to begin a watch. */
-#define WATCH_FROM_PAGES (8 * MIB / PAGE_BYTES)
+#define WATCH_FROM_PAGES (10 * MIB / PAGE_BYTES)
 
 struct capture {
 	struct layerfs_vmm *vmm;
@@ -79,9 +79,15 @@ static int stat_added_files(struct capture *capture, struct layerfs_error *err)
 static int prepare_copy(struct capture *capture, struct layerfs_error *err)
 {
 	struct layerfs_vmm *vmm = capture->vmm;
+	const bool has_many = page_set_pages(&capture->chain.differing) >= WATCH_FROM_PAGES;
 	bool running = !vmm->is_held;
 
-	if (running && page_set_pages(&capture->chain.differing) >= WATCH_FROM_PAGES &&
+	/* A process's pages would be read twice in the stop, which takes as long as to hash them.
+	 */
+	if (!has_many && !vmm->driver &&
+	    page_set_unite(&capture->copy.equal, &capture->chain.differing) < 0)
+		return error_no_memory(err);
+	if (running && has_many &&
 	    (!vmm->driver || vmm->driver->is_running(vmm, &running, NULL) == 0) && running)
 		watch_begin(&capture->copy.watch, capture->ram, capture->chain.stack);
 	return page_copy_prepare(&capture->copy, capture->ram, capture->store, err);
@@ -97,8 +103,10 @@ static int copy_frozen(void *context, const struct frozen *process, struct layer
 		ret = stat_added_files(capture, err);
 	if (ret == 0)
 		ret = guest_ram_locate(capture->ram, err);
-	if (ret == 0)
-		ret = page_copy_take(&capture->copy, capture->ram, capture->store, err);
+	if (ret < 0)
+		return ret;
+	page_copy_compare(&capture->copy, capture->ram, capture->chain.stack);
+	ret = page_copy_take(&capture->copy, capture->ram, capture->store, err);
 	return ret ?: page_copy_check(&capture->copy, capture->ram, err);
 }
 
@@ -177,6 +185,18 @@ static int add_disks(const void *context, struct draft *draft, struct layerfs_er
 	return ret;
 }
 
+/* Nobody asked for the last capture as the parent, so its damage need not fail this one. */
+static bool can_do_without_chain(const struct capture *capture)
+{
+	if (!capture->added_states)
+		return false;
+	for (size_t i = 0; i < capture->options->file_count; i++)
+		if (!S_ISREG(capture->added_states[i].st_mode) ||
+		    strcmp(capture->options->files[i].path, "-") == 0)
+			return false;
+	return capture->chain.snapshot && !capture->options->parent;
+}
+
 static int store_copy(const struct capture *capture, struct layerfs_snapshot **snapshot,
 		      struct layerfs_error *err)
 {
@@ -205,6 +225,7 @@ static int store_copy(const struct capture *capture, struct layerfs_snapshot **s
 		.resize = options->flags & LAYERFS_VMM_CAPTURE_RESIZE,
 		.compression = options->compression,
 		.chain = &capture->chain.key,
+		.needs_sound_parent = can_do_without_chain(capture),
 		.tag = capture->tag,
 		.tagging = options->tagging,
 	};
@@ -213,27 +234,32 @@ static int store_copy(const struct capture *capture, struct layerfs_snapshot **s
 		       ?: commit_write(capture->store, &commit, snapshot, err);
 }
 
-/* Nobody asked for the last capture as the parent, so its damage need not fail this one. */
-static bool can_do_without_chain(const struct capture *capture)
+static int take_and_store(struct capture *capture, struct layerfs_snapshot **snapshot,
+			  struct layerfs_error *err)
 {
-	for (size_t i = 0; i < capture->options->file_count; i++)
-		if (!S_ISREG(capture->added_states[i].st_mode) ||
-		    strcmp(capture->options->files[i].path, "-") == 0)
-			return false;
-	return capture->chain.snapshot && !capture->options->parent &&
-	       capture->copy.stored.count == 0;
+	int ret = capture->vmm->driver ? copy_guest(capture, err) : copy_process(capture, err);
+
+	watch_end(&capture->copy.watch);
+	if (ret == 0)
+		ret = page_copy_add_unwritten(&capture->copy, capture->ram,
+					      &capture->chain.differing, capture->store, err);
+	if (ret == 0)
+		ret = store_copy(capture, snapshot, err);
+	if (ret == 0)
+		disks_settle(&capture->disks, *snapshot);
+	return ret;
 }
 
 int capture_ram(struct layerfs_vmm *vmm, struct guest_ram *ram, struct layerfs_store *store,
 		const char *tag, const struct layerfs_vmm_capture_options *options,
 		struct layerfs_snapshot **snapshot, struct layerfs_error *err)
 {
-	int ret = OPTIONS_CHECK(options, LAYERFS_VMM_CAPTURE_RESIZE | LAYERFS_VMM_CAPTURE_NO_DISKS,
-				err);
-	CLEANUP(capture_release)
-	struct capture capture = {
+	const struct capture fresh = {
 		.vmm = vmm, .ram = ram, .store = store, .tag = tag, .options = options
 	};
+	CLEANUP(capture_release) struct capture capture = fresh;
+	int ret = OPTIONS_CHECK(options, LAYERFS_VMM_CAPTURE_RESIZE | LAYERFS_VMM_CAPTURE_NO_DISKS,
+				err);
 
 	if (ret == 0)
 		ret = tagging_check(store, tag, options->tagging, err);
@@ -242,21 +268,14 @@ int capture_ram(struct layerfs_vmm *vmm, struct guest_ram *ram, struct layerfs_s
 	if (ret == 0)
 		ret = chain_open(&capture.chain, store, ram, options->parent, err);
 	if (ret == 0)
-		ret = vmm->driver ? copy_guest(&capture, err) : copy_process(&capture, err);
-	watch_end(&capture.copy.watch);
-	if (ret == 0)
-		ret = page_copy_add_unwritten(&capture.copy, ram, &capture.chain.differing, store,
-					      err);
-	if (ret < 0)
+		ret = take_and_store(&capture, snapshot, err);
+	if (ret != -EBADMSG || !can_do_without_chain(&capture))
 		return ret;
-	ret = store_copy(&capture, snapshot, err);
-	if (ret == -EBADMSG && can_do_without_chain(&capture)) {
-		chain_break(&capture.chain);
-		ret = store_copy(&capture, snapshot, err);
-	}
-	if (ret == 0)
-		disks_settle(&capture.disks, *snapshot);
-	return ret;
+	/* From the start, since the copy lacks the pages that the chain has. */
+	capture_release(&capture);
+	capture = fresh;
+	chain_begin(&capture.chain, ram);
+	return take_and_store(&capture, snapshot, err);
 }
 
 int layerfs_vmm_capture(struct layerfs_vmm *vmm, struct layerfs_store *store, const char *tag,

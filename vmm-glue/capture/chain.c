@@ -19,7 +19,7 @@ static uint64_t pidfd_inode(pid_t pid)
 }
 
 /* A new process under an old number, or a new guest in an old process, has another key. */
-static void make_key(const struct guest_ram *ram, struct layerfs_id *key)
+void chain_begin(struct chain *chain, const struct guest_ram *ram)
 {
 	const uint64_t process[] = { (uint64_t)ram->pid, process_start_time(ram->pid),
 				     pidfd_inode(ram->pid), ram->parent.file.inode, ram->length };
@@ -31,7 +31,7 @@ static void make_key(const struct guest_ram *ram, struct layerfs_id *key)
 		sha256_add(&hash, boot, strlen(boot));
 	sha256_add(&hash, process, sizeof(process));
 	sha256_add(&hash, ram->regions.items, ram->regions.count * sizeof(*ram->regions.items));
-	sha256_end(&hash, key->bytes);
+	sha256_end(&hash, chain->key.bytes);
 }
 
 static int note_difference(void *pages, uint64_t page, uint64_t count)
@@ -62,13 +62,19 @@ static int compare_with_mapped(struct chain *chain, const struct guest_ram *ram,
 	return ret == -ENOMEM ? error_no_memory(err) : ret;
 }
 
+static void chain_break(struct chain *chain)
+{
+	layerfs_snapshot_close(TAKE_PTR(chain->snapshot));
+	chain->differing.count = 0;
+}
+
 int chain_open(struct chain *chain, struct layerfs_store *store, const struct guest_ram *ram,
 	       const char *parent, struct layerfs_error *err)
 {
 	struct layerfs_id last;
 	int ret;
 
-	make_key(ram, &chain->key);
+	chain_begin(chain, ram);
 	if (parent) {
 		ret = layerfs_snapshot_open(store, parent, &chain->snapshot, err);
 		if (ret == 0 && (ret = compare_with_mapped(chain, ram, err)) < 0)
@@ -80,12 +86,6 @@ int chain_open(struct chain *chain, struct layerfs_store *store, const struct gu
 	    compare_with_mapped(chain, ram, NULL) < 0)
 		chain_break(chain);
 	return 0;
-}
-
-void chain_break(struct chain *chain)
-{
-	layerfs_snapshot_close(TAKE_PTR(chain->snapshot));
-	chain->differing.count = 0;
 }
 
 void chain_close(struct chain *chain)

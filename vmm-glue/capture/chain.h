@@ -19,6 +19,6 @@ struct chain {
 /* @parent may be NULL, for the last capture if that can still be used. */
 int chain_open(struct chain *chain, struct layerfs_store *store, const struct guest_ram *ram,
 	       const char *parent, struct layerfs_error *err);
-/* Goes back to what is mapped. */
-void chain_break(struct chain *chain);
+/* A new one, on what is mapped. */
+void chain_begin(struct chain *chain, const struct guest_ram *ram);
 void chain_close(struct chain *chain);

@@ -5,6 +5,7 @@
 
 #include "support/io.h"
 #include "support/proc.h"
+#include "vmm-glue/capture/stored_pages.h"
 #include "vmm-glue/process/pages.h"
 
 #define LARGEST_IN_RAM (512 * MIB)
@@ -54,13 +55,18 @@ static int make_room(struct page_copy *copy, size_t len, const struct layerfs_st
 	return 0;
 }
 
+static int find_stored(const struct page_copy *copy, const struct guest_ram *ram, page_set *pages)
+{
+	return watch_find_stored(&copy->watch, ram, pages) ?: page_set_unite(pages, &copy->equal);
+}
+
 static int find_changes(struct page_copy *copy, const struct guest_ram *ram,
 			struct layerfs_error *err)
 {
 	int ret;
 
 	copy->runs.count = copy->stored.count = 0;
-	if (watch_find_stored(&copy->watch, ram, &copy->stored) < 0)
+	if (find_stored(copy, ram, &copy->stored) < 0)
 		return error_no_memory(err);
 	ret = guest_ram_changes(ram, &copy->stored, &copy->runs, err);
 	copy->len = packed_bytes(copy->runs.items, copy->runs.count);
@@ -115,6 +121,23 @@ int page_copy_prepare(struct page_copy *copy, const struct guest_ram *ram,
 	return ret;
 }
 
+/* Only private pages: to read another could mean to wait for a remote. */
+void page_copy_compare(struct page_copy *copy, const struct guest_ram *ram,
+		       const struct stack *parent)
+{
+	CLEANUP(array_freep) page_set guess = TAKE_VALUE(copy->equal, (page_set){ 0 });
+
+	for (size_t i = 0; guess.count && i < ram->regions.count; i++) {
+		const struct region *region = &ram->regions.items[i];
+		CLEANUP(array_freep) page_set pages = { 0 }, zeros = { 0 };
+
+		if (process_private_pages(ram->pid, region->address, region->page, region->count,
+					  &pages, &zeros, NULL) == 0 &&
+		    page_set_intersect(&pages, &guess) == 0)
+			stored_pages_find(ram->pid, region, parent, &pages, &copy->equal);
+	}
+}
+
 int page_copy_take(struct page_copy *copy, const struct guest_ram *ram,
 		   const struct layerfs_store *store, struct layerfs_error *err)
 {
@@ -161,7 +184,7 @@ int page_copy_check(const struct page_copy *copy, const struct guest_ram *ram,
 	CLEANUP(array_freep) page_set stored = { 0 };
 	int ret = compare_bytes(copy, ram, err);
 
-	if (ret == 0 && watch_find_stored(&copy->watch, ram, &stored) < 0)
+	if (ret == 0 && find_stored(copy, ram, &stored) < 0)
 		return error_no_memory(err);
 	if (ret == 0)
 		ret = guest_ram_changes(ram, &stored, &runs, err);
@@ -261,6 +284,7 @@ void page_copy_free(struct page_copy *copy)
 {
 	watch_end(&copy->watch);
 	release_room(copy);
+	free(copy->equal.items);
 	free(copy->stored.items);
 	free(copy->runs.items);
 }

@@ -9,8 +9,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "support/bytes.h"
 #include "vmm-glue/capture/monitor.h"
+#include "vmm-glue/capture/stored_pages.h"
 #include "vmm-glue/process/device_io.h"
 #include "vmm-glue/process/pages.h"
 #include "vmm-glue/remap/guard.h"
@@ -128,56 +128,6 @@ static bool start_holder(struct watch *watch)
 	return watch->holder > 0;
 }
 
-static int compare_batch(struct watch *watch, const struct stack *parent, struct page_range pages,
-			 const uint8_t *bytes)
-{
-	uint8_t theirs[BATCH_PAGES][SHA256_BYTES], ours[BATCH_PAGES][SHA256_BYTES];
-	const uint8_t *each[BATCH_PAGES];
-	int ret = stack_page_hashes(parent, pages.page, pages.count, theirs, BLOB_NO_WAIT, NULL);
-
-	/* Those of a lazy layer may not be here. */
-	if (ret < 0)
-		return 0;
-	for (size_t i = 0; i < pages.count; i++)
-		each[i] = bytes + i * PAGE_BYTES;
-	sha256_batch(each, pages.count, PAGE_BYTES, ours);
-	for (size_t i = 0; ret == 0 && i < pages.count; i++)
-		if (bytes_are_zero(theirs[i], SHA256_BYTES)
-			    ? bytes_are_zero(each[i], PAGE_BYTES)
-			    : memcmp(ours[i], theirs[i], SHA256_BYTES) == 0)
-			ret = page_set_add(&watch->equal, pages.page + i, 1);
-	return ret;
-}
-
-/* Whatever it leaves out is copied in the pause. */
-static void compare_region(struct watch *watch, pid_t pid, const struct region *region,
-			   const struct stack *parent)
-{
-	const uint64_t origin = region->address - region->page * PAGE_BYTES;
-	CLEANUP(array_freep) page_set protected = { 0 };
-	CLEANUP(array_freep) run_list runs = { 0 };
-	struct page_batch batch = { 0 };
-	struct runs_source batches;
-	int ret = process_protected_pages(pid, region->address, region->page, region->count,
-					  &protected)
-			  ?: changes_to_runs(&(struct changes){ .written = protected }, &runs);
-
-	runs_source_init(&batches, 0, runs.items, runs.count, NULL);
-	while (ret == 0 && source_next(&batches.source, &batch, NULL) == 0) {
-		const uint8_t *bytes = batch.buffer;
-
-		ret = process_read(pid, origin, batch.runs, batch.run_count, batch.buffer, NULL);
-		for (size_t i = 0; ret == 0 && i < batch.run_count; i++) {
-			ret = compare_batch(
-				watch, parent,
-				(struct page_range){ batch.runs[i].page, batch.runs[i].count },
-				bytes);
-			bytes += batch.runs[i].count * PAGE_BYTES;
-		}
-	}
-	free(batch.buffer);
-}
-
 void watch_begin(struct watch *watch, const struct guest_ram *ram, const struct stack *parent)
 {
 	/* A remap passes over watched pages, and a second watch would protect written ones anew. */
@@ -192,8 +142,13 @@ void watch_begin(struct watch *watch, const struct guest_ram *ram, const struct 
 		return;
 	}
 	for (size_t i = 0; i < ram->regions.count; i++) {
-		watch->regions.items[watch->regions.count++] = ram->regions.items[i];
-		compare_region(watch, ram->pid, &ram->regions.items[i], parent);
+		const struct region *region = &ram->regions.items[i];
+		CLEANUP(array_freep) page_set protected = { 0 };
+
+		watch->regions.items[watch->regions.count++] = *region;
+		if (process_protected_pages(ram->pid, region->address, region->page, region->count,
+					    &protected) == 0)
+			stored_pages_find(ram->pid, region, parent, &protected, &watch->equal);
 	}
 }
 

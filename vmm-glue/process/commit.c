@@ -104,6 +104,7 @@ int commit_write(struct layerfs_store *store, const struct commit *commit,
 	struct mount_fetcher mount = { .fetcher = { fetch_through_mount } };
 	struct draft_options options = { .compression = commit->compression,
 					 .chain = commit->chain,
+					 .needs_sound_parent = commit->needs_sound_parent,
 					 .tagging = commit->tagging,
 					 .resize = commit->resize };
 	struct guest_source source = { .commit = commit };

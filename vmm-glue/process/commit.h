@@ -35,7 +35,8 @@ struct commit {
 	struct layerfs_compression compression;
 	const struct layerfs_tag_options *tagging; /* may be NULL */
 	const struct layerfs_id *chain;		   /* see last_capture.h; may be NULL */
-	const char *tag;			   /* may be NULL */
+	bool needs_sound_parent;
+	const char *tag;	/* may be NULL */
 	const char *later_tag;	/* in its place, one that the caller is going to set */
 	const char *cold_mount; /* for a base: the mount that is to show it; may be NULL */
 	bool resize;		/* see LAYERFS_IMPORT_RESIZE */

@@ -135,6 +135,8 @@ class Firecracker(Guest):
         self.pid = self.process.pid
         super().__init__(self.process.stdin.fileno(), self.process.stdout.fileno())
         self.call = await_api(self.socket, "/").call
+        if real:
+            self.call("PUT", "/logger", {"level": "Off"})  # it shares the serial port's stream
         self.has_queue = False
 
     def boot(self, size, tracking=False, drives=()):

@@ -50,7 +50,7 @@ static int compare(void *context, unsigned number, unsigned thread, struct layer
 {
 	struct search *search = context;
 	struct job *job = &search->jobs[number];
-	uint8_t theirs[JOB_PAGES][SHA256_BYTES], ours[JOB_PAGES][SHA256_BYTES];
+	uint8_t theirs[JOB_PAGES][SHA256_BYTES] = { 0 }, ours[JOB_PAGES][SHA256_BYTES];
 	uint8_t **buffer = &search->buffers[thread];
 	const uint8_t *each[JOB_PAGES];
 

@@ -1,15 +1,34 @@
 #include "layers/records/last_capture.h"
 
+#include <fcntl.h>
+
 #define RECORD_BYTES (2 * ID_HEX_DIGITS + 1)
 #define EARLIER ".earlier"
+#define SHORTCUT "last"
+
+struct record_name {
+	char text[RECORD_BYTES + 1];
+};
+
+static struct record_name name_of(const struct layerfs_id *owner, const char *rest)
+{
+	struct record_name name;
+
+	snprintf(name.text, sizeof(name.text), "%s.%.64s", id_hex(owner).text, rest);
+	return name;
+}
+
+static bool read_shortcut(int area, const char *name, struct record_name *record)
+{
+	record->text[RECORD_BYTES] = '\0';
+	return readlinkat(area, name, record->text, RECORD_BYTES) == RECORD_BYTES;
+}
 
 int last_capture_stage(struct staging *staging, const struct layerfs_id *snapshot,
 		       const struct layerfs_id *chain, struct layerfs_error *err)
 {
-	char name[RECORD_BYTES + 1];
-
-	snprintf(name, sizeof(name), "%s.%s", id_hex(snapshot).text, id_hex(chain).text);
-	return staging_put(staging, AREA_CAPTURES, name, "", 0, err);
+	return staging_put(staging, AREA_CAPTURES, name_of(snapshot, id_hex(chain).text).text, "",
+			   0, err);
 }
 
 bool capture_record_parse(const char *name, struct layerfs_id *snapshot, struct layerfs_id *chain)
@@ -22,6 +41,7 @@ struct search {
 	const struct layerfs_store *store;
 	const struct layerfs_id *chain;
 	struct layerfs_id last;
+	size_t found;
 	id_list *all;
 };
 
@@ -48,30 +68,58 @@ static int retire_if_other(void *context, const char *name, struct layerfs_error
 	return 0;
 }
 
+/* The exchange gives each earlier record to just one of several captures at once. */
 void last_capture_retire_others(const struct layerfs_store *store,
 				const struct layerfs_id *snapshot, const struct layerfs_id *chain)
 {
-	store_each(store, AREA_CAPTURES, retire_if_other,
-		   &(struct search){ store, chain, .last = *snapshot }, NULL);
+	const int area = store->area_fds[AREA_CAPTURES];
+	const struct record_name shortcut = name_of(chain, SHORTCUT);
+	struct search search = { store, chain, .last = *snapshot };
+	struct record_name spare, before;
+	char suffix[16];
+
+	snprintf(suffix, sizeof(suffix), "%d", gettid());
+	spare = name_of(chain, suffix);
+	unlinkat(area, spare.text, 0);
+	if (symlinkat(name_of(snapshot, id_hex(chain).text).text, area, spare.text) == 0 &&
+	    renameat2(area, spare.text, area, shortcut.text, RENAME_EXCHANGE) == 0 &&
+	    read_shortcut(area, spare.text, &before)) {
+		retire_if_other(&search, before.text, NULL);
+		unlinkat(area, spare.text, 0);
+		return;
+	}
+	renameat(area, spare.text, area, shortcut.text);
+	store_each(store, AREA_CAPTURES, retire_if_other, &search, NULL);
 }
 
-static int stop_if_found(void *context, const char *name, struct layerfs_error *err)
+static int note_if_last(void *context, const char *name, struct layerfs_error *err)
 {
 	struct search *search = context;
+	struct layerfs_id snapshot;
 
 	(void)err;
-	return is_of_chain(search, name, &search->last) && !name[RECORD_BYTES] &&
-	       store_has(search->store, AREA_SNAPSHOTS, &search->last);
+	if (is_of_chain(search, name, &snapshot) && !name[RECORD_BYTES] &&
+	    store_has(search->store, AREA_SNAPSHOTS, &snapshot)) {
+		search->last = snapshot;
+		search->found++;
+	}
+	return 0;
 }
 
 bool last_capture_find(const struct layerfs_store *store, const struct layerfs_id *chain,
 		       struct layerfs_id *snapshot)
 {
+	const int area = store->area_fds[AREA_CAPTURES];
 	struct search search = { .store = store, .chain = chain };
-	const bool found = store_each(store, AREA_CAPTURES, stop_if_found, &search, NULL) > 0;
+	struct record_name record;
 
+	if (read_shortcut(area, name_of(chain, SHORTCUT).text, &record))
+		note_if_last(&search, record.text, NULL);
+	else
+		store_each(store, AREA_CAPTURES, note_if_last, &search, NULL);
 	*snapshot = search.last;
-	return found;
+	/* A crash can leave two, and nothing tells which is the later. */
+	return search.found == 1;
 }
 
 static int list_if_of_chain(void *context, const char *name, struct layerfs_error *err)

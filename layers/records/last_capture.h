@@ -1,6 +1,7 @@
 /*
  * Which snapshot is the last of a chain of captures. The record is an empty file, "SNAPSHOT.CHAIN",
- * so gc deletes it with that snapshot. An earlier capture has "SNAPSHOT.CHAIN.earlier".
+ * so gc deletes it with that snapshot. An earlier capture has "SNAPSHOT.CHAIN.earlier". The link
+ * "CHAIN.last" saves a search through them all, until the next gc.
  */
 #pragma once
 

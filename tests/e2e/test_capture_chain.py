@@ -144,6 +144,15 @@ class Chain(Restored):
             self.assert_captures(patched(self.data, changes))
             self.assertEqual(len(list(self.store.glob("captures/*." + "?" * 64))), 1)
 
+    def test_the_chain_goes_on_after_gc(self):
+        ram = self.map()
+        for n in range(4):
+            self.vmm.write(ram + n * PAGE, b"new")
+            self.capture()
+            if n % 2:
+                self.layerfs("gc")
+        self.assertEqual(len(os.listdir(self.mnt / "tags/child/LAYERS/memory")), 2 + 4)
+
     def test_a_delta_whose_damage_only_a_merge_finds_is_passed_over(self):
         ram, changes = self.map(), {}
         for n in range(18):

@@ -10,6 +10,7 @@
 #include "support/io.h"
 
 #define COPY_BYTES (256 * KIB)
+#define WRITEBACK_BYTES (4 * MIB)
 
 struct directory {
 	struct remote remote;
@@ -208,6 +209,9 @@ static int write_body(int fd, const struct http_body *body, struct layerfs_error
 		ret = write_all(fd, buf, len);
 		if (ret < 0)
 			return error_cause(err, ret, "cannot write");
+		/* The disk works while the next bytes are read and sealed. */
+		if ((done + len) % WRITEBACK_BYTES == 0)
+			sync_file_range(fd, (off_t)(done + len - WRITEBACK_BYTES), WRITEBACK_BYTES, SYNC_FILE_RANGE_WRITE);
 		ret = progress_advance(body->progress, len, err);
 		if (ret < 0)
 			return ret;

@@ -179,10 +179,9 @@ class ItSticks(Marks):
 
     def test_a_long_line_of_which_little_is_left(self):
         self.import_bytes(BASE[:2 * PAGE], "line")
-        for n in range(300):
-            self.import_bytes(b"%4096d" % n * 2, "line", "--parent", "line")
-            if n in (39, 40):
-                self.layerfs("tag", "line", f"at-{n}")
+        for count, tag in (40, "at-39"), (1, "at-40"), (260, "line"):
+            self.command(harness.tool("fill_store"), "chain", "line", str(count))
+            self.layerfs("tag", "line", tag)
         self.assertLess(max(path.stat().st_size for path in self.store.glob("provenance/*")), 2048)
         self.layerfs("gc")
         self.assertLess(len(list(self.store.glob("provenance/*"))), 12)

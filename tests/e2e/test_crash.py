@@ -61,7 +61,8 @@ class AtEveryCall(Recovery, stores.WriterCase):
         code = errno.ENOSPC if number % 2 else errno.EIO
         outcome, call = self.disturbed(number, code)
         # Only tidying up and caching may fail unnoticed.
-        if outcome.status != 0 or not (call.kind == "unlink" or "/partial/" in call.path):
+        is_cache = "/partial/" in call.path or (call.target or "").endswith(".last")
+        if outcome.status != 0 or not (call.kind == "unlink" or is_cache):
             self.assertEqual(outcome.status, 1, f"{call}\n{outcome.stderr}")
             self.assertIn(os.strerror(code), outcome.stderr)
             self.assertNotIn(harness.ID_PREFIX, outcome.stdout)

@@ -18,8 +18,10 @@ class SyncOrder(stores.WriterCase):
         return name if name in AREAS else None
 
     def is_scratch(self, path):
-        """A writer's own files, and fetched chunks, which are fetched again if they are torn."""
-        return re.fullmatch(r"tmp/.*|format\.new|partial/\w+\.\d", os.path.relpath(path, self.store))
+        """A writer's own files, fetched chunks, which are fetched again if they are torn, and the
+        link to a VM's last capture, since no VM outlives the power."""
+        return re.fullmatch(r"tmp/.*|format\.new|partial/\w+\.\d|captures/\w+\.(last|\d{1,8})",
+                            os.path.relpath(path, self.store))
 
     def assert_synced(self, areas, call):
         for area in areas:

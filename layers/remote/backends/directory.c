@@ -211,7 +211,8 @@ static int write_body(int fd, const struct http_body *body, struct layerfs_error
 			return error_cause(err, ret, "cannot write");
 		/* The disk works while the next bytes are read and sealed. */
 		if ((done + len) % WRITEBACK_BYTES == 0)
-			sync_file_range(fd, (off_t)(done + len - WRITEBACK_BYTES), WRITEBACK_BYTES, SYNC_FILE_RANGE_WRITE);
+			sync_file_range(fd, (off_t)(done + len - WRITEBACK_BYTES), WRITEBACK_BYTES,
+					SYNC_FILE_RANGE_WRITE);
 		ret = progress_advance(body->progress, len, err);
 		if (ret < 0)
 			return ret;

@@ -121,6 +121,8 @@ void control_answer(struct worker *worker, struct thread *thread)
 	else if ((request.cmd == CONTROL_IDLE || request.cmd == CONTROL_RUNNING) && file)
 		next.restore = restore_expect(worker, file, (pid_t)thread->slot->request.header.pid,
 					      request.cmd == CONTROL_IDLE);
+	else if (request.cmd == CONTROL_COMPOSING && file)
+		prefetch_note_composing(worker, file);
 	else
 		ret = -ENOTTY;
 	if (next.restore)

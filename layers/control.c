@@ -101,6 +101,11 @@ void control_running(int fd)
 	ioctl(fd, CONTROL_RUNNING);
 }
 
+void control_composing(int fd)
+{
+	ioctl(fd, CONTROL_COMPOSING);
+}
+
 void control_status_each(const struct control_status *status,
 			 void (*visit)(void *context, const char *key, uint64_t value),
 			 void *context)

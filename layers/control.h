@@ -98,6 +98,8 @@ struct control_fetch {
 #define CONTROL_IDLE _IO(CONTROL_TYPE, CONTROL_NUMBER(3))
 /* On a snapshot's file, after its MAPS: it is for a VM that runs already, which is no restore. */
 #define CONTROL_RUNNING _IO(CONTROL_TYPE, CONTROL_NUMBER(4))
+/* On a snapshot's file: a VMM is about to map it flat, but is composed before this is closed. */
+#define CONTROL_COMPOSING _IO(CONTROL_TYPE, CONTROL_NUMBER(5))
 
 /* The client. @mount is the path of its root. */
 int control_status(const char *mount, struct control_status *status, struct layerfs_error *err);
@@ -107,6 +109,7 @@ int control_fetch(const char *mount, const struct layerfs_id *snapshot, struct c
 		  struct layerfs_error *err);
 void control_idle(int fd);
 void control_running(int fd);
+void control_composing(int fd);
 
 /* Calls @visit with each number of @status, under its key in the status file. */
 void control_status_each(const struct control_status *status,

@@ -331,10 +331,8 @@ static void load_first_hashes(const struct stack *stack)
 				return;
 }
 
-static bool is_waiting(struct worker *worker, const struct restore *restore)
+static bool is_open(struct worker *worker, uint64_t handle)
 {
-	const uint64_t handle = restore->waiting_handle;
-
 	return handle && handles_find(&worker->handles, handle);
 }
 
@@ -347,12 +345,12 @@ static void await_first_fault(struct worker *worker, struct prefetch *next)
 	for (uint64_t now; (now = now_ns()) < restore->starts_at;)
 		usleep((useconds_t)(MIN(restore->starts_at - now, FIRST_FAULT_NS) / 1000 + 1));
 	restore->is_awaited = false;
-	if (!is_waiting(worker, restore))
+	if (!is_open(worker, restore->waiting_handle))
 		return;
 	next->mapping = (enum mapping)restore->waiting_mapping;
 	if (!has_set)
 		load_first_hashes(restore->file->stack);
-	else if (is_waiting(worker, restore) && claim(restore, next->mapping))
+	else if (is_open(worker, restore->waiting_handle) && claim(restore, next->mapping))
 		next->is_due = true;
 	restore->is_guess = next->is_due && next->mapping == MAPPING_FLAT && restore->faults == 0;
 }
@@ -392,28 +390,41 @@ void prefetch_cancel(struct prefetch *next, bool is_idle)
 	running += next->undoes_guess;
 }
 
+void prefetch_note_composing(struct worker *worker, const struct open_file *file)
+{
+	CLEANUP(restore_putp)
+	struct restore *restore = restore_get(worker, &file->handle->locator.origin);
+
+	if (!restore || restore->file->stack->layer_count == 1)
+		return;
+	restore->composing_handle = file->handle->number;
+	restore->waiting_handle = 0;
+}
+
+static enum mapping mapping_of(const struct open_file *file)
+{
+	return file->handle->locator.origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
+}
+
 void prefetch_note_open(struct worker *worker, const struct open_file *file, struct prefetch *next)
 {
 	struct restore *restore = next->restore;
 	const struct stack *stack = restore->file->stack;
-	const struct locator *locator = &file->handle->locator;
+	const bool is_flat = mapping_of(file) == MAPPING_FLAT;
 
-	if (locator->key.kind == NODE_MAP) {
+	if (file->handle->locator.key.kind == NODE_MAP) {
 		if (stack->layer_count > 1)
 			prefetch_cancel(next, false);
 		return;
 	}
-	if (locator->origin.kind != ORIGIN_LAYER)
+	if (is_flat)
 		restore->is_idle = false;
-	if (restore->is_idle ||
+	if (restore->is_idle || (is_flat && is_open(worker, restore->composing_handle)) ||
 	    (stack->data_pages < HASHES_AHEAD_FROM && !restore_may_have_set(worker, restore)))
 		return;
-	restore->waiting_mapping =
-		locator->origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
-	restore->starts_at =
-		now_ns() + (restore->waiting_mapping == MAPPING_FLAT && stack->layer_count > 1
-				    ? FIRST_FLAT_FAULT_NS
-				    : FIRST_FAULT_NS);
+	restore->waiting_mapping = (int)mapping_of(file);
+	restore->starts_at = now_ns() + (is_flat && stack->layer_count > 1 ? FIRST_FLAT_FAULT_NS
+									   : FIRST_FAULT_NS);
 	restore->waiting_handle = file->handle->number;
 	next->was_opened = !atomic_exchange(&restore->is_awaited, true);
 	running += next->was_opened;
@@ -423,6 +434,22 @@ void prefetch_note_clone(struct worker *worker, struct prefetch *next)
 {
 	next->mapping = MAPPING_CLONE;
 	next->is_due = restore_load(worker, next->restore) && claim(next->restore, MAPPING_CLONE);
+}
+
+static bool starts_prefetch(struct worker *worker, struct restore *restore,
+			    const struct open_file *file, bool is_first)
+{
+	if (mapping_of(file) == MAPPING_COMPOSED) {
+		restore->is_put_off = false;
+		/* Once for all the layers of a mapping: later handles have higher numbers. */
+		return is_first && file->handle->number > restore->served_handle;
+	}
+	restore->is_guess = false;
+	if (!is_open(worker, restore->composing_handle))
+		return atomic_exchange(&restore->is_put_off, false) || is_first;
+	if (is_first)
+		restore->is_put_off = true;
+	return false;
 }
 
 void prefetch_note_read(struct worker *worker, const struct open_file *file, bool is_first,
@@ -437,11 +464,7 @@ void prefetch_note_read(struct worker *worker, const struct open_file *file, boo
 	if (file->reader != READER_CLIENT)
 		return;
 	state_count(worker->state, COUNT_READS_WAITED, 1);
-	next->mapping =
-		file->handle->locator.origin.kind == ORIGIN_LAYER ? MAPPING_COMPOSED : MAPPING_FLAT;
-	if (next->mapping == MAPPING_FLAT)
-		restore->is_guess = false;
-	else /* once for all the layers of a mapping; later handles have higher numbers */
-		is_first &= file->handle->number > restore->served_handle;
-	next->is_due = is_first && claim(restore, next->mapping);
+	next->mapping = mapping_of(file);
+	next->is_due =
+		starts_prefetch(worker, restore, file, is_first) && claim(restore, next->mapping);
 }

@@ -21,6 +21,8 @@ struct prefetch {
 	bool probes_window;
 };
 
+/* While @file is open, its flat mappings get no prefetch: they are about to be composed. */
+void prefetch_note_composing(struct worker *worker, const struct open_file *file);
 /* These need @next->restore. */
 void prefetch_note_open(struct worker *worker, const struct open_file *file, struct prefetch *next);
 void prefetch_note_read(struct worker *worker, const struct open_file *file, bool is_first,

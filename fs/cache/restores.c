@@ -13,6 +13,8 @@
 #define QUIET_FAULTS_A_SECOND 64
 #define UNREAD_NS (5 * SECOND_NS)
 #define RECENT_MAPS 256
+/* A set that has grown to so much of its size is worth a new restore. */
+#define OUTDATING_PERCENT 125
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t learnt = PTHREAD_COND_INITIALIZER;
@@ -92,7 +94,7 @@ static struct restore *find_or_add(const struct origin *origin, struct content *
 	return restore;
 }
 
-struct restore *restore_get(struct worker *worker, const struct origin *origin)
+static struct restore *get_latest(struct worker *worker, const struct origin *origin)
 {
 	CLEANUP(content_putp) struct content *snapshot = NULL, *file = NULL;
 
@@ -327,7 +329,8 @@ struct restore *restore_expect(struct worker *worker, struct open_file *file, pi
 	return restore;
 }
 
-/* Hold the lock, and then call finish(). A VM that has hardly run yet gets another restore. */
+/* Hold the lock, and then call finish(). A VM that has hardly run, or is cut short, gets another.
+ */
 static void end(struct restore *restore)
 {
 	restore->learners++;
@@ -340,7 +343,8 @@ static void end(struct restore *restore)
 		if (!file)
 			continue;
 		file->may_rejoin = file->reader == READER_CLIENT &&
-				   (!file->is_active || restore->faults < MIN_RESTORE_PAGES);
+				   (!file->is_active || restore->faults < MIN_RESTORE_PAGES ||
+				    restore->is_outdated);
 		leave(restore, file);
 	}
 }
@@ -350,9 +354,12 @@ static void learn_from(struct worker *worker, struct restore *restore, const str
 	CLEANUP(page_order_free) struct page_order better = { 0 };
 
 	restore_load(worker, restore);
-	if (restore->learns && learn(&restore->set, trace->goes_on ? NO_PROBES : restore->probe,
-				     trace, restore->file->stack, &better))
-		saver_put(worker, &restore->locator, &better);
+	if (!restore->learns || !learn(&restore->set, trace->goes_on ? NO_PROBES : restore->probe,
+				       trace, restore->file->stack, &better))
+		return;
+	if (better.pages.count > restore->set.pages.count * OUTDATING_PERCENT / 100)
+		restore->is_outdated = true;
+	saver_put(worker, &restore->locator, &better);
 }
 
 static void await_other_learner(const struct restore *restore)
@@ -382,6 +389,27 @@ static void finish(struct worker *worker, struct restore *restore)
 	end_learning(restore);
 	unfinished--;
 	restore_put(restore);
+}
+
+static bool end_if_outdated(struct restore *restore)
+{
+	LOCK_SCOPE(&lock);
+
+	if (!restore->is_outdated || restore->has_ended)
+		return false;
+	end(restore);
+	return true;
+}
+
+/* A VM that stays alive keeps its restore going, but the next must have what that has taught. */
+struct restore *restore_get(struct worker *worker, const struct origin *origin)
+{
+	CLEANUP(restore_putp) struct restore *restore = get_latest(worker, origin);
+
+	if (!restore || !end_if_outdated(restore))
+		return TAKE_PTR(restore);
+	finish(worker, restore);
+	return get_latest(worker, origin);
 }
 
 /* Returns the restore, if that ends it. A file that is merely held open keeps none going. */

@@ -30,9 +30,15 @@ struct restore {
 
 	/* The prefetcher's. */
 	atomic_bool is_running[MAPPINGS], has_read;
-	atomic_bool is_awaited, is_guess, is_idle;
-	_Atomic uint64_t starts_at, waiting_handle, served_handle;
+	atomic_bool is_idle;		 /* see CONTROL_IDLE */
+	_Atomic uint64_t waiting_handle; /* the last open, while it has had no prefetch */
 	_Atomic int waiting_mapping;
+	_Atomic uint64_t starts_at;	/* if no fault comes before */
+	atomic_bool is_awaited;		/* a thread sleeps until then */
+	atomic_bool is_guess;		/* the flat file was prefetched, and has had no fault */
+	_Atomic uint64_t served_handle; /* the last open that has had one */
+	_Atomic uint64_t composing_handle;
+	atomic_bool is_put_off; /* a flat mapping's, for the sake of that */
 
 	/* Private. */
 	struct content *snapshot;
@@ -40,6 +46,7 @@ struct restore {
 	pthread_mutex_t loading;
 	atomic_bool was_loaded;
 	bool learns;
+	atomic_bool is_outdated; /* it has taught much that its own set lacks */
 	struct trace trace;
 	ARRAY(struct open_file *) members; /* as the trace's readers; NULL once closed */
 	size_t users, clients, active_clients, learners;

@@ -82,6 +82,7 @@ class Vm:
         except OSError as error:
             raise Refusal(f"Failed to open snapshot file: {error.strerror}") from None
         self.map_ram(os.open(body["mem_backend"]["backend_path"], os.O_RDONLY))
+        self.word(QUEUE).value  # a load reads the devices' queues
         self.state = "Running" if body.get("resume_vm") else "Paused"
 
     def answer(self, path, body):

@@ -1,6 +1,7 @@
 """Every mount learns working sets by itself, and they stay right."""
 
 import contextlib
+import fcntl
 import mmap
 import os
 import random
@@ -13,8 +14,10 @@ import front
 import harness
 from harness import MIB, PAGE, mount_status, noise, patched, prose, wait_for
 from mapping import cached_pages, drop_cache, private_map
-from remote_case import RemoteCase, working_set
+from microvm import PEEK, Firecracker
+from remote_case import working_set
 from stand_in import StandIn
+from working_set_case import WorkingSetCase, need_huge_pages
 
 DATA = prose(20 * MIB) + bytes(4 * MIB) + prose(8 * MIB, 1)
 PAGES = len(DATA) // PAGE
@@ -23,26 +26,11 @@ USUAL, OTHER, RARE = SHUFFLED[:1000], SHUFFLED[1000:2000], SHUFFLED[2000:]
 CHILD = patched(DATA, {page * PAGE: noise(99, page) for page in USUAL[::10]})
 # One page in 32 is left for the guest to fault in.
 NEARLY_ALL = 0.95
+CONTROL_COMPOSING = 0xF715
 
 
-class Learning(harness.LooksAtTheCache, RemoteCase):
-    def setUp(self):
-        super().setUp()
-        self.import_bytes(DATA, "base")
-        self.mnt = self.dir / "mnt"
-
-    def path(self, tag="base"):
-        return self.mnt / "tags" / tag / "memory"
-
-    def status(self, key):
-        return mount_status(self.mnt)[key]
-
-    def await_prefetch(self):
-        wait_for(lambda: self.status("prefetches_running") == 0, "the prefetch")
-
-    def touch(self, mapping, pages, data=DATA):
-        for page in pages:
-            self.assertEqual(mapping[page * PAGE:(page + 1) * PAGE], data[page * PAGE:(page + 1) * PAGE])
+class Learning(WorkingSetCase):
+    data = DATA
 
     def restore(self, pages, tag="base", data=DATA, options=()):
         """Cold, on a mount of its own unless there is one. Returns the pages that came unasked."""
@@ -99,7 +87,13 @@ class EveryMount(Learning):
         self.mount()
         with private_map(self.path(), os.O_RDWR) as mapping:
             self.touch(mapping, USUAL)
-            wait_for(lambda: (self.shown() or {}).get("pages", 0) > 900, "the set")
+            learnt = wait_for(lambda: (pages := (self.shown() or {}).get("pages", 0)) > 900 and pages, "the set")
+            self.assertLess(self.json("warm", "base")["bytes"], 1.1 * learnt * PAGE)
+            # As QEMU 7.2 does, this empties the cache.
+            with private_map(self.path(), os.O_RDWR) as second:
+                self.touch(second, RARE[:1])
+                self.await_prefetch()
+                self.assert_fits(cached_pages(second), USUAL, 0.85, 0.01)
 
     def test_beside_a_descriptor_that_stays_open(self):
         self.mount()
@@ -135,6 +129,40 @@ class EveryMount(Learning):
             self.await_prefetch()
             self.assertEqual(cached_pages(flat), set())
 
+    def test_through_a_firecracker_that_loads_the_flat_file_and_is_then_composed(self):
+        harness.need_root()
+        booted = Firecracker(self, real=False)
+        booted.boot(len(DATA))
+        state = booted.snapshot("Full")[:2]
+        self.import_bytes(CHILD, "child", "--parent", "base", *state)
+        with_data = [page for page in USUAL if CHILD[page * PAGE]]
+        self.restore(with_data, "child", CHILD)
+        self.mount()
+        vm = Firecracker(self, real=False)
+        self.layerfs("restore", "child", "--firecracker", vm.socket)
+        for page in with_data:
+            self.assertEqual(vm.ask(PEEK, page * PAGE) & 0xFF, CHILD[page * PAGE])
+            if page == with_data[0]:
+                self.await_prefetch()
+        self.assertLess(self.status("reads"), len(with_data) / 10)
+        self.assertLess(self.status("pages_verified"), 1.1 * len(with_data))
+        harness.stop(vm.process)
+
+    def test_a_flat_mapping_that_is_not_composed_after_all_gets_it_with_its_next_fault(self):
+        self.import_bytes(CHILD, "child", "--parent", "base")
+        self.restore(USUAL, "child", CHILD)
+        self.mount()
+        with open(self.path("child"), "rb") as announced:
+            fcntl.ioctl(announced, CONTROL_COMPOSING)
+            with private_map(self.path("child")) as mapping:
+                self.touch(mapping, RARE[:1], CHILD)
+                self.await_prefetch()
+                announced.close()
+                more = iter(RARE)
+                wait_for(lambda: self.touch(mapping, [next(more)], CHILD) or self.status("prefetches"), "a prefetch")
+                self.await_prefetch()
+                self.assert_fits(cached_pages(mapping), USUAL, excess=0.1)
+
     def test_runs_that_were_read_ahead_of_are_learnt_as_far_as_they_were_used(self):
         runs = [page for start, count in ((3000, 300), (500, 200), (7000, 100), (1500, 32), (2000, 64))
                 for page in range(start, start + count)]
@@ -156,8 +184,7 @@ class EveryMount(Learning):
                 self.records()[0].unlink()
 
     def test_readahead_for_huge_pages_is_neither_read_nor_learnt(self):
-        if not os.path.exists("/sys/kernel/mm/transparent_hugepage"):
-            harness.skip_optional("this kernel has no transparent huge pages")
+        need_huge_pages()
         for _ in range(2):
             with self.mounted(), private_map(self.path()) as mapping:
                 mapping.madvise(mmap.MADV_HUGEPAGE)
@@ -168,8 +195,7 @@ class EveryMount(Learning):
         self.assert_fits(self.restore([]), USUAL[:100], 0.9, 0.3)
 
     def test_a_scan_with_huge_pages_still_reads_ahead(self):
-        if not os.path.exists("/sys/kernel/mm/transparent_hugepage"):
-            harness.skip_optional("this kernel has no transparent huge pages")
+        need_huge_pages()
         with self.mounted(), private_map(self.path()) as mapping:
             mapping.madvise(mmap.MADV_HUGEPAGE)
             self.touch(mapping, range(PAGES))
@@ -250,8 +276,7 @@ class StaysRight(Learning):
     def test_it_has_no_cap(self):
         count = 300_000
         self.layerfs("import", self.sparse_file("large", 4 << 30, {0: b"x"}), "large")
-        layer = self.json("show", "large")["files"][0]["layers"][0]["id"].rpartition(":")[2]
-        (self.store / "learnt" / layer).write_bytes(working_set(range(count * 3, 0, -3)))
+        (self.store / "learnt" / self.bottom_layer("large")).write_bytes(working_set(range(count * 3, 0, -3)))
         self.assertEqual(self.shown("large")["pages"], count)
         with self.mounted(), private_map(self.path("large")) as mapping:
             wait_for(lambda: self.status("pages_prefetched") > 5000, "the prefetch")
@@ -276,8 +301,7 @@ class ACache(Learning):
 
         other = noise(len(DATA))
         self.import_bytes(other, "other")
-        layer = self.json("show", "other")["files"][0]["layers"][0]["id"].rpartition(":")[2]
-        record.rename(record.with_name(layer))
+        record.rename(record.with_name(self.bottom_layer("other")))
         self.assert_fits(self.restore(USUAL, "other", other), USUAL)
 
     def test_it_goes_with_any_layer_that_it_has_pages_of(self):
@@ -389,13 +413,12 @@ class NeverIgnorant(Learning):
         self.assertTrue(self.shown(tag)["learnt"])
         server.take_requests()
         with self.mounted():
-            pages = self.file("pages", "\n".join(map(str, USUAL)).encode())
             with private_map(self.path(tag)) as mapping:
                 self.await_prefetch()
                 self.assert_fits(cached_pages(mapping), USUAL)
                 requests = server.take_requests()
                 server.fault = front.refuse(503)
-                self.command(harness.tool("touch_pages"), self.path(tag), pages)
+                self.command(harness.tool("touch_pages"), self.path(tag), self.page_file(USUAL))
                 self.touch(mapping, USUAL, data)
         return requests
 

@@ -11,6 +11,7 @@ import harness
 from harness import MIB, PAGE, mount_status, noise, patched, prose, wait_for
 from mapping import cached_pages, drop_cache, private_map
 from stand_in import StandIn
+from working_set_case import WorkingSetCase, need_huge_pages
 
 DATA = prose(6 * MIB) + bytes(3 * MIB) + prose(MIB + 100, 1)
 SYS_MMAP = {"x86_64": 9, "aarch64": 222}[os.uname().machine]
@@ -27,22 +28,8 @@ sys.stdout.buffer.write(bytes(mapping[int(page) * 4096] for page in sys.argv[2:]
 """
 
 
-class WorkingSets(harness.LooksAtTheCache):
-    def setUp(self):
-        super().setUp()
-        self.import_bytes(DATA, "base")
-        self.mnt = self.dir / "mnt"
-
-    def path(self, tag="base"):
-        return self.mnt / "tags" / tag / "memory"
-
-    def status(self, key):
-        return mount_status(self.mnt)[key]
-
-    def touch(self, mapping, pages=TOUCHED, data=DATA):
-        for page in sorted(pages):
-            span = slice(page * PAGE, (page + 1) * PAGE)
-            self.assertEqual(mapping[span], data[span])
+class WorkingSets(WorkingSetCase):
+    data = DATA
 
     def touch_composed(self, tag, pages, data):
         done = self.layerfs("run", "--", sys.executable, "-IS", "-c", TOUCH, self.path(tag), *pages,
@@ -51,17 +38,14 @@ class WorkingSets(harness.LooksAtTheCache):
 
     def record(self, pages=TOUCHED):
         with self.mounted("--record"), private_map(self.path()) as mapping:
-            self.touch(mapping, pages)
-
-    def await_prefetch(self):
-        wait_for(lambda: self.status("prefetches_running") == 0, "the prefetch")
+            self.touch(mapping, sorted(pages))
 
     def prefetched(self, tag="base", *options, flags=os.O_RDONLY):
         """The pages that the first open brings into the cache, having checked them."""
         with self.mounted(*options), private_map(self.path(tag), flags) as mapping:
             self.await_prefetch()
             pages = cached_pages(mapping)
-            self.touch(mapping, pages, self.exported(tag))
+            self.touch(mapping, sorted(pages), self.exported(tag))
             self.assertEqual((self.status("reads"), self.status("failures")), (0, 0))
             self.assertEqual(self.path(tag).stat().st_size, len(DATA))
             return pages
@@ -80,8 +64,7 @@ class Recording(WorkingSets):
         self.assertEqual(self.prefetched("base", "-o", "noprefetch"), set())
 
     def test_the_readahead_of_huge_pages_is_not_recorded(self):
-        if not os.path.exists("/sys/kernel/mm/transparent_hugepage"):
-            harness.skip_optional("this kernel has no transparent huge pages")
+        need_huge_pages()
         with self.mounted("--record"), private_map(self.path()) as mapping:
             mapping.madvise(mmap.MADV_WILLNEED, 0, MIB)
             mapping.madvise(mmap.MADV_HUGEPAGE)
@@ -166,7 +149,7 @@ class Prefetch(WorkingSets):
 
     def test_a_burst_checks_each_page_once(self):
         self.mount()
-        pages = self.file("pages", "\n".join(map(str, TOUCHED)).encode())
+        pages = self.page_file(TOUCHED)
         clones = [self.spawn(harness.tool("touch_pages"), self.path(), pages) for _ in range(20)]
         self.assertEqual(len({clone.communicate()[0].split()[1] for clone in clones}), 1)
         self.await_prefetch()
@@ -215,7 +198,7 @@ class Prefetch(WorkingSets):
         with private_map(self.path(), os.O_RDWR) as mapping:
             self.touch(mapping, {0})
             wait_for(lambda: TOUCHED <= cached_pages(mapping), "the working set")
-            self.touch(mapping)
+            self.touch(mapping, TOUCHED)
 
     def test_a_damaged_record_costs_only_time(self):
         record = self.stored_set()
@@ -232,13 +215,11 @@ class Prefetch(WorkingSets):
 
     def test_the_record_of_other_bytes_gives_none_of_them(self):
         record = self.stored_set()
-        other = self.import_bytes(noise(len(DATA)), "other")
-        layer = (self.store / "snapshots" / other).read_text().split()[-1]
-        self.assertTrue((self.store / "layers" / layer).exists())
-        record.rename(record.with_name(layer))
+        self.import_bytes(noise(len(DATA)), "other")
+        record.rename(record.with_name(self.bottom_layer("other")))
         self.assertEqual(self.prefetched("other"), TOUCHED)
         with self.mounted(), private_map(self.path("other"), os.O_RDWR) as mapping:
-            self.touch(mapping, data=noise(len(DATA)))
+            self.touch(mapping, TOUCHED, noise(len(DATA)))
 
 
 class Kills(WorkingSets):
@@ -246,7 +227,7 @@ class Kills(WorkingSets):
         self.record()
         self.import_bytes(prose(len(DATA), 2), "learnt")
         self.mount()
-        pages = self.file("pages", "\n".join(map(str, random.Random(2).sample(range(LAST), 400))).encode())
+        pages = self.page_file(random.Random(2).sample(range(LAST), 400))
         commands = {tag: [harness.tool("touch_pages"), self.path(tag), pages] for tag in ("base", "learnt")}
         expected = {tag: self.command(*command).stdout.split()[1].encode() for tag, command in commands.items()}
         wait_for(lambda: self.status("working_sets_saved"), "the learnt set")

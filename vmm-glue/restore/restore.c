@@ -1,4 +1,7 @@
 /* layerfs_vmm_restore(): into a VMM that is running already, without a guest. */
+#include <fcntl.h>
+
+#include "layers/control.h"
 #include "support/options.h"
 #include "support/proc.h"
 #include "vmm-glue/capture/pause.h"
@@ -35,11 +38,23 @@ static int protect_other_disks(struct layerfs_vmm *vmm, const struct origin *ori
 	return ret;
 }
 
+/* Until it is closed, the mount prefetches nothing into the flat file that the VMM loads. */
+static int announce_share(const struct origin *origin)
+{
+	CLEANUP(freep) char *path = string_format("%s/" LAYERFS_MEMORY_FILE, origin->folder);
+	const int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+
+	if (fd >= 0)
+		control_composing(fd);
+	return fd;
+}
+
 int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapshot,
 			const struct layerfs_vmm_restore_options *options,
 			struct layerfs_error *err)
 {
 	CLEANUP(origin_close) struct origin origin = { 0 };
+	CLEANUP(closep) int memory = -1;
 	struct layerfs_error cause;
 	struct stat process;
 	int ret = OPTIONS_CHECK(options, LAYERFS_VMM_RESTORE_PAUSED, err);
@@ -53,9 +68,11 @@ int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapsh
 		return error_errno(err, "cannot tell the user of process %d", vmm->pid);
 	ret = origin_open(&origin, snapshot, options->mount, err)
 		      ?: origin_clone(&origin, options->clone, process.st_uid, err);
-	if (ret == 0)
-		ret = vmm->driver->load(vmm, origin.folder, origin.clone_folder, err)
-			      ?: protect_other_disks(vmm, &origin, err);
+	if (ret < 0)
+		return ret;
+	memory = announce_share(&origin);
+	ret = vmm->driver->load(vmm, origin.folder, origin.clone_folder, err)
+		      ?: protect_other_disks(vmm, &origin, err);
 	if (ret < 0)
 		return ret;
 	origin_keep(&origin);

@@ -143,9 +143,12 @@ def measure_cold_start(images, scratch, name, kind, scale):
     image, store = Image(kind), scratch / name
     memory, state = images / f"{name}.mem", images / f"{name}.state"
 
+    def cached():
+        return answered_since(time.perf_counter(), lambda: Guest.restore(image, memory, state))
+
     def plain():
         evict(memory, state)
-        return answered_since(time.perf_counter(), lambda: Guest.restore(image, memory, state))
+        return cached()
 
     @contextlib.contextmanager
     def mounted(sets=None, prefix=()):
@@ -160,11 +163,14 @@ def measure_cold_start(images, scratch, name, kind, scale):
     with mounted() as restore, restore() as guest:
         serve(guest, count=REQUESTS * scale)
     sets = rows.learnt(store)
-    times = rows.rounds({"plain": plain, "second restore": lambda: ours(sets), "first restore": ours,
-                         "second restore, under `run`": lambda: ours(sets, COMPOSED)})
-    for row in list(times)[1:]:
-        emit(f"{'ten times the data: ' * (scale > 1)}QEMU's first answer, {row}", "ms", times[row],
-             "plain file", times["plain"], None if row == "first restore" else 0.8)
+    times = rows.rounds({"plain": plain, "cached": cached, "second restore": lambda: ours(sets),
+                         "first restore": ours, "second restore, under `run`": lambda: ours(sets, COMPOSED)})
+    prefix = f"{'ten times the data: ' * (scale > 1)}QEMU's first answer"
+    for row in list(times)[2:]:
+        emit(f"{prefix}, {row}", "ms", times[row], "plain file", times["plain"],
+             None if row == "first restore" else 0.8)
+    emit(f"{prefix}, second restore", "ms", times["second restore"], "plain file in the page cache",
+         times["cached"])
 
 
 def measure(images, scratch):

@@ -2,13 +2,9 @@
 
 #include <fcntl.h>
 
-#define RECORD_BYTES (2 * ID_HEX_DIGITS + 1)
+#define RECORD_BYTES (sizeof(struct record_name) - 1)
 #define EARLIER ".earlier"
 #define SHORTCUT "last"
-
-struct record_name {
-	char text[RECORD_BYTES + 1];
-};
 
 static struct record_name name_of(const struct layerfs_id *owner, const char *rest)
 {
@@ -68,27 +64,31 @@ static int retire_if_other(void *context, const char *name, struct layerfs_error
 	return 0;
 }
 
-/* The exchange gives each earlier record to just one of several captures at once. */
-void last_capture_retire_others(const struct layerfs_store *store,
-				const struct layerfs_id *snapshot, const struct layerfs_id *chain)
+struct record_name last_capture_unlink(const struct layerfs_store *store,
+				       const struct layerfs_id *chain)
+{
+	const int area = store->area_fds[AREA_CAPTURES];
+	const struct record_name shortcut = name_of(chain, SHORTCUT);
+	struct record_name before;
+	const bool was_read = read_shortcut(area, shortcut.text, &before);
+
+	return unlinkat(area, shortcut.text, 0) == 0 && was_read ? before
+								 : (struct record_name){ "" };
+}
+
+void last_capture_link(const struct layerfs_store *store, const struct layerfs_id *snapshot,
+		       const struct layerfs_id *chain, const struct record_name *before)
 {
 	const int area = store->area_fds[AREA_CAPTURES];
 	const struct record_name shortcut = name_of(chain, SHORTCUT);
 	struct search search = { store, chain, .last = *snapshot };
-	struct record_name spare, before;
-	char suffix[16];
 
-	snprintf(suffix, sizeof(suffix), "%d", gettid());
-	spare = name_of(chain, suffix);
-	unlinkat(area, spare.text, 0);
-	if (symlinkat(name_of(snapshot, id_hex(chain).text).text, area, spare.text) == 0 &&
-	    renameat2(area, spare.text, area, shortcut.text, RENAME_EXCHANGE) == 0 &&
-	    read_shortcut(area, spare.text, &before)) {
-		retire_if_other(&search, before.text, NULL);
-		unlinkat(area, spare.text, 0);
+	if (symlinkat(name_of(snapshot, id_hex(chain).text).text, area, shortcut.text) < 0) {
+		unlinkat(area, shortcut.text, 0); /* another capture was under way too */
+	} else if (before->text[0]) {
+		retire_if_other(&search, before->text, NULL);
 		return;
 	}
-	renameat(area, spare.text, area, shortcut.text);
 	store_each(store, AREA_CAPTURES, retire_if_other, &search, NULL);
 }
 

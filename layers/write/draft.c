@@ -376,8 +376,17 @@ static int publish(const struct draft *draft, const struct manifest *manifest, c
 				   .is_confidential = draft->is_confidential };
 	CLEANUP(lease_end_turnp)
 	int turn = confidential_inherit(draft->store, draft->staging, &heir, err);
+	struct record_name before;
+	int ret;
 
-	return turn < 0 ? turn : tagging_publish(draft->store, draft->staging, &tagging, err);
+	if (turn < 0)
+		return turn;
+	if (heir.chain)
+		before = last_capture_unlink(draft->store, heir.chain);
+	ret = tagging_publish(draft->store, draft->staging, &tagging, err);
+	if (ret == 0 && heir.chain)
+		last_capture_link(draft->store, &manifest->id, heir.chain, &before);
+	return ret;
 }
 
 int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot **out,
@@ -413,8 +422,6 @@ int draft_commit(struct draft *draft, const char *tag, struct layerfs_snapshot *
 		return ret;
 	for (size_t i = 0; i < manifest->entry_count; i++)
 		inherit_working_set(draft, manifest, &manifest->entries[i]);
-	if (draft->options.chain)
-		last_capture_retire_others(draft->store, &manifest->id, draft->options.chain);
 	if (out)
 		*out = TAKE_PTR(snapshot);
 	return 0;

@@ -8,6 +8,7 @@ from pathlib import Path
 import front
 import harness
 from harness import MIB, PAGE
+from interception import KILL, KILLED, PASS, intercepted
 from qemu_guest import QEMU
 from qemu_machine import Machine
 from reference_reader import xxh3
@@ -275,6 +276,19 @@ class EveryWay:
         self.mark("after", "marked")
         self.assert_confidential("second", "third")
         self.assert_open("base", "earlier")
+
+    def test_the_capture_after_one_that_was_killed_once_it_had_its_tag(self):
+        process, ram = self.process_on("base")
+        self.layerfs("capture", "--pid", process.pid, "earlier", "--parent", "base")
+        process.write(ram, TOKEN)
+        outcome = intercepted(self, ["capture", "--pid", process.pid, "killed", "--parent", "base"],
+                              lambda calls: KILL if (self.store / "tags/killed").exists() else PASS)
+        self.assertEqual(outcome.status, KILLED)
+        self.mark("before", "killed")
+        process.write(ram + PAGE, b"more")
+        self.layerfs("capture", "--pid", process.pid, "later", "--parent", "base")
+        self.mark("after", "killed")
+        self.assert_confidential("later")
 
     def test_clones_disks(self):
         self.mark("before")

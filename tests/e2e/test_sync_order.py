@@ -20,7 +20,7 @@ class SyncOrder(stores.WriterCase):
     def is_scratch(self, path):
         """A writer's own files, fetched chunks, which are fetched again if they are torn, and the
         link to a VM's last capture, since no VM outlives the power."""
-        return re.fullmatch(r"tmp/.*|format\.new|partial/\w+\.\d|captures/\w+\.(last|\d{1,8})",
+        return re.fullmatch(r"tmp/.*|format\.new|partial/\w+\.\d|captures/\w+\.last",
                             os.path.relpath(path, self.store))
 
     def assert_synced(self, areas, call):

@@ -166,6 +166,20 @@ static int open_area(struct layerfs_store *store, enum store_area area, struct l
 	return 0;
 }
 
+void store_renew_area(const struct layerfs_store *store, enum store_area area)
+{
+	struct layerfs_store anew = { .fd = store->fd, .path = store->path };
+	struct stat st;
+
+	if (fstat(store->area_fds[area], &st) < 0 || st.st_nlink > 0)
+		return;
+	memset(anew.area_fds, -1, sizeof(anew.area_fds));
+	open_area(&anew, area, NULL);
+	/* Under the same number, for the other threads. */
+	dup3(anew.area_fds[area], store->area_fds[area], O_CLOEXEC);
+	closep(&anew.area_fds[area]);
+}
+
 static int open_contents(struct layerfs_store *store, bool create, struct layerfs_error *err)
 {
 	int ret = store->fd < 0 ? -ENOENT : check_format(store, err);

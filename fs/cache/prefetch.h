@@ -34,7 +34,7 @@ void prefetch_cancel(struct prefetch *next, bool is_idle);
 void prefetch_run(struct worker *worker, struct prefetch *next);
 size_t prefetch_running(void);
 
-/* Reads @count @pages of @file, which is at @locator. @restore may be NULL. */
+/* Reads @pages of @file, which is at @locator. @restore may be NULL. */
 int prefetch_warm(struct worker *worker, struct restore *restore, const struct locator *locator,
 		  const struct content *file, enum mapping mapping, page_list *pages,
 		  const struct read_mode *mode);

@@ -9,6 +9,5 @@ struct pressure {
 	uint64_t checked_at_ns, stalled_us;
 };
 
-/* Little is available, or tasks have spent much of the time since the last call waiting for some.
- */
+/* Little is available, or tasks have waited much for some since the last call. */
 bool pressure_is_high(struct pressure *pressure);

@@ -121,6 +121,13 @@ bool restore_may_have_set(struct worker *worker, const struct restore *restore)
 	       working_set_find(worker->store, entry_of(restore), &name);
 }
 
+static void choose_probes(struct restore *restore)
+{
+	restore->probe = arc4random_uniform(PROBED_GROUP_PAGES);
+	for (size_t i = restore->probe; i < restore->set.pages.count; i += PROBED_GROUP_PAGES)
+		working_set_copy_set_aside(restore->copy, restore->set.pages.items[i]);
+}
+
 /* A set that a user recorded is prefetched whole, and only a child adds to it. */
 static void load_set(struct worker *worker, struct restore *restore)
 {
@@ -149,11 +156,8 @@ static void load_set(struct worker *worker, struct restore *restore)
 	/* A capture sees what was touched, but not when. Its parent may have learnt that since. */
 	if (is_guess)
 		working_set_copy_order(restore->copy, &restore->set.pages);
-	if (!restore->learns || !is_probed)
-		return;
-	restore->probe = arc4random_uniform(PROBED_GROUP_PAGES);
-	for (size_t i = restore->probe; i < restore->set.pages.count; i += PROBED_GROUP_PAGES)
-		working_set_copy_set_aside(restore->copy, restore->set.pages.items[i]);
+	if (restore->learns && is_probed)
+		choose_probes(restore);
 }
 
 /* Returns it, once its lesson is with the saver. */
@@ -329,8 +333,7 @@ struct restore *restore_expect(struct worker *worker, struct open_file *file, pi
 	return restore;
 }
 
-/* Hold the lock, and then call finish(). A VM that has hardly run, or is cut short, gets another.
- */
+/* Hold the lock, and then call finish(). A VM that has hardly run, or is cut short, rejoins. */
 static void end(struct restore *restore)
 {
 	restore->learners++;

@@ -76,8 +76,7 @@ bool restore_may_have_set(struct worker *worker, const struct restore *restore);
 /* Reads the set, the first time. False if there is none. */
 bool restore_load(struct worker *worker, struct restore *restore);
 
-/* The clients' files that are in one, and the restores that have ended but are still learnt from.
- */
+/* Clients' files that are in a restore, and ended restores that are still learnt from. */
 size_t restores_unfinished(void);
 /* Call it now and then. */
 void restores_tick(struct worker *worker);

@@ -6,6 +6,7 @@
 #include "fs/daemon/log.h"
 #include "layers/records/working_set_copy.h"
 #include "layers/records/working_set_write.h"
+#include "layers/store/store.h"
 #include "support/io.h"
 #include "support/thread.h"
 
@@ -89,6 +90,7 @@ static int save(struct worker *worker, const struct origin *origin, const struct
 
 	if (ret != 0)
 		return store_has(worker->store, AREA_SNAPSHOTS, &origin->id) ? ret : 0;
+	store_renew_area(worker->store, AREA_LEARNT);
 	entry = &snapshot->manifest->entries[origin->entry];
 	old = working_set_copy_open(worker->store, entry, file->stack);
 	ret = working_set_save(worker->store,

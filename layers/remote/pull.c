@@ -8,6 +8,7 @@
 #include "layers/records/confidential.h"
 #include "layers/records/image_record.h"
 #include "layers/records/tagging.h"
+#include "layers/records/working_set_write.h"
 #include "layers/remote/backends/sealed.h"
 #include "layers/remote/lookup.h"
 #include "layers/remote/mark.h"
@@ -393,6 +394,8 @@ int layerfs_pull(struct layerfs_store *given, const char *remote, const char *ta
 		ret = stage_images(&pull, err);
 	if (ret == 0)
 		ret = publish(&pull, tag, options->tagging, err);
+	if (ret == 0)
+		working_sets_trim(store);
 	if (ret < 0 || !report)
 		return ret;
 

@@ -63,6 +63,8 @@ struct layerfs_store {
  */
 int store_open(const char *path, bool create, struct layerfs_store **store,
 	       struct layerfs_error *err);
+/* Makes the directory of @area again, if it has been deleted since. Thread-safe. */
+void store_renew_area(const struct layerfs_store *store, enum store_area area);
 
 /* Another handle, which has no layer open and fetches nothing, with the same listeners. */
 int store_reopen(const struct layerfs_store *store, struct layerfs_store **again,

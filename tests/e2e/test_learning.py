@@ -336,7 +336,14 @@ class ACache(Learning):
             self.assert_fits(self.restore(USUAL), USUAL)
         self.assertEqual(self.records(), [])
 
-    def test_the_oldest_make_room(self):
+    def test_its_folder_may_be_deleted_under_a_mount(self):
+        self.mount()
+        shutil.rmtree(self.store / "learnt")
+        self.restore(OTHER)
+        wait_for(lambda: self.status("working_sets_saved"), "the set")
+        self.assertEqual(self.listed(), OTHER)
+
+    def test_the_oldest_make_room_for_learnt_and_for_pulled_ones(self):
         harness.need_root()
         shutil.rmtree(self.store)
         self.store.mkdir()
@@ -346,7 +353,11 @@ class ACache(Learning):
             data = noise(4 * MIB, seed)
             self.import_bytes(data, f"vm{seed}")
             self.restore([page for page in SHUFFLED if page < 1024][:200], f"vm{seed}", data)
+            self.layerfs("push", f"vm{seed}", self.origin)
         self.assertEqual([bool(self.shown(f"vm{seed}")) for seed in range(4)], [False, False, True, True])
+        for seed in range(2):
+            self.layerfs("pull", self.origin, f"vm{seed}")
+        self.assertEqual([bool(self.shown(f"vm{seed}")) for seed in range(4)], [True, True, False, False])
 
     def test_a_host_that_is_short_of_memory_gets_no_prefetch(self):
         harness.need_root()

@@ -8,25 +8,17 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "fs/cache/pace.h"
 #include "fs/daemon/threads.h"
-#include "support/pipeline.h"
 
 /* Linux 6 reads no more than the first for one piece of advice, and Linux 7 a whole request. */
 #define ADVICE_PAGES ((size_t)32)
 #define MAX_RUN_PAGES ((size_t)64)
-/* Pages that are advised and not yet there, for each core. A fault queues behind them. */
-#define QUEUED_FOR_SCAN 512
-#define QUEUED_FOR_WAITING_GUEST 128
-#define QUEUED_BESIDE_GUEST 16
-/* One child keeps no more busy. */
-#define MAX_CORES 4
-/* The faults are counted after each so many pages. */
-#define PACE_PAGES 128
 
 struct child {
 	_Atomic pid_t pid;
 	const struct population *population;
-	size_t cores;
+	struct pace pace;
 	LIST_ENTRY(child) link;
 };
 
@@ -50,48 +42,24 @@ static size_t run_at(const page_list *pages, size_t at, size_t most)
 	return run;
 }
 
-/*
- * A guest that faults as often as the set has probes keeps up with it, and waits for whatever is
- * queued. Any other has work to do, for which it needs a core and quick answers.
- */
-static size_t room_after(const struct child *child, uint64_t faults)
-{
-	if (child->population->reader != READER_WORKING_SET)
-		return child->cores * QUEUED_FOR_SCAN;
-	return child->cores * (faults >= PACE_PAGES / PROBED_GROUP_PAGES ? QUEUED_FOR_WAITING_GUEST
-									 : QUEUED_BESIDE_GUEST);
-}
-
-static uint64_t faults_of(const struct population *population)
-{
-	return population->restore ? population->restore->faults : 0;
-}
-
-static void advise_pages(const struct child *child, int fd, const page_list *pages)
+static void advise_pages(struct pace *pace, int fd, const page_list *pages)
 {
 	const uint64_t *page = pages->items;
-	uint64_t faults = faults_of(child->population);
-	size_t room = room_after(child, 0);
 
-	for (size_t i = 0, run, awaited = 0, paced = 0; i < pages->count; i += run) {
+	for (size_t i = 0, run, awaited = 0; i < pages->count; i += run) {
 		run = run_at(pages, i, MAX_RUN_PAGES);
 		for (size_t at = 0; at < run; at += ADVICE_PAGES)
 			posix_fadvise(fd, (off_t)(page[i + at] * PAGE_BYTES),
 				      (off_t)((run - at) * PAGE_BYTES), POSIX_FADV_WILLNEED);
-		if (i >= paced + PACE_PAGES) {
-			const uint64_t before = TAKE_VALUE(faults, faults_of(child->population));
-
-			room = room_after(child, faults - before);
-			paced = i;
-		}
-		if (i >= awaited + room) {
-			awaited = i - room / 2;
+		pace_advance(pace, run);
+		if (i >= awaited + pace->room) {
+			awaited = i - pace->room / 2;
 			await_page(fd, page[awaited]);
 		}
 	}
 }
 
-static bool read_file(const struct child *child, int root, const struct file_pages *file)
+static bool read_file(struct child *child, int root, const struct file_pages *file)
 {
 	const struct population *population = child->population;
 	const int fd = file->path ? (int)syscall(SYS_openat, root, file->path, O_RDONLY) : -1;
@@ -100,7 +68,7 @@ static bool read_file(const struct child *child, int root, const struct file_pag
 
 	posix_fadvise(fd, 0, 0, population->evicts ? POSIX_FADV_DONTNEED : POSIX_FADV_RANDOM);
 	if (has_all)
-		advise_pages(child, fd, pages);
+		advise_pages(&child->pace, fd, pages);
 	for (size_t i = 0; has_all && i < pages->count;
 	     i += population->awaits_each ? 1 : run_at(pages, i, ADVICE_PAGES))
 		has_all = await_page(fd, pages->items[i]);
@@ -151,7 +119,10 @@ static int run_child(const struct mount_state *state, struct child *child)
 int populate(struct worker *worker, const struct population *population)
 {
 	struct child child = { .population = population,
-			       .cores = MIN(pipeline_threads(), MAX_CORES) };
+			       .pace = population->reader == READER_WORKING_SET
+					       ? pace_of_set(population->restore,
+							     population->position)
+					       : pace_of_scan() };
 	int ret;
 
 	if (population->files.count == 0)

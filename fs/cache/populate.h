@@ -16,6 +16,7 @@ struct population {
 	struct restore *restore; /* that the pages are for, and whose faults go first; or NULL */
 	bool awaits_each;	 /* read a page that readahead has failed, and fail if that does */
 	bool evicts;		 /* in place of all that, drop what nobody maps of the files */
+	size_t position;	 /* of the first page, in the restore's set */
 	ARRAY(struct file_pages) files;
 };
 

@@ -232,9 +232,9 @@ static void keep_pages(struct worker *worker, struct restore *restore, const pag
 }
 
 static void prefetch_part(struct worker *worker, struct restore *restore, enum mapping mapping,
-			  const page_list *pages)
+			  const page_list *pages, size_t position)
 {
-	const struct population set = { READER_WORKING_SET, restore,
+	const struct population set = { READER_WORKING_SET, restore, .position = position,
 					.awaits_each = restore->has_huge_readahead };
 
 	if (mapping == MAPPING_CLONE)
@@ -267,9 +267,9 @@ static bool prefetch_round(struct worker *worker, struct restore *restore, enum 
 	sort_in_pieces(&remote, SORTED_PAGES);
 	if (ret < 0 || !load_hashes(stack, &here, mode))
 		return false;
-	prefetch_part(worker, restore, mapping, &here);
+	prefetch_part(worker, restore, mapping, &here, first);
 	fetch_pages(stack, &fetched, mode);
-	prefetch_part(worker, restore, mapping, &remote);
+	prefetch_part(worker, restore, mapping, &remote, first);
 	return true;
 }
 

@@ -56,6 +56,15 @@ static int ask_header(const struct source *source, void *context, struct layerfs
 				  &fetch->backoff, err);
 }
 
+static bool has_no_frames(const struct fetch *fetch)
+{
+	CLEANUP(partial_close) struct partial partial = PARTIAL_CLOSED;
+
+	return partial_open(fetch->network->store, &fetch->layer, &partial, NULL) == 0 &&
+	       partial_next_missing(&partial, partial.header.frames).size >=
+		       partial.header.frames.size;
+}
+
 void fetch_connect(struct fetch *fetch)
 {
 	struct header_request request = { .fetch = fetch };
@@ -63,7 +72,8 @@ void fetch_connect(struct fetch *fetch)
 	struct sources sources;
 	struct remote *remote;
 
-	if (origin_load(fetch->network, &fetch->layer, &sources, &err) < 0 || sources.count == 0)
+	if (!has_no_frames(fetch) ||
+	    origin_load(fetch->network, &fetch->layer, &sources, &err) < 0 || sources.count == 0)
 		return;
 	remote = sources.items[0].remote;
 	if (remote->kind == REMOTE_DIRECTORY || remote->failed_at_ns ||

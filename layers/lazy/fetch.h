@@ -6,8 +6,9 @@
 #include "layers/lazy/retry.h"
 
 /*
- * Asks the first source for something small, unless it was used of late, so that a connection and
- * a token are ready for the next read. One try, of whose failure nobody hears.
+ * Asks the first source for something small, so that a connection and a token are ready for the
+ * next read. One try, of whose failure nobody hears. Not if that source was used of late, nor once
+ * pages were fetched: a host that has all that its guests need stays silent.
  */
 void fetch_connect(struct fetch *fetch);
 

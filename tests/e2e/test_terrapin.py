@@ -58,7 +58,7 @@ class Terrapin(harness.Case):
             harness.skip_optional("LAYERFS_HASHER turns the lanes off")
         if not lanes:
             harness.skip_optional("this CPU has neither AVX-512 nor SHA-NI")
-        if "IPSEC_MB_INCLUDE_DIR:PATH=/" not in (harness.BUILD / "CMakeCache.txt").read_text():
+        if "IPSEC_MB_LIBRARY:FILEPATH=/" not in (harness.BUILD / "CMakeCache.txt").read_text():
             self.skipTest("libipsec-mb is not installed")
         self.assertEqual(self.json("--version")["hasher"], f"ipsec-mb-{lanes}")
         self.assertEqual(self.json("--version", env=PLAIN)["hasher"], "openssl")

@@ -70,7 +70,7 @@ int layerfs_vmm_restore(struct layerfs_vmm *vmm, struct layerfs_snapshot *snapsh
 		      ?: origin_clone(&origin, options->clone, process.st_uid, err);
 	if (ret < 0)
 		return ret;
-	memory = announce_share(&origin);
+	memory = announce_share(&origin); /* NOLINT(clang-analyzer-deadcode.DeadStores): held */
 	ret = vmm->driver->load(vmm, origin.folder, origin.clone_folder, err)
 		      ?: protect_other_disks(vmm, &origin, err);
 	if (ret < 0)

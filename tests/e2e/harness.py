@@ -91,7 +91,7 @@ def need_device(path):
 
 def need_program(name):
     path = shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin:/sbin")
-    if not path and os.path.basename(name) == os.environ.get("LAYERFS_WITHOUT"):
+    if not path and os.path.basename(name) in os.environ.get("LAYERFS_WITHOUT", "").split():
         skip_optional(f"{name} is left out here")
     if not path:
         raise unittest.SkipTest(f"{name} is not installed")

@@ -10,12 +10,13 @@ from pathlib import Path
 from harness import PAGE, wait_for
 
 LIBC = ctypes.CDLL(None, use_errno=True)
+MAP_NORESERVE = 0x4000
 
 
 def private_map(path, flags=os.O_RDONLY):
     fd = os.open(path, flags)
     try:
-        return mmap.mmap(fd, 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_WRITE)
+        return mmap.mmap(fd, 0, mmap.MAP_PRIVATE | MAP_NORESERVE, mmap.PROT_READ | mmap.PROT_WRITE)
     finally:
         os.close(fd)
 

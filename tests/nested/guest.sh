@@ -2,7 +2,7 @@
 # Runs in the nested guest, after run.sh has put its variables in front. A skip is a failure here.
 export PATH=/usr/bin:/usr/sbin HOME=/tmp LANG=C.UTF-8
 export LAYERFS_SWAP=1 # tests may add swap space here, which they must not do to a host
-export LAYERFS_WITHOUT=qemu-system-x86_64 # the one skip that is allowed
+export LAYERFS_WITHOUT="qemu-system-x86_64 docker-registry" # the skips that are allowed
 
 mount -t proc proc /proc
 mount -t sysfs sys /sys

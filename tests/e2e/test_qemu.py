@@ -169,7 +169,8 @@ class FromTemplate(QemuCase):
         memory.read_bytes()
         reads = harness.mount_status(self.mnt)["reads"]
         self.assert_same_bytes(memory.read_bytes(), self.memory.read_bytes())
-        self.assertEqual(harness.mount_status(self.mnt)["reads"], reads)
+        # A host may reclaim a few pages at any moment. All of them would take 512 reads or more.
+        self.assertLess(harness.mount_status(self.mnt)["reads"] - reads, 100)
 
     def pss_of(self, tags, prefix):
         with contextlib.ExitStack() as stack:

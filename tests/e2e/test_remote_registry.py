@@ -155,7 +155,10 @@ class Artifacts(RemoteCase):
 
     def test_an_upload_is_done_only_when_it_is_created(self):
         self.relay.fault = lambda request, answer: Reply(202) if request.method == "PUT" else answer()
-        self.push("base", self.repository, "--timeout", "1", status=1, message="202 to the end of the upload")
+        # The time may run out in the middle of a later try.
+        self.push("base", self.repository, "--timeout", "1", status=1, message="202 to the end of the upload|too slow")
+        puts = [request.path for request in self.relay.take_requests() if request.method == "PUT"]
+        self.assertTrue(puts and not any("/manifests/" in path for path in puts), puts)
 
     def test_tags_are_searched_page_by_page(self):
         def in_pages(request, answer):

@@ -380,8 +380,11 @@ int main(int argc, char **argv)
 
 	need_fuse();
 	if (argc == 1) {
-		/* AddressSanitizer would insist on being loaded first. */
-		setenv("ASAN_OPTIONS", "verify_asan_link_order=0", 1);
+		/*
+		 * AddressSanitizer would insist on being loaded first, and would map room for stack
+		 * traces at addresses that a test has just freed.
+		 */
+		setenv("ASAN_OPTIONS", "verify_asan_link_order=0:malloc_context_size=0", 1);
 		execl(program_path().text, "layerfs", "run", "--", argv[0], "preloaded", NULL);
 		perror("cannot run layerfs");
 		return 1;

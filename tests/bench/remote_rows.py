@@ -12,6 +12,7 @@ from pathlib import Path
 import rows
 import harness
 import servers
+from guest_images import REQUESTS
 from qemu_guest import Guest, Image
 from qemu_rows import NEW_REQUEST, answered_since, serve
 
@@ -60,15 +61,15 @@ def pull_rows(scratch, origin, web):
 class Restores:
     """Each method returns the milliseconds until a restored guest has answered."""
 
-    def __init__(self, scratch):
-        self.image, self.scratch, self.fetched = Image("python"), scratch, []
+    def __init__(self, scratch, kind="python"):
+        self.image, self.scratch, self.fetched = Image(kind), scratch, []
 
     def restore(self, mount):
         return Guest.restore(self.image, mount / "tags/guest/memory", mount / "tags/guest/state")
 
-    def learn(self, store):
+    def learn(self, store, scale=1):
         with rows.mounted(store, self.scratch / "mnt") as mount, self.restore(mount) as clone:
-            serve(clone)
+            serve(clone, count=REQUESTS * scale)
 
     def from_store(self, store, *pull, request=NEW_REQUEST):
         """With `pull`, the clock starts before a pull with these arguments."""
@@ -115,6 +116,19 @@ def restore_rows(restores, origin, near, far, far_web):
               "the stored snapshot", [rows.stored_bytes(origin) / harness.MIB], 1 / 3)
 
 
+def large_row(images, scratch):
+    scratch.mkdir()
+    origin, restores = scratch / "origin", Restores(scratch, "large")
+    rows.layerfs(origin, "import", images / "large.mem", "guest", "--add", f"state={images}/large.state")
+    restores.learn(origin, 10)
+    rows.layerfs(origin, "push", "guest", scratch / "served")
+    with servers.Nginx(scratch / "nginx", scratch / "served") as web, far_away(web) as far:
+        samples = rows.rounds({"local": functools.partial(restores.from_store, origin),
+                               "lazy": functools.partial(restores.after_lazy_pull, f"http://{far}")})
+    rows.emit(f"ten times the data: QEMU's first answer, lazy, nginx {FAR_MS} ms away", "ms",
+              samples["lazy"], "from a local store", samples["local"], 1.3)
+
+
 def measure(images, scratch):
     environment = servers.client_environment(scratch)
     os.environ.clear()
@@ -130,6 +144,7 @@ def measure(images, scratch):
         pull_rows(scratch, scratch / "served", web)
         restore_rows(restores, origin, f"oci://{registry.host}/guest", f"oci://{far_registry}/guest",
                      f"http://{far_web}")
+    large_row(images, scratch / "large")
 
 
 if __name__ == "__main__":

@@ -96,14 +96,14 @@ static void sort_in_pieces(page_list *pages, size_t piece)
 		      compare_pages);
 }
 
-static void fetch_pages(const struct stack *stack, const page_list *pages,
-			const struct read_mode *mode)
+static void fetch_sorted(typeof(lazy_prefetch) *fetch, const struct stack *stack,
+			 const page_list *pages, const struct read_mode *mode)
 {
 	CLEANUP(array_freep) page_list sorted = { 0 };
 
 	if (array_append(&sorted, pages->items, pages->count) == 0)
 		sort_in_pieces(&sorted, sorted.count);
-	lazy_prefetch(stack, sorted.items, sorted.count, mode);
+	fetch(stack, sorted.items, sorted.count, mode);
 }
 
 int prefetch_warm(struct worker *worker, struct restore *restore, const struct locator *locator,
@@ -112,7 +112,7 @@ int prefetch_warm(struct worker *worker, struct restore *restore, const struct l
 {
 	const struct population warming = { READER_WARMING, restore, .awaits_each = true };
 
-	fetch_pages(file->stack, pages, mode);
+	fetch_sorted(lazy_prefetch, file->stack, pages, mode);
 	sort_in_pieces(pages, SORTED_PAGES);
 	return prefetch_pages(worker, warming, locator,
 			      mapping == MAPPING_COMPOSED ? file->stack : NULL, pages);
@@ -265,10 +265,12 @@ static bool prefetch_round(struct worker *worker, struct restore *restore, enum 
 	}
 	sort_in_pieces(&here, SORTED_PAGES);
 	sort_in_pieces(&remote, SORTED_PAGES);
+	if (may_be_remote)
+		fetch_sorted(lazy_prefetch_hashes, stack, &here, mode);
 	if (ret < 0 || !load_hashes(stack, &here, mode))
 		return false;
 	prefetch_part(worker, restore, mapping, &here, first);
-	fetch_pages(stack, &fetched, mode);
+	fetch_sorted(lazy_prefetch, stack, &fetched, mode);
 	prefetch_part(worker, restore, mapping, &remote, first);
 	return true;
 }

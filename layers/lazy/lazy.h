@@ -59,6 +59,9 @@ void lazy_connect(struct lazy *lazy, const struct layerfs_id *layer);
  */
 void lazy_prefetch(const struct stack *stack, const uint64_t *pages, size_t count,
 		   const struct read_mode *mode);
+/* The same for their hashes alone. */
+void lazy_prefetch_hashes(const struct stack *stack, const uint64_t *pages, size_t count,
+			  const struct read_mode *mode);
 
 /* Before a chdir() and before any thread: anchors the paths of credentials and certificates. */
 int lazy_anchor_environment(struct layerfs_error *err);

@@ -10,6 +10,7 @@
 struct layer_plan {
 	struct encoding *encoding; /* NULL unless the layer is lazy */
 	struct fetch fetch;
+	bool wants_frames;
 	ARRAY(uint64_t) data_pages;
 };
 
@@ -50,13 +51,14 @@ static int prefetch_layer(void *plans, size_t index, struct layerfs_error *err)
 	if (partial.fd < 0 || partial_is_superseded(&partial))
 		return 0;
 	/* Frames are found by the tables and checked by the index, so they come second. */
-	if (!partial_has(&partial, partial.header.page_table) &&
+	if (plan->wants_frames && !partial_has(&partial, partial.header.page_table) &&
 	    array_push(&wanted, layer_tables(&partial.header)) < 0)
 		return -ENOMEM;
 	ret = list_needs(plan, &partial, false, &wanted)
-		       ?: fetch_ranges(&plan->fetch, &partial, &wanted, err)
-		       ?: list_needs(plan, &partial, true, &wanted)
-		       ?: fetch_ranges(&plan->fetch, &partial, &wanted, err);
+		      ?: fetch_ranges(&plan->fetch, &partial, &wanted, err);
+	if (ret == 0 && plan->wants_frames)
+		ret = list_needs(plan, &partial, true, &wanted)
+			      ?: fetch_ranges(&plan->fetch, &partial, &wanted, err);
 	fetch_end_read(&plan->fetch, ret == REMOTE_AWAY || ret == -ETIMEDOUT);
 	return ret;
 }
@@ -93,8 +95,8 @@ static void plan_page(const struct stack *stack, struct layer_plan *plans, uint6
 		array_push(&plan->data_pages, run->data_page + (page - run->page));
 }
 
-void lazy_prefetch(const struct stack *stack, const uint64_t *pages, size_t count,
-		   const struct read_mode *mode)
+static void prefetch(const struct stack *stack, const uint64_t *pages, size_t count,
+		     bool wants_frames, const struct read_mode *mode)
 {
 	CLEANUP(freep) struct layer_plan *plans = NULL;
 
@@ -105,9 +107,23 @@ void lazy_prefetch(const struct stack *stack, const uint64_t *pages, size_t coun
 		return;
 	for (size_t i = 0; i < count; i++)
 		plan_page(stack, plans, pages[i]);
+	for (size_t i = 0; i < stack->layer_count; i++)
+		plans[i].wants_frames = wants_frames;
 	parallel_for(stack->layer_count, PARALLEL_LAYERS, prefetch_layer, plans, NULL);
 	for (size_t i = 0; i < stack->layer_count; i++) {
 		encoding_unref(plans[i].encoding);
 		free(plans[i].data_pages.items);
 	}
+}
+
+void lazy_prefetch(const struct stack *stack, const uint64_t *pages, size_t count,
+		   const struct read_mode *mode)
+{
+	prefetch(stack, pages, count, true, mode);
+}
+
+void lazy_prefetch_hashes(const struct stack *stack, const uint64_t *pages, size_t count,
+			  const struct read_mode *mode)
+{
+	prefetch(stack, pages, count, false, mode);
 }
